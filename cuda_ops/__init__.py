@@ -1,0 +1,1 @@
+"""Kernels with one body for the CPU and CUDA. Arrays in, arrays out; nothing of pc3d."""

@@ -1,0 +1,86 @@
+"""What every method starts from: the points that may be trees, and the canopy height model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import serial
+from pc3d.grid import Extent, Raster, cells_of, highest_in, pick, shape_of
+from pc3d.voxels import Voxels, thin
+
+_FOOTPRINT = 0.6  # the radius that a return covers, in point spacings
+_PIT_DEPTH, _PIT_WALLS = 2.5, 5  # a pit is this many metres below this many of its 8 neighbours
+
+
+@dataclass(frozen=True)
+class Canopy:
+    points: np.ndarray  # (n, 3) float32: x, y and height above ground
+    weights: np.ndarray  # (n,) float32: how many returns each stands for
+    cells: np.ndarray  # (n,) flat index into the rasters
+    chm: Raster  # 0 where the canopy is open
+    seen: np.ndarray  # (rows, columns): the point seen from above in each cell, or -1
+    extent: Extent
+    spacing: float  # metres between returns
+
+    def thinned(self, width: float, depth: float) -> tuple[np.ndarray, Voxels]:
+        """The highest point of each coarser voxel, and those voxels."""
+        voxels = thin(self.points, self.weights, np.zeros(len(self.points), np.uint8), width, depth)
+        return self.points.take(voxels.top, axis=0), voxels
+
+
+def model_canopy(
+    points: np.ndarray, weights: np.ndarray, extent: Extent, cell: float, spacing: float
+) -> Canopy:
+    """A canopy height model without the pits where a pulse slipped through, or none fell."""
+    shape = shape_of(extent, cell)
+    cells = cells_of(points, shape, cell)
+    highest = highest_in(cells, shape[0] * shape[1], points[:, 2]).reshape(shape)
+    spread, heights = highest.copy(), pick(points[:, 2], highest, 0)
+    _spread(points, highest, cell, _FOOTPRINT * spacing, spread, heights)
+    seen, filled = spread.copy(), heights.copy()
+    _fill_pits(spread, heights, seen, filled)
+    return Canopy(points, weights, cells, Raster(filled, cell), seen, extent, spacing)
+
+
+@serial
+def _spread(
+    points: np.ndarray,
+    highest: np.ndarray,
+    cell: float,
+    radius: float,
+    seen: np.ndarray,
+    heights: np.ndarray,
+) -> None:
+    """Each cell's highest point also covers the cells whose centres lie within `radius`."""
+    rows, columns = highest.shape
+    for row in range(rows):
+        for column in range(columns):
+            i = highest[row, column]
+            if i < 0:
+                continue
+            for r in range(max(row - 1, 0), min(row + 2, rows)):
+                for c in range(max(column - 1, 0), min(column + 2, columns)):
+                    dx, dy = (c + 0.5) * cell - points[i, 0], (r + 0.5) * cell - points[i, 1]
+                    covers = (dx * dx + dy * dy < radius * radius) & (points[i, 2] > heights[r, c])
+                    seen[r, c] = i if covers else seen[r, c]
+                    heights[r, c] = points[i, 2] if covers else heights[r, c]
+
+
+@serial
+def _fill_pits(
+    seen: np.ndarray, heights: np.ndarray, new_seen: np.ndarray, new_heights: np.ndarray
+) -> None:
+    """A cell far below most of its neighbours takes the lowest of those."""
+    rows, columns = heights.shape
+    for row in range(1, rows - 1):
+        for column in range(1, columns - 1):
+            rim, walls = heights[row, column] + _PIT_DEPTH, 0
+            for step in range(9):
+                walls += heights[row + step // 3 - 1, column + step % 3 - 1] > rim
+            if walls < _PIT_WALLS:
+                continue
+            new_heights[row, column] = np.inf
+            for r in range(row - 1, row + 2):
+                for c in range(column - 1, column + 2):
+                    if rim < heights[r, c] < new_heights[row, column]:
+                        new_heights[row, column], new_seen[row, column] = heights[r, c], seen[r, c]

@@ -1,0 +1,42 @@
+"""The `pc3d` command. A subcommand's file is imported only when it is called."""
+
+import importlib
+
+import click
+
+from pc3d import __version__
+
+COMMANDS = {
+    "segment": "Find the trees in a LAS or LAZ file.",
+    "ground": "Find only the ground and the terrain.",
+    "info": "Say what a file holds, and what segment will make of it.",
+    "simulate": "Make a forest with known trees.",
+    "demo": "Simulate a forest and segment it.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"pc3d.cli.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="pc3d")
+@click.option("--debug", is_flag=True, help="Show a traceback when something goes wrong.")
+def main(debug: bool) -> None:
+    """Turn a forest point cloud into a table of trees.
+
+    Start with `pc3d segment plot.laz`, or with `pc3d demo` if you have no cloud at hand.
+    """

@@ -1,0 +1,19 @@
+from typing import Any
+
+import click
+
+import pc3d
+from pc3d.cli.common import Outcome, make_command
+from pc3d.report.summary import describe
+from pc3d.settings import InputOptions
+
+
+@make_command(
+    "info",
+    InputOptions,
+    arguments=[click.Argument(["sources"], nargs=-1, required=True, metavar="INPUT...")],
+)
+def command(sources: tuple[str, ...], **options: Any) -> Outcome:
+    found = [pc3d.info(source, **options) for source in sources]
+    lines = [line for one in found for line in (*describe(one), "")]
+    return found if len(found) > 1 else found[0], lines[:-1]

@@ -1,0 +1,21 @@
+from typing import Any
+
+from pc3d.cli.common import Outcome, make_command
+from pc3d.report.summary import aligned
+from pc3d.simulation.forest import FILES, SimulateOptions, simulate
+
+
+@make_command(
+    "simulate",
+    SimulateOptions,
+    about="Writes forest.laz, and the truth as forest.reference.laz and forest.reference.csv, "
+    "by default in ./simulated_pc3d.",
+)
+def command(**options: Any) -> Outcome:
+    forest = simulate(**{"output": "simulated_pc3d", **options})
+    rows = {
+        "Points": f"{len(forest.labels):,}",
+        "Trees": f"{len(forest.trees):,}",
+        "Written": f"{forest.folder}: {', '.join(FILES)}",
+    }
+    return forest.run, aligned(rows, [])

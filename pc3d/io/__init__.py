@@ -1,0 +1,1 @@
+"""Clouds, rasters, tables, coordinate systems and the result folder."""

@@ -1,0 +1,86 @@
+"""The result folder. Files appear in it only when all of them are whole."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pc3d.errors import Pc3dError
+from pc3d.options import PathLike
+
+RUN = "run.json"
+
+_STAGING = ".pc3d-unfinished-"
+
+
+class Staging:
+    """A hidden folder for results in the making, under names that no one would take for results."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.files: dict[str, Path] = {}
+
+    def path_for(self, name: str) -> Path:
+        return self.files.setdefault(name, self.folder / f"{name}.part")
+
+
+@contextlib.contextmanager
+def result_folder(
+    output: PathLike, names: Iterable[str], overwrite: bool, inputs: Iterable[PathLike | None] = ()
+) -> Iterator[Staging]:
+    """Stage the files called `names`, and move them into `output` if the block succeeds."""
+    folder, wanted = Path(output), {*names, RUN}
+    sources = [Path(one) for one in inputs if one is not None]
+    _to_replace(folder, wanted, overwrite, sources)
+    made = [one for one in (folder, *folder.parents) if not one.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        staging = Staging(Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder)))
+        try:
+            yield staging
+            # Checked again, since another run may have finished here meanwhile.
+            for old in _to_replace(folder, wanted, overwrite, sources):
+                old.unlink()
+            for name in sorted(staging.files, key=lambda name: name == RUN):
+                staging.files[name].replace(folder / name)
+            for left_by_killed_run in folder.glob(f"{_STAGING}*"):
+                shutil.rmtree(left_by_killed_run, ignore_errors=True)
+        finally:
+            shutil.rmtree(staging.folder, ignore_errors=True)
+    except OSError as error:
+        raise Pc3dError(
+            f"{folder}: cannot write here: {(error.strerror or str(error)).lower()}"
+        ) from error
+    finally:
+        for one in made:
+            with contextlib.suppress(OSError):
+                one.rmdir()  # only if nothing came of it
+
+
+def _to_replace(folder: Path, wanted: set[str], overwrite: bool, sources: list[Path]) -> list[Path]:
+    """The files that stand in the way or belong to an earlier run, `run.json` first."""
+    if folder.exists() and not folder.is_dir():
+        raise Pc3dError(f"{folder}: this is a file; the results need a folder")
+    names = sorted(wanted | _earlier_files(folder), key=lambda name: (name != RUN, name))
+    present = [folder / name for name in names if (folder / name).exists()]
+    for old in present:
+        if any(source.exists() and old.samefile(source) for source in sources):
+            raise Pc3dError(
+                f"{old}: the results would replace this input; choose another folder with -o"
+            )
+    if present and not overwrite:
+        listed = ", ".join(old.name for old in present[:3]) + ", ..." * (len(present) > 3)
+        raise Pc3dError(
+            f"{folder}: already holds results ({listed}); pass --overwrite to replace them, "
+            "or choose another folder with -o"
+        )
+    return present
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    try:
+        return {Path(name).name for name in json.loads((folder / RUN).read_bytes())["files"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()

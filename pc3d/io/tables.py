@@ -1,0 +1,40 @@
+"""The tree table as CSV, and crowns and tops as a GeoPackage."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pyogrio.raw
+import pyproj
+import shapely
+
+
+def write_csv(path: Path, columns: dict[str, np.ndarray]) -> None:
+    cells = [
+        np.where(np.isnan(values), None, values) if values.dtype.kind == "f" else values  # type: ignore[call-overload]
+        for values in columns.values()
+    ]
+    with path.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(zip(*(values.tolist() for values in cells), strict=True))
+
+
+def write_crowns(
+    path: Path, columns: dict[str, np.ndarray], crowns: np.ndarray, crs: pyproj.CRS | None
+) -> None:
+    named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
+    tops = shapely.points(columns["x"], columns["y"])
+    for layer, kind, shapes in ("crowns", "Polygon", crowns), ("tops", "Point", tops):
+        pyogrio.raw.write(
+            named,
+            shapely.to_wkb(shapes),
+            list(columns.values()),
+            list(columns),
+            layer=layer,
+            driver="GPKG",
+            geometry_type=kind,
+            crs=crs and crs.to_2d().to_wkt(),
+            dataset_options={"VERSION": "1.3"},  # older GIS warn of 1.4
+        )
+    named.replace(path)

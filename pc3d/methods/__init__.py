@@ -1,0 +1,11 @@
+"""The ways to tell trees apart: one file a method, and this table of their names."""
+
+from pc3d.methods.ams3d import Ams3d
+from pc3d.methods.base import Method
+from pc3d.methods.layer_stacking import LayerStacking
+from pc3d.methods.watershed import Watershed
+
+METHODS: dict[str, type[Method]] = {
+    method.name: method for method in (Ams3d, LayerStacking, Watershed)
+}
+DEFAULT_METHOD = Ams3d.name

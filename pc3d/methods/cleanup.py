@@ -1,0 +1,56 @@
+"""The one clean-up that follows every method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import serial
+from cuda_ops.mean_shift import shorten_chains
+from pc3d.canopy import Canopy
+from pc3d.grid import highest_in, pick
+
+_WITHIN_CROWN = 0.55  # a covered top above this share of the cover's height is not a tree
+
+
+@dataclass(frozen=True)
+class Segments:
+    labels: np.ndarray  # (n,) each point's tree, from 0, or -1
+    tops: np.ndarray  # (m,) each tree's highest point
+
+
+def clean_up(canopy: Canopy, labels: np.ndarray, min_height: float) -> Segments:
+    """Rejoin parts, trim to a crown's reach, and drop what is too low or too slight."""
+    count = int(labels.max(initial=-1)) + 1
+    tops = highest_in(labels + 1, count + 1, canopy.points[:, 2])[1:]
+    height = pick(canopy.points[:, 2], tops, 0)
+    # A segment whose top is well up inside another's crown is a part of that tree.
+    above = pick(labels, pick(canopy.seen.ravel(), pick(canopy.cells, tops, -1), -1), -1)
+    part = (above >= 0) & (height < height[above]) & (height > _WITHIN_CROWN * height[above])
+    whole = np.where(part, above, np.arange(count, dtype=np.int32))
+    shorten_chains(whole)
+    labels, returns = pick(whole, labels, -1), np.zeros(count, np.float32)
+    _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
+    # Ten returns make a tree; fewer where they are sparse, and half a square metre's where dense.
+    density = canopy.spacing**-2
+    kept = (height >= min_height) & (returns >= max(min(2 * density, 10), 4, density / 2))
+    numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
+    return Segments(pick(numbers, labels, -1), tops[kept])
+
+
+@serial
+def _trim(
+    points: np.ndarray,
+    weights: np.ndarray,
+    tops: np.ndarray,
+    reach: np.ndarray,
+    labels: np.ndarray,
+    returns: np.ndarray,
+) -> None:
+    for i in range(len(points)):
+        tree = labels[i]
+        if tree >= 0:
+            dx, dy = points[i, 0] - points[tops[tree], 0], points[i, 1] - points[tops[tree], 1]
+            if dx * dx + dy * dy > reach[tree] * reach[tree]:
+                labels[i] = -1
+            else:
+                returns[tree] += weights[i]

@@ -1,0 +1,71 @@
+"""Local maxima and watershed on the canopy height model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import Device
+from pc3d.canopy import Canopy
+from pc3d.grid import Raster, cells_of, dilate, shape_of, smooth
+from pc3d.methods.base import Method
+from pc3d.methods.basins import Basins, find_basins, join_basins
+from pc3d.options import option
+
+_USUAL_SHARPNESS = 0.17
+_WIDEST_WINDOW = 10  # metres of radius, which keeps a tree within a tile's buffer
+
+
+@dataclass(frozen=True)
+class Watershed(Method):
+    """Floods the canopy height model from its tops. The fastest; it sees no understory."""
+
+    name = "watershed"
+
+    window: float | None = option(
+        None,
+        "Width of the window in which a top must be the highest. By default it grows with height, "
+        "and shrinks where tops are sharp or the valleys between them deep.",
+        unit="m",
+        within=(0.5, 2 * _WIDEST_WINDOW),
+    )
+
+    def __call__(self, canopy: Canopy, device: Device) -> np.ndarray:
+        return flood(canopy, self.window).labels.take(canopy.cells)
+
+
+def flood(canopy: Canopy, window: float | None = None) -> Basins:
+    chm = canopy.chm
+    surface = Raster(smooth(chm.values) if chm.cell < 1 else chm.values, chm.cell)
+    basins = find_basins(surface, 0.5)
+    heights = chm.values.take(basins.peaks)
+    depths = 0.3 + 0.004 * heights
+    if window:
+        return join_basins(basins, surface, np.full(len(heights), window / 2), depths, 1.0)
+    sharpness = _sharpness(canopy, surface, basins.peaks, heights)
+    radii = (4.1 + 0.1 * heights) * (sharpness / _USUAL_SHARPNESS) ** -0.35
+    return join_basins(basins, surface, np.minimum(radii, _WIDEST_WINDOW), depths, 0.15)
+
+
+def sizes_of(basins: Basins, canopy: Canopy) -> tuple[np.ndarray, np.ndarray]:
+    """Each basin's height, and the radius of a circle of its area."""
+    chm = canopy.chm
+    cells = np.bincount(basins.labels[chm.values > 0] + 1, minlength=len(basins.peaks) + 1)[1:]
+    return dilate(chm.values).take(basins.peaks), chm.cell * np.sqrt(cells / np.pi)
+
+
+def _sharpness(
+    canopy: Canopy, surface: Raster, peaks: np.ndarray, heights: np.ndarray
+) -> np.ndarray:
+    """How far the peaks within about 8 m rise over their surroundings, as a share of height.
+
+    It is high among narrow conifers, and low where peaks are only bumps on broad crowns.
+    """
+    blurred = smooth(surface.values, max(1, round(1.25 / surface.cell**2)))
+    rise = (surface.values.take(peaks) - blurred.take(peaks)) / (heights + 1) ** 0.85
+    shape = shape_of(canopy.extent, 4)
+    cells, weights = cells_of(surface.centres(peaks), shape, 4), heights**2 + 0.01
+    total, weight = (
+        smooth(np.bincount(cells, values, shape[0] * shape[1]).reshape(shape), 4).take(cells)
+        for values in (weights * rise, weights)
+    )
+    return np.maximum(total / weight, 0) + 0.02

@@ -1,0 +1,125 @@
+"""One tile, from points to trees. No I/O, and no choice that depends on the tile."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import Device
+from pc3d.canopy import model_canopy
+from pc3d.grid import Extent, Raster
+from pc3d.methods import Method
+from pc3d.methods.cleanup import clean_up
+from pc3d.profile import Profile
+from pc3d.progress import Clock
+from pc3d.terrain import ground
+from pc3d.terrain.classes import classify
+from pc3d.terrain.coverage import find_coverage
+from pc3d.terrain.noise import find_floating
+from pc3d.terrain.surface import Surface, fit_surface
+from pc3d.trees.attributes import Columns, measure_trees
+from pc3d.voxels import FREE, GROUND, UNUSED, WATER, thin
+
+Box = tuple[int, int, int, int]  # west, south, east, north; the last two are not part of it
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is the same for every tile."""
+
+    profile: Profile
+    ground: str  # csf, keep, none or dtm
+    method: Method | None  # None finds no trees
+    min_height: float
+
+
+@dataclass(frozen=True)
+class Tile:
+    points: np.ndarray  # (n, 3) float32, from `corner`, block by block
+    roles: np.ndarray  # (n,) FREE, GROUND, WATER or UNUSED
+    corner: np.ndarray  # (2,) on the map
+    extent: Extent
+    core: Box  # from `corner`; the rest is buffer
+    own: np.ndarray  # the indices of the core's points
+    surface: Surface | None = None  # the terrain, where the user gave one
+
+
+@dataclass(frozen=True)
+class Found:
+    # For each point of the core:
+    heights: np.ndarray  # NaN where the terrain is a guess
+    classes: np.ndarray
+    labels: np.ndarray  # an index into `tops`, or -1
+    # For each tree, the buffer's included:
+    tops: np.ndarray  # the index of its highest point
+    owned: np.ndarray  # the trees whose tops are in the core
+    trees: Columns  # their rows
+    dtm: Raster
+    chm: Raster
+
+
+def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
+    extent, spacing = tile.extent, plan.profile.spacing
+    voxels = thin(tile.points, np.ones(len(tile.points), np.float32), tile.roles, 0.25, 0.5)
+    tops, roles = tile.points.take(voxels.top, axis=0), tile.roles.take(voxels.top)
+    coverage = find_coverage(tops.compress(roles != UNUSED, axis=0), extent, spacing)
+    clock.lap("thin")
+
+    terrain = _find_terrain(tile, voxels.bottom, voxels.weight, roles, plan, device)
+    clock.lap("ground")
+
+    tops[:, 2] -= terrain.z.under(tops)
+    free = (roles == FREE) | ((roles == GROUND) & (plan.ground == "csf"))
+    floating = find_floating(tops, tops[:, 2], voxels.weight * (roles != UNUSED), extent, spacing)
+    clock.lap("noise")
+
+    floor = min(1, plan.min_height / 2)
+    wood = np.flatnonzero(free & ~floating & (tops[:, 2] > np.fmax(floor, terrain.band.at(tops))))
+    cell = plan.profile.canopy_cell
+    canopy = model_canopy(tops.take(wood, axis=0), voxels.weight.take(wood), extent, cell, spacing)
+    clock.lap("canopy")
+
+    labels = plan.method(canopy, device) if plan.method else np.full(len(wood), -1, np.int32)
+    clock.lap("segment")
+
+    segments = clean_up(canopy, labels, plan.min_height)
+    owned = np.flatnonzero(is_within(canopy.points[segments.tops], tile.core))
+    trees = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner)
+    clock.lap("crowns")
+
+    voxel, label_of = voxels.of_point.take(tile.own), np.full(len(tops), -1, np.int32)
+    label_of[wood] = segments.labels
+    anew = plan.ground == "csf" or not plan.profile.ground_class and plan.ground != "keep"
+    heights, classes, labels = classify(
+        tile.points.take(tile.own, axis=0), voxel, roles, floating, label_of, terrain, anew, floor
+    )
+    dtm = coverage.mask(terrain.known)
+    chm = coverage.mask(canopy.chm, where=dtm)
+    clock.lap("label")
+    return Found(heights, classes, labels, voxels.top[wood[segments.tops]], owned, trees, dtm, chm)
+
+
+def is_within(points: np.ndarray, box: Box) -> np.ndarray:
+    x, y = points[:, 0], points[:, 1]
+    return (x >= box[0]) & (y >= box[1]) & (x < box[2]) & (y < box[3])
+
+
+def _find_terrain(
+    tile: Tile,
+    bottoms: np.ndarray,
+    weights: np.ndarray,
+    roles: np.ndarray,
+    plan: Plan,
+    device: Device,
+) -> ground.Terrain:
+    usable, cell = roles != UNUSED, plan.profile.terrain_cell
+    points = tile.points.take(bottoms[usable], axis=0)
+    if tile.surface:
+        surface = tile.surface
+    elif plan.ground == "none":
+        surface = ground.level(tile.extent, cell)
+    elif plan.ground == "keep":
+        classed = (tile.roles == GROUND) | (tile.roles == WATER)
+        surface = fit_surface(tile.points.compress(classed, axis=0), tile.extent, cell)
+    else:
+        surface = ground.by_cloth(points, weights[usable], tile.extent, plan.profile, device)
+    return ground.complete(surface, points, tile.extent, plan.profile.spacing)

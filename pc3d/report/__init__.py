@@ -1,0 +1,1 @@
+"""What people look at: the preview and the summary."""

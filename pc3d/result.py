@@ -1,0 +1,33 @@
+"""What the jobs return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pc3d.io.mosaic import Mosaic
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Ground:
+    """The result of `pc3d.ground`. Arrays have one value for each input point, in its order."""
+
+    heights: np.ndarray = field(repr=False)  # above ground; NaN where the terrain is a guess
+    classes: np.ndarray = field(repr=False)  # as in points.laz
+    dtm: Mosaic
+    run: dict[str, Any] = field(repr=False)  # as in run.json
+    folder: Path | None
+
+
+@dataclass(frozen=True)
+class Segmentation(Ground):
+    """The result of `pc3d.segment`."""
+
+    trees: "pd.DataFrame" = field(repr=False)  # as in trees.csv
+    crowns: np.ndarray = field(repr=False)  # a shapely polygon for each row of `trees`
+    labels: np.ndarray = field(repr=False)  # each point's tree_id, or 0
+    chm: Mosaic

@@ -1,0 +1,1 @@
+"""Forests and sensors with known answers."""

@@ -1,0 +1,21 @@
+"""The `demo` job: the main job, run on a simulated forest."""
+
+from pathlib import Path
+
+from pc3d.api import segment
+from pc3d.options import OutputOptions, taking
+from pc3d.result import Segmentation
+from pc3d.simulation.forest import CLOUD, Forest, simulate
+
+_SEED = 3
+
+
+@taking(OutputOptions)
+def demo(options: OutputOptions) -> tuple[Forest, Segmentation]:
+    """Simulate a hectare of mixed forest and segment it. The forest goes in `output`/forest."""
+    if options.output is None:
+        forest = simulate(seed=_SEED)
+        return forest, segment(forest.cloud)
+    folder = Path(options.output, "forest")
+    forest = simulate(folder, overwrite=options.overwrite, seed=_SEED)
+    return forest, segment(folder / CLOUD, options.output, overwrite=options.overwrite)

@@ -1,0 +1,1 @@
+"""Cutting a cloud into buffered tiles, running them and joining the results."""

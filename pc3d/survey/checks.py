@@ -1,0 +1,106 @@
+"""Refusing what would give wrong results, and saying what the user should know of the rest."""
+
+import numpy as np
+
+from pc3d.errors import Pc3dError
+from pc3d.pipeline import Plan
+from pc3d.profile import SPARSEST, Profile
+from pc3d.settings import GroundOptions
+from pc3d.survey.join import Joined
+from pc3d.survey.scan import Survey
+from pc3d.survey.store import CLASSED, COLUMN, ROW
+from pc3d.terrain.noise import TALLEST
+from pc3d.voxels import BLOCK
+
+WIDEST = 200_000  # metres from one side of a cloud to the other
+
+_TOO_TALL = 75  # metres; a canopy this high is far likelier to be 75 feet
+
+
+def choose_ground(profile: Profile) -> str:
+    return "none" if profile.normalised else "keep" if profile.ground_class else "csf"
+
+
+def check_survey(name: str, survey: Survey, options: GroundOptions) -> None:
+    runs = survey.store.runs
+    if not len(runs):
+        return
+    if (width := np.ptp(runs[:, [COLUMN, ROW]], axis=0).max() * BLOCK) > WIDEST:
+        raise Pc3dError(
+            f"{name}: it spans {width / 1000:,.0f} km; the limit is {WIDEST // 1000} km"
+        )
+    if options.ground == "keep" and not runs[:, CLASSED].any():
+        raise Pc3dError(f"{name}: --ground keep needs points of class 2, and there are none")
+
+
+def check_heights(name: str, survey: Survey, options: GroundOptions, joined: Joined) -> None:
+    """Heights that no forest has mean wrong units or a wrong terrain."""
+    heights = joined.heights[:: len(joined.heights) // 100_000 + 1]
+    if not survey.profile.area:
+        return
+    known = heights[~np.isnan(heights)]
+    if options.dtm is not None and not len(known):
+        from pc3d.io.rasters import bounds_of
+
+        cloud = *survey.tally.low[:2], *survey.tally.high[:2]
+        raise Pc3dError(
+            f"{options.dtm}: it covers {_box(bounds_of(options.dtm))}, "
+            f"and has no data under the cloud, which covers {_box(cloud)}"
+        )
+    if not len(known):
+        return
+    low, middle = np.percentile(known, [2, 50])
+    if options.dtm is not None and (middle < -2 or low > 45):
+        raise Pc3dError(
+            f"{options.dtm}: the cloud lies {abs(middle):.0f} m {'below' if middle < 0 else 'above'} "
+            "this terrain; they must have the same vertical datum and unit"
+        )
+    if options.ground == "none" and (middle < -2 or low > TALLEST / 2):
+        raise Pc3dError(
+            f"{name}: --ground none needs heights above ground, but Z is near {middle:.0f}"
+        )
+    wood = heights[(heights > 2) & (joined.classes[:: len(joined.heights) // 100_000 + 1] == 1)]
+    if survey.frame.crs is None and options.units == "auto" and len(wood) > 100:
+        top = np.percentile(wood, 98)
+        if top > _TOO_TALL:
+            raise Pc3dError(
+                f"{name}: it has no coordinate system, and a canopy {top:.0f} high looks like feet; "
+                "convert it to metres first (or pass --units m if they are metres after all)"
+            )
+
+
+def notes_on_input(survey: Survey, wants_trees: bool) -> list[str]:
+    profile, notes = survey.profile, []
+    if not profile.area:
+        return [
+            "The cloud has no usable points." if len(survey.store) else "The cloud has no points."
+        ]
+    if survey.frame.crs is None and not survey.objection:
+        notes.append("No coordinate system is known, so units are taken as metres; --crs sets one.")
+    if survey.strays:
+        notes.append(f"Points far from all the rest are taken for noise: {survey.strays:,}.")
+    if wants_trees and not profile.shows_crowns and not survey.objection:
+        notes.append(
+            f"At {profile.density:.2g} points/m2 the cloud is too sparse to show crowns "
+            f"(they need {SPARSEST:g}), so no trees are listed."
+        )
+    return notes
+
+
+def notes_on_result(plan: Plan, joined: Joined) -> list[str]:
+    heights, advice = joined.trees["height_m"], "pass a terrain model with --dtm"
+    if blank := np.isnan(heights).sum():
+        return [
+            f"{blank:,} of {len(heights):,} trees have no height, because no ground was seen near "
+            f"them; {advice}{' that covers them' * (plan.ground == 'dtm')}."
+        ]
+    unknown = np.isnan(joined.heights[:: len(joined.heights) // 100_000 + 1])
+    if plan.profile.area and unknown.mean() > 0.01:
+        return [f"No ground was seen near {unknown.mean():.0%} of the points; {advice}."]
+    if plan.method and not len(heights):
+        return [f"Nothing that looks like a tree stands {plan.min_height:g} m above the ground."]
+    return []
+
+
+def _box(bounds: tuple[float, ...]) -> str:
+    return "x {0:.0f} to {2:.0f}, y {1:.0f} to {3:.0f}".format(*bounds)

@@ -1,0 +1,139 @@
+"""Cutting a survey into buffered tiles, and running one of them."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pyproj
+
+from cuda_ops.kernel import Device
+from pc3d.grid import LARGEST_CELL, Raster, shape_of
+from pc3d.io.mosaic import Patch
+from pc3d.options import PathLike
+from pc3d.pipeline import Box, Plan, Tile, is_within, process
+from pc3d.profile import Profile
+from pc3d.progress import Clock
+from pc3d.survey.store import COLUMN, ROW, USABLE, Store
+from pc3d.terrain.surface import Surface, fit_surface
+from pc3d.trees.attributes import Columns
+from pc3d.voxels import BLOCK, UNUSED
+
+_POINTS_A_TILE = 800_000
+_SMALLEST, _LARGEST = 96, 640  # metres, for tiles that the user does not size
+_ALONE = 300_000  # points that are not worth cutting
+
+
+@dataclass(frozen=True)
+class TileResult:
+    # For each point of the core:
+    index: np.ndarray  # its place in the input
+    heights: np.ndarray
+    classes: np.ndarray
+    labels: np.ndarray  # an index into `tops`, or -1
+    # A tree is known across tiles by the place of its highest point in the input.
+    tops: np.ndarray
+    trees: Columns  # those whose tops are in the core, with that place as `top`
+    dtm: Patch | None
+    chm: Patch | None
+    clock: Clock
+
+
+def buffer_for(profile: Profile) -> int:
+    """Wide enough for a crown and its neighbours; sparse clouds need more for the terrain."""
+    return int(np.clip(48 * profile.spacing, 24, 64))
+
+
+def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
+    """The cores of the tiles that hold points. The number of threads has no say in them."""
+    if not len(store.runs):
+        return []
+    corners = store.runs[:, [COLUMN, ROW]] * BLOCK
+    low, span = corners.min(0), np.ptp(corners, axis=0) + BLOCK
+    if size:
+        sides = np.full(2, round(size))
+    else:
+        points = store.runs[:, USABLE].sum()
+        side = np.clip(profile.spacing * _POINTS_A_TILE**0.5, _SMALLEST, _LARGEST)
+        across = np.maximum(np.round(span / side), 1)
+        if across.prod() == 1 and points > _ALONE and span.max() > _SMALLEST:
+            across[span.argmax()] = 2
+        sides = np.ceil(span / across).astype(int)
+    # A block can straddle the tiles of all four of its corners.
+    spots = [
+        (corners - low + step) // sides @ [1, 2**32] for step in product((0, BLOCK - 1), repeat=2)
+    ]
+    rows, columns = np.divmod(np.unique(spots), 2**32)
+    starts = low + np.column_stack([columns, rows]) * sides
+    return [tuple(box) for box in np.hstack([starts, starts + sides]).tolist()]
+
+
+def run_tile(
+    store: Store,
+    core: Box,
+    plan: Plan,
+    device: Device,
+    dtm: PathLike | None,
+    crs: pyproj.CRS | None,
+) -> TileResult | None:
+    clock = Clock()
+    reach = buffer_for(plan.profile) * np.array([-1, -1, 1, 1])
+    box: Box = tuple((core + reach).tolist())
+    runs = store.runs_in(box)
+    # The rasters end a little beyond the points, on multiples of the largest cell.
+    blocks = runs[:, [COLUMN, ROW]] * BLOCK
+    low, high = np.maximum(blocks.min(0), box[:2]), np.minimum(blocks.max(0) + BLOCK, box[2:])
+    margin = int(np.ceil(plan.profile.canopy_cell))
+    corner = (low - margin) // LARGEST_CELL * LARGEST_CELL
+    width, height = (-((corner - high - margin) // LARGEST_CELL) * LARGEST_CELL).tolist()
+    points = store.fetch(runs, box, corner)
+    local: Box = tuple((core - np.tile(corner, 2)).tolist())
+    inside = is_within(points.xyz, local)
+    if not inside.any():
+        return None
+    own = np.flatnonzero(inside)
+    surface = _given_terrain(dtm, crs, corner, (height, width), plan.profile) if dtm else None
+    tile = Tile(points.xyz, points.roles, corner, (height, width), local, own, surface)
+    clock.lap("fetch")
+
+    found = process(tile, plan, device, clock)
+    tops = points.index[found.tops]
+    trees = {**found.trees, "top": tops[found.owned]}
+    data = _bounds(points.xyz, points.roles != UNUSED)
+    patches = (_crop(raster, tile, data) for raster in (found.dtm, found.chm))
+    per_point = points.index.take(own), found.heights, found.classes, found.labels
+    clock.lap("label")
+    return TileResult(*per_point, tops, trees, next(patches), next(patches), clock)
+
+
+def _bounds(xyz: np.ndarray, counted: np.ndarray) -> np.ndarray | None:
+    columns = [xyz[:, axis][counted] for axis in range(2)]
+    return np.array([[one.min(), one.max()] for one in columns]).T if counted.any() else None
+
+
+def _crop(raster: Raster, tile: Tile, data: np.ndarray | None) -> Patch | None:
+    """The cells whose centres are in the core, as far as the data reaches."""
+    if data is None:
+        return None
+    core = np.ceil(np.reshape(tile.core, (2, 2)) / raster.cell - 0.5)
+    west, south = np.maximum(core[0], data[0] // raster.cell).astype(int)
+    east, north = np.minimum(core[1], data[1] // raster.cell + 1).astype(int)
+    if west >= east or south >= north:
+        return None
+    column, row = (tile.corner / raster.cell).astype(int)
+    return Patch(int(row + south), int(column + west), raster.values[south:north, west:east].copy())
+
+
+def _given_terrain(
+    path: PathLike,
+    crs: pyproj.CRS | None,
+    corner: np.ndarray,
+    extent: tuple[int, int],
+    profile: Profile,
+) -> Surface:
+    from pc3d.io.rasters import read_terrain
+
+    cell = profile.terrain_cell
+    given = Raster(read_terrain(path, crs, corner, shape_of(extent, cell), cell), cell)
+    has_data = np.isfinite(given.values)
+    filled = fit_surface(given.centres(np.flatnonzero(has_data)), extent, cell)
+    return Surface(Raster(np.where(has_data, given.values, filled.z.values), cell), filled.distance)

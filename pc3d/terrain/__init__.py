@@ -1,0 +1,1 @@
+"""Noise, ground filters, terrain and height above ground."""

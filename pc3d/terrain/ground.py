@@ -1,0 +1,59 @@
+"""A tile's terrain, by whichever means the job has settled on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import Device
+from pc3d.grid import Extent, Raster, lowest_in_cells, shape_of
+from pc3d.profile import Profile
+from pc3d.terrain.csf import drop_cloth
+from pc3d.terrain.noise import find_isolated
+from pc3d.terrain.support import find_supported
+from pc3d.terrain.surface import Surface, fit_surface
+
+TRUSTED = 15  # metres from real ground; farther away, the terrain is a guess
+
+_GUESSED_DEPTH = 12  # metres from a closed canopy's valleys down to the ground
+
+
+@dataclass(frozen=True)
+class Terrain:
+    z: Raster  # defined under every point, if only by a guess
+    distance: Raster  # to real ground
+    known: Raster  # `z`, and NaN where it is a guess
+    band: Raster  # how far from `z` a point may be and still be ground; NaN likewise
+
+
+def by_cloth(
+    points: np.ndarray, weights: np.ndarray, extent: Extent, profile: Profile, device: Device
+) -> Surface:
+    cell, spacing = profile.terrain_cell, profile.spacing
+    points = points.compress(~find_isolated(points, weights, extent, spacing), axis=0)
+    ground = points.take(drop_cloth(points, extent, cell, spacing, device), axis=0)
+    if not profile.multiple_returns:
+        ground = ground.compress(find_supported(ground, points, extent, cell, spacing), axis=0)
+    return fit_surface(ground, extent, cell)
+
+
+def level(extent: Extent, cell: float) -> Surface:
+    zero = Raster(np.zeros(shape_of(extent, cell), np.float32), cell)
+    return Surface(zero, zero)
+
+
+def complete(surface: Surface, points: np.ndarray, extent: Extent, spacing: float) -> Terrain:
+    """Guess the terrain where no ground is near, so that crowns there can still be told apart."""
+    z, distance, cell = surface.z.values, surface.distance.values, surface.z.cell
+    trusted = max(TRUSTED, 4 * cell)
+    if surface.distance.at(points).max(initial=0) > trusted:
+        lowest = lowest_in_cells(points, points[:, 2], extent, 16)
+        valleys = fit_surface(points[lowest[lowest >= 0]], extent, 16).z
+        guess = valleys.under(surface.z.centres(np.arange(z.size))).reshape(z.shape)
+        share = np.clip(distance / trusted - 1, 0, 1)
+        z = np.where(
+            share > 0, (1 - share) * np.nan_to_num(z) + share * (guess - _GUESSED_DEPTH), z
+        )
+    # A point on a slope is farther from a raster than one on the flat, the more so if sparse.
+    band = 0.3 + 1.5 * min(spacing, 1) * np.fmin(Raster(z, cell).slope().values, 3)
+    known, band = (np.where(distance <= trusted, one, np.float32("nan")) for one in (z, band))
+    return Terrain(Raster(z, cell), surface.distance, Raster(known, cell), Raster(band, cell))

@@ -1,0 +1,42 @@
+"""Telling real ground from canopy, in clouds that cannot see through foliage.
+
+A cloth always settles on something. Real ground is smooth over a wide enough patch, or in line
+with a patch that is.
+"""
+
+import numpy as np
+
+from pc3d.grid import Extent, Raster, cells_of, shape_of, smooth
+from pc3d.terrain.surface import fit_surface
+
+_ROUGHEST = 0.13  # metres, root mean square, about a surface four cells smooth
+_LEAST_SHARE = 0.5  # of the cells around, that the cloth must rest on
+_GROWTH_STEPS, _GROWTH_CELLS = 2, 12
+
+
+def find_supported(
+    resting: np.ndarray, points: np.ndarray, extent: Extent, cell: float, spacing: float
+) -> np.ndarray:
+    """Which of the cloth's (m, 3) `resting` points, one at most in a cell, are real ground."""
+    shape = shape_of(extent, cell)
+    cells = cells_of(resting, shape, cell)
+
+    def around(places: np.ndarray, values: np.ndarray | float) -> np.ndarray:
+        raster = np.zeros(shape, np.float32)
+        raster.ravel()[places] = values
+        return Raster(smooth(raster, 6), cell).at(resting)
+
+    bumps = resting[:, 2] - fit_surface(resting, extent, 4 * cell).z.under(resting)
+    count = around(cells, 1)
+    roughness = np.sqrt(around(cells, bumps**2) / count)
+    wide = count > _LEAST_SHARE * np.maximum(
+        around(cells_of(points, shape, cell), 1), min(0.5, 0.25 * (cell / spacing) ** 2)
+    )
+    leeway = max(1, 2.4 * spacing)  # sparse points follow real ground less closely
+    real = wide & (roughness < _ROUGHEST * leeway)
+    for _ in range(_GROWTH_STEPS):
+        surface = fit_surface(resting[real], extent, cell)
+        distance = surface.distance.at(resting)
+        rise = resting[:, 2] - surface.z.under(resting)
+        real |= (distance < _GROWTH_CELLS * cell) & (rise < (0.3 + 0.1 * distance) * leeway**2)
+    return real

@@ -1,0 +1,1 @@
+"""Crown outlines, tree attributes and allometry."""

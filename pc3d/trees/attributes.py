@@ -1,0 +1,126 @@
+"""The rows of the tree table."""
+
+import numpy as np
+import shapely
+
+from cuda_ops.kernel import serial
+from pc3d.canopy import Canopy
+from pc3d.grid import Raster, pick
+from pc3d.methods.cleanup import Segments
+from pc3d.terrain.ground import Terrain
+from pc3d.trees.outlines import outline_crowns
+
+Columns = dict[str, np.ndarray]
+
+COLUMNS = {
+    "tree_id": "The tree's number, 1 to N, the same in every file. It runs from north to south.",
+    "x": "Easting of the top, in the input's system.",
+    "y": "Northing of the top.",
+    "height_m": "Height of the highest point over the terrain. Blank where the terrain is a guess.",
+    "ground_z": "Elevation of the terrain under the top. Blank where it is a guess.",
+    "crown_area_m2": "Area of the crown's polygon.",
+    "crown_diameter_m": "Diameter of a circle of that area.",
+    "crown_base_m": "Height below which a tenth of the tree's returns lie.",
+    "crown_volume_m3": "Volume between the crown's upper surface and its base.",
+    "xmin": "West side of the box around the crown's polygon.",
+    "ymin": "South side.",
+    "xmax": "East side.",
+    "ymax": "North side.",
+    "layer": "`understory` where another crown covers the top, else `canopy`.",
+    "at_edge": "`True` for a crown that the end of the data cuts.",
+    "ground_distance_m": "From the top to the nearest real ground. Blank if none is within 50 m.",
+    "points": "How many points carry the tree's id.",
+}
+
+_SKIRT = 0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
+_BINS = 32
+
+
+def no_trees() -> Columns:
+    kinds = {"layer": object, "at_edge": bool, "crown": object}
+    return {name: np.empty(0, kinds.get(name, float)) for name in (*COLUMNS, "crown")}
+
+
+def measure_trees(
+    canopy: Canopy,
+    segments: Segments,
+    terrain: Terrain,
+    edge: Raster,
+    wanted: np.ndarray,
+    corner: np.ndarray,
+) -> Columns:
+    """Columns for the `wanted` trees, and their polygons as `crown`, in map coordinates."""
+    count, labels = len(segments.tops), segments.labels
+    tops = canopy.points[segments.tops]
+    heights = np.ascontiguousarray(tops[:, 2])
+    owners = pick(labels, canopy.seen, -1)
+    above = owners.take(canopy.cells[segments.tops])
+    covered = (above >= 0) & (heights[above] > heights)
+    owners.put(canopy.cells[segments.tops[~covered]], np.flatnonzero(~covered))
+    surface = np.zeros((count, 2))
+    _keep_crowns(owners, canopy.chm.values, heights, surface)
+    profiles, at_edge = np.zeros((count, _BINS), np.float32), np.zeros(count, np.bool_)
+    _add_up(
+        canopy.points, canopy.weights, labels, heights, edge.at(canopy.points), profiles, at_edge
+    )
+
+    crowns = outline_crowns(canopy, segments, owners, wanted, corner)
+    tops, heights, covered, surface = (one[wanted] for one in (tops, heights, covered, surface))
+    area, below = shapely.area(crowns), profiles[wanted].cumsum(1)
+    base = heights * (np.argmax(below > 0.1 * below[:, -1:], axis=1) + 0.5) / _BINS
+    # A hidden crown's surface is taken for a paraboloid.
+    depth = np.where(covered, (heights - base) / 2, surface[:, 0] / surface[:, 1].clip(1) - base)
+    known = np.where(np.isnan(terrain.known.at(tops)), np.nan, 1)
+    distance = terrain.distance.at(tops)
+    return {
+        "x": tops[:, 0] + corner[0],
+        "y": tops[:, 1] + corner[1],
+        "height_m": heights * known,
+        "ground_z": terrain.z.under(tops) * known,
+        "crown_area_m2": area,
+        "crown_diameter_m": 2 * np.sqrt(area / np.pi),
+        "crown_base_m": base * known,
+        "crown_volume_m3": area * np.maximum(depth, (heights - base) / 4) * known,
+        **dict(zip(("xmin", "ymin", "xmax", "ymax"), shapely.bounds(crowns).T, strict=True)),
+        "layer": np.where(covered, "understory", "canopy").astype(object),
+        "at_edge": at_edge[wanted],
+        "ground_distance_m": np.where(distance <= 50, distance, np.nan).astype(float),
+        "crown": crowns,
+    }
+
+
+@serial
+def _keep_crowns(
+    owners: np.ndarray, chm: np.ndarray, heights: np.ndarray, surface: np.ndarray
+) -> None:
+    """Clears skirts and the border from `owners`; sums and counts the heights that remain."""
+    rows, columns = owners.shape
+    for row in range(rows):
+        for column in range(columns):
+            tree = owners[row, column]
+            if tree < 0:
+                continue
+            inside = 0 < row < rows - 1 and 0 < column < columns - 1
+            if inside and chm[row, column] >= _SKIRT * heights[tree]:
+                surface[tree, 0] += chm[row, column]
+                surface[tree, 1] += 1
+            else:
+                owners[row, column] = -1
+
+
+@serial
+def _add_up(
+    points: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    heights: np.ndarray,
+    on_edge: np.ndarray,
+    profiles: np.ndarray,
+    at_edge: np.ndarray,
+) -> None:
+    for i in range(len(points)):
+        tree = labels[i]
+        if tree >= 0:
+            share = points[i, 2] / heights[tree]
+            profiles[tree, min(int(share * _BINS), _BINS - 1)] += weights[i]
+            at_edge[tree] |= on_edge[i] and share >= _SKIRT

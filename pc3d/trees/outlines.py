@@ -1,0 +1,91 @@
+"""Crown polygons: a canopy tree's as seen from above, and a hull for a tree that is hidden."""
+
+import numpy as np
+import shapely
+
+from cuda_ops.kernel import serial
+from pc3d.canopy import Canopy
+from pc3d.methods.cleanup import Segments
+
+
+def outline_crowns(
+    canopy: Canopy, segments: Segments, owners: np.ndarray, wanted: np.ndarray, corner: np.ndarray
+) -> np.ndarray:
+    """Polygons in map coordinates for the `wanted` trees. `owners` has each cell's tree, or -1."""
+    cell, count = canopy.chm.cell, len(wanted)
+    corners = np.empty((4 * int((owners >= 0).sum()) + 2 * count + 8, 2))
+    ends, areas = np.empty(count, np.int64), np.zeros(count)
+    _trace(owners, wanted, canopy.cells[segments.tops[wanted]], corners, ends, areas)
+
+    # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
+    seen = np.bincount(owners[owners >= 0], minlength=len(segments.tops))[wanted]
+    traced = areas > np.maximum(0.5 * seen, 1)
+    lengths = np.diff(ends, prepend=0)
+    rings = corners[: lengths.sum()][traced.repeat(lengths)] * cell + corner
+    offsets = np.r_[0, lengths[traced].cumsum()], np.arange(traced.sum() + 1)
+    polygons = np.empty(count, object)
+    if traced.any():
+        polygons[traced] = shapely.from_ragged_array(shapely.GeometryType.POLYGON, rings, offsets)
+    if not traced.all():
+        polygons[~traced] = _hulls(canopy, segments, wanted[~traced], corner)
+    return polygons
+
+
+def _hulls(canopy: Canopy, segments: Segments, trees: np.ndarray, corner: np.ndarray) -> np.ndarray:
+    """Convex hulls of the cells that hold the trees' points."""
+    numbers = np.full(len(segments.tops) + 1, -1, np.int32)
+    numbers[trees] = np.arange(len(trees))
+    number = numbers.take(segments.labels)
+    size = canopy.chm.values.size
+    pairs = np.unique(number[number >= 0].astype(np.int64) * size + canopy.cells[number >= 0])
+    diamond = canopy.chm.cell / 2 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
+    points = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + corner
+    lines = shapely.linestrings(points.reshape(-1, 2), indices=(pairs // size).repeat(4))
+    return shapely.convex_hull(lines)
+
+
+@serial
+def _trace(
+    owners: np.ndarray,
+    trees: np.ndarray,
+    starts: np.ndarray,
+    corners: np.ndarray,
+    ends: np.ndarray,
+    areas: np.ndarray,
+) -> None:
+    """Follows the outside of the patch that holds each top, through the middles of cell sides.
+
+    Such a ring never touches itself. `owners` must be -1 along its border.
+    """
+    columns, end = owners.shape[1], 0
+    for number in range(len(trees)):
+        tree, begin = trees[number], end
+        row, column = starts[number] // columns, starts[number] % columns
+        # Go east to a shore. If it turns out to be a hole's, carry on to the next.
+        for shore in range(column, columns - 1 if owners[row, column] == tree else 0):
+            if owners[row, shore] != tree or owners[row, shore + 1] == tree:
+                continue
+            r, c, north, east = row, shore, 0, 1  # a cell, and the side that faces out
+            end, last_x, last_y = begin, 0.0, 0.0
+            while True:
+                x, y = c + 0.5 + east / 2, r + 0.5 + north / 2
+                ahead_r, ahead_c = r + east, c - north
+                if owners[ahead_r + north, ahead_c + east] == tree:
+                    r, c, north, east = ahead_r + north, ahead_c + east, -east, north
+                elif owners[ahead_r, ahead_c] == tree:
+                    r, c = ahead_r, ahead_c
+                else:
+                    north, east = east, -north
+                dx, dy = c + 0.5 + east / 2 - x, r + 0.5 + north / 2 - y
+                areas[number] += (x * dy - y * dx) / 2
+                if dx != last_x or dy != last_y:
+                    corners[end, 0], corners[end, 1], last_x, last_y = x, y, dx, dy
+                    end += 1
+                if r == row and c == shore and east == 1:
+                    break
+            corners[end, 0], corners[end, 1] = corners[begin, 0], corners[begin, 1]
+            end += 1
+            if areas[number] > 0:
+                break
+            areas[number] = 0
+        ends[number] = end
