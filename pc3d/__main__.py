@@ -1,3 +1,3 @@
-from pc3d.cli import main
+from pc3d.cli import run
 
-main()
+run()

@@ -86,11 +86,11 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     trees = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner)
     clock.lap("crowns")
 
-    voxel, label_of = voxels.of_point.take(tile.own), np.full(len(tops), -1, np.int32)
+    label_of = np.full(len(tops), -1, np.int32)
     label_of[wood] = segments.labels
-    anew = plan.ground == "csf" or not plan.profile.ground_class and plan.ground != "keep"
+    anew = plan.ground == "csf" or (plan.ground != "keep" and not plan.profile.ground_class)
     heights, classes, labels = classify(
-        tile.points.take(tile.own, axis=0), voxel, roles, floating, label_of, terrain, anew, floor
+        tile.points, tile.own, voxels.of_point, (roles, floating, label_of), terrain, anew, floor
     )
     dtm = coverage.mask(terrain.known)
     chm = coverage.mask(canopy.chm, where=dtm)

@@ -1,6 +1,8 @@
 """The `pc3d` command. A subcommand's file is imported only when it is called."""
 
+import gc
 import importlib
+import os
 
 import click
 
@@ -40,3 +42,15 @@ def main(debug: bool) -> None:
 
     Start with `pc3d segment plot.laz`, or with `pc3d demo` if you have no cloud at hand.
     """
+
+
+def run() -> None:
+    """The program's entry point."""
+    # A job makes few cycles, and looking for them among the libraries' objects, while importing and
+    # again at exit, costs a quarter of a second. So does starting threads for BLAS, which is idle.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        main()
+    finally:
+        gc.freeze()

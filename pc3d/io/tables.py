@@ -25,12 +25,14 @@ def write_crowns(
 ) -> None:
     named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
     tops = shapely.points(columns["x"], columns["y"])
-    for layer, kind, shapes in ("crowns", "Polygon", crowns), ("tops", "Point", tops):
+    brief = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
+    layers = ("crowns", "Polygon", crowns, columns), ("tops", "Point", tops, brief)
+    for layer, kind, shapes, fields in layers:
         pyogrio.raw.write(
             named,
             shapely.to_wkb(shapes),
-            list(columns.values()),
-            list(columns),
+            list(fields.values()),
+            list(fields),
             layer=layer,
             driver="GPKG",
             geometry_type=kind,

@@ -73,7 +73,7 @@ def notes_on_input(survey: Survey, wants_trees: bool) -> list[str]:
     profile, notes = survey.profile, []
     if not profile.area:
         return [
-            "The cloud has no usable points." if len(survey.store) else "The cloud has no points."
+            "The cloud has no usable points." if len(survey.classes) else "The cloud has no points."
         ]
     if survey.frame.crs is None and not survey.objection:
         notes.append("No coordinate system is known, so units are taken as metres; --crs sets one.")

@@ -21,6 +21,7 @@ from pc3d.survey import checks, devices
 from pc3d.survey.join import Joined, join
 from pc3d.survey.outputs import GROUND_FILES, SEGMENT_FILES, write_outputs
 from pc3d.survey.scan import Survey, scan
+from pc3d.survey.store import Store
 from pc3d.survey.tiles import TileResult, buffer_for, cut, run_tile
 from pc3d.terrain.classes import GROUND_CLASS, KEPT, NOISE
 from pc3d.trees.allometry import model_stems
@@ -48,6 +49,7 @@ def run_job(source: Source, options: GroundOptions) -> tuple[Joined, dict[str, A
 
         plan = _plan(survey, options)
         joined, resolved = _run_tiles(survey, plan, options, workers)
+        survey = replace(survey, store=Store(0))  # its memory is needed for writing
         checks.check_heights(cloud.name, survey, options, joined)
         if isinstance(options, SegmentOptions) and options.allometry:
             joined.trees.update(model_stems(options.allometry, joined.trees))
@@ -125,7 +127,7 @@ def _run_tiles(
                 yield result
 
     try:
-        joined = join(results(), len(store), profile, pool)
+        joined = join(results(), len(store), profile)
     finally:
         pool.shutdown(cancel_futures=True)
     return joined, {

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cuda_ops.kernel import serial
 from pc3d.io.mosaic import Mosaic
 from pc3d.profile import Profile
 from pc3d.survey.tiles import TileResult
@@ -28,33 +28,28 @@ class Joined:
     seconds: Counter[str]  # by stage, summed over tiles
 
 
-def join(results: Iterable[TileResult], count: int, profile: Profile, pool: Executor) -> Joined:
+def join(results: Iterable[TileResult], count: int, profile: Profile) -> Joined:
     # A point that no tile takes is a stray.
     heights, classes = np.full(count, np.nan, np.float32), np.full(count, NOISE, np.uint8)
-    tiles = []
+    labels, tiles = np.zeros(count, np.int32), []
+    # Until all trees are known, a label is a place in the tiles' lists of tops, end to end.
+    tops, sizes, first = [np.array([-1])], [np.array([0])], 1
     for tile in results:
-        heights[tile.index], classes[tile.index] = tile.heights, tile.classes
-        tiles.append(replace(tile, heights=np.empty(0), classes=np.empty(0)))
+        counts = np.zeros(len(tile.tops), np.int64)
+        given = tile.index, tile.heights, tile.classes, tile.labels
+        _scatter(*given, first, heights, classes, labels, counts)
+        tops, sizes, first = [*tops, tile.tops], [*sizes, counts], first + len(counts)
+        tiles.append(replace(tile, **dict.fromkeys(("index", "heights", "classes", "labels"))))
 
     parts = [tile.trees for tile in tiles] or [{**no_trees(), "top": np.empty(0, np.int32)}]
     trees = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.lexsort((trees["height_m"], trees["x"], -trees["y"]))
     trees = {name: values[order] for name, values in trees.items()}
-    by_top = np.argsort(trees["top"])
-    tops, ids = np.append(trees["top"][by_top], count), np.append(by_top + 1, 0).astype(np.int32)
-    labels = np.zeros(count, np.int32)
-
-    def label(tile: TileResult) -> tuple[np.ndarray, np.ndarray]:
-        # A top that its own tile did not take for one has no id.
-        at = np.searchsorted(tops, tile.tops)
-        id_of = np.append(np.int32(0), ids[at] * (tops[at] == tile.tops))
-        labels[tile.index] = id_of.take(tile.labels + 1)
-        return id_of, np.bincount(tile.labels + 1, minlength=len(id_of))
-
-    points = np.zeros(len(ids), np.int64)
-    for id_of, counts in pool.map(label, tiles):
-        np.add.at(points, id_of, counts)
-    trees |= {"tree_id": np.arange(1, len(ids), dtype=np.int32), "points": points[1:]}
+    ids = _ids_of(np.concatenate(tops), trees["top"])
+    for part in np.array_split(labels, count // 250_000 + 1):
+        part[:] = ids.take(part)
+    points = np.bincount(ids, np.concatenate(sizes), len(order) + 1)[1:].astype(np.int64)
+    trees |= {"tree_id": np.arange(1, len(order) + 1, dtype=np.int32), "points": points}
     return Joined(
         {name: _rounded(name, trees[name]) for name in COLUMNS},
         trees["crown"],
@@ -69,3 +64,30 @@ def join(results: Iterable[TileResult], count: int, profile: Profile, pool: Exec
 
 def _rounded(name: str, values: np.ndarray) -> np.ndarray:
     return values.round(3 if name in _COORDINATES else 2) if values.dtype.kind == "f" else values
+
+
+def _ids_of(tops: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """Each top's row in `listed`, from 1. One that its own tile did not take for a top gets 0."""
+    order = np.argsort(listed)
+    at = np.searchsorted(listed[order], tops)
+    found = np.append(listed[order], -2)[at] == tops
+    return (np.append(order + 1, 0)[at] * found).astype(np.int32)
+
+
+@serial
+def _scatter(
+    index: np.ndarray,
+    heights: np.ndarray,
+    classes: np.ndarray,
+    labels: np.ndarray,
+    first: int,
+    all_heights: np.ndarray,
+    all_classes: np.ndarray,
+    all_labels: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    for i in range(len(index)):
+        all_heights[index[i]], all_classes[index[i]] = heights[i], classes[i]
+        if labels[i] >= 0:
+            all_labels[index[i]] = first + labels[i]
+            counts[labels[i]] += 1

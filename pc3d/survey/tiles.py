@@ -6,19 +6,19 @@ from itertools import product
 import numpy as np
 import pyproj
 
-from cuda_ops.kernel import Device
+from cuda_ops.kernel import Device, serial
 from pc3d.grid import LARGEST_CELL, Raster, shape_of
 from pc3d.io.mosaic import Patch
 from pc3d.options import PathLike
 from pc3d.pipeline import Box, Plan, Tile, is_within, process
 from pc3d.profile import Profile
 from pc3d.progress import Clock
-from pc3d.survey.store import COLUMN, ROW, USABLE, Store
+from pc3d.survey.store import COLUMN, ROW, USABLE, Points, Store
 from pc3d.terrain.surface import Surface, fit_surface
 from pc3d.trees.attributes import Columns
 from pc3d.voxels import BLOCK, UNUSED
 
-_POINTS_A_TILE = 800_000
+_POINTS_A_TILE = 600_000
 _SMALLEST, _LARGEST = 96, 640  # metres, for tiles that the user does not size
 _ALONE = 300_000  # points that are not worth cutting
 
@@ -98,16 +98,28 @@ def run_tile(
     found = process(tile, plan, device, clock)
     tops = points.index[found.tops]
     trees = {**found.trees, "top": tops[found.owned]}
-    data = _bounds(points.xyz, points.roles != UNUSED)
+    data = _bounds(points)
     patches = (_crop(raster, tile, data) for raster in (found.dtm, found.chm))
     per_point = points.index.take(own), found.heights, found.classes, found.labels
     clock.lap("label")
     return TileResult(*per_point, tops, trees, next(patches), next(patches), clock)
 
 
-def _bounds(xyz: np.ndarray, counted: np.ndarray) -> np.ndarray | None:
-    columns = [xyz[:, axis][counted] for axis in range(2)]
-    return np.array([[one.min(), one.max()] for one in columns]).T if counted.any() else None
+def _bounds(points: Points) -> np.ndarray | None:
+    """The corners of the box around the usable points."""
+    box = np.array([[np.inf] * 2, [-np.inf] * 2])
+    _grow(points.xyz, points.roles, box)
+    return box if np.isfinite(box).all() else None
+
+
+@serial
+def _grow(xyz: np.ndarray, roles: np.ndarray, box: np.ndarray) -> None:
+    west, south, east, north = box[0, 0], box[0, 1], box[1, 0], box[1, 1]
+    for i in range(len(xyz)):
+        if roles[i] != UNUSED:
+            west, east = min(west, xyz[i, 0]), max(east, xyz[i, 0])
+            south, north = min(south, xyz[i, 1]), max(north, xyz[i, 1])
+    box[0, 0], box[0, 1], box[1, 0], box[1, 1] = west, south, east, north
 
 
 def _crop(raster: Raster, tile: Tile, data: np.ndarray | None) -> Patch | None:

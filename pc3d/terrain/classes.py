@@ -9,27 +9,31 @@ from pc3d.voxels import GROUND, UNUSED
 # LAS classes. KEPT is not one: it marks a point whose class stays as the file has it.
 KEPT, OTHER, GROUND_CLASS, NOISE = 0, 1, 2, 7
 
+_BATCH = 100_000  # points, few enough to stay in the cache
 _BURIED = 0.7  # metres, beyond twice the ground's band, that make a point an echo
 
 
 def classify(
     points: np.ndarray,
-    voxel: np.ndarray,
-    roles: np.ndarray,
-    floating: np.ndarray,
-    label_of: np.ndarray,
+    own: np.ndarray,
+    voxel_of: np.ndarray,
+    verdicts: tuple[np.ndarray, np.ndarray, np.ndarray],
     terrain: Terrain,
     anew: bool,
     floor: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Heights, classes and labels of (n, 3) points, given those of the voxels that they lie in.
+    """Heights, classes and labels of `points[own]`.
 
-    Only if `anew` does the terrain decide which points are ground. No tree reaches below `floor`.
+    `verdicts` are each voxel's role, whether it floats, and its label. Only if `anew` does the
+    terrain decide which points are ground. No tree reaches below `floor`.
     """
-    heights = points[:, 2] - terrain.z.under(points)
-    bands = terrain.band.at(points)
-    classes, labels = np.empty(len(points), np.uint8), np.empty(len(points), np.int32)
-    _decide(voxel, roles, floating, label_of, bands, anew, float(floor), heights, classes, labels)
+    heights, classes, labels = (np.empty(len(own), kind) for kind in ("f4", "u1", "i4"))
+    for start in range(0, len(own), _BATCH):
+        part = np.s_[start : start + _BATCH]
+        some = points.take(own[part], axis=0)
+        heights[part] = some[:, 2] - terrain.z.under(some)
+        given = voxel_of.take(own[part]), *verdicts, terrain.band.at(some), anew, float(floor)
+        _decide(*given, heights[part], classes[part], labels[part])
     return heights, classes, labels
 
 

@@ -23,16 +23,18 @@ def drop_cloth(
 ) -> np.ndarray:
     """The indices of the (n, 3) points that the cloth comes to rest on, one at most in a cell."""
     lowest = lowest_in_cells(points, points[:, 2], extent, cell)
-    supported = np.zeros(lowest.shape, np.bool_)
-    _mark_supported(points, lowest, cell, supported)
+    supported = _has_peers(pick(points[:, 2], lowest, np.inf), cell)
     candidates = lowest[supported if supported.any() else lowest >= 0]
     nodes = points.take(candidates, axis=0)
 
     seeds = lowest_in_cells(nodes, nodes[:, 2], extent, LARGEST_CELL)
     resting, last = seeds[seeds >= 0], LARGEST_CELL
     sizes = [cell * 2**level for level in reversed(range(round(math.log2(LARGEST_CELL / cell))))]
-    for size in [*sizes, cell]:
-        terrain = fit_surface(nodes.take(resting, axis=0), extent, max(last / 2, cell)).z
+    # Sparse points show steps in the terrain late, and a second fine cloth catches up with them.
+    sparse = spacing > 0.7
+    for size in sizes + [cell] * sparse:
+        detail = max(last / 2, cell if sparse else 2 * cell)
+        terrain = fit_surface(nodes.take(resting, axis=0), extent, detail).z
         resting, last = _resting_nodes(nodes, terrain, extent, size, spacing, device), size
     return candidates[resting]
 
@@ -50,23 +52,21 @@ def _resting_nodes(
     return lowest[seen][(ceiling - cloth)[seen] < give]
 
 
+def _has_peers(z: np.ndarray, cell: float) -> np.ndarray:
+    """The cells whose lowest point is level with several others. The rest may be pits."""
+    north, east = np.ogrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1]
+    slack = (cell * (0.3 + 0.16 * np.hypot(north, east))).astype(np.float32)
+    peers = np.zeros(z.shape, np.int32)
+    _count_peers(np.pad(z, _REACH, constant_values=np.inf), slack, peers)
+    return peers > _PEERS
+
+
 @serial
-def _mark_supported(
-    points: np.ndarray, lowest: np.ndarray, cell: float, supported: np.ndarray
-) -> None:
-    """Marks the cells whose lowest point is level with several others. The rest may be pits."""
-    rows, columns = lowest.shape
-    for row in range(rows):
-        for column in range(columns):
-            i, level = lowest[row, column], 0
-            for step in range(2 * _REACH + 1 if i >= 0 else 0):
-                r = row + (step + 1) // 2 * (1 if step % 2 else -1)  # the nearest rows first
-                for c in range(max(column - _REACH, 0), min(column + _REACH + 1, columns)):
-                    j = lowest[r, c] if 0 <= r < rows else -1
-                    if j >= 0:
-                        dx, dy = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1]
-                        slack = 0.3 * cell + 0.16 * math.sqrt(dx * dx + dy * dy)
-                        level += abs(points[j, 2] - points[i, 2]) < slack
-                if level > _PEERS:
-                    supported[row, column] = True
-                    break
+def _count_peers(z: np.ndarray, slack: np.ndarray, peers: np.ndarray) -> None:
+    for row in range(len(peers)):
+        own, counts = z[row + _REACH, _REACH:], peers[row]
+        for r in range(len(slack)):
+            for c in range(len(slack)):
+                other, allowed = z[row + r, c:], slack[r, c]
+                for column in range(len(counts)):
+                    counts[column] += abs(other[column] - own[column]) < allowed
