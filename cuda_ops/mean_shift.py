@@ -157,16 +157,25 @@ def cluster(
     mode_of, ends = _follow(device.get(follows))
 
     modes = device.get(modes).take(ends, axis=0)
-    by_place, starts = sort_into_strips(modes, extent, _STRIP)
     reach = join * np.maximum(radii[ends] * modes[:, 2], _NARROWEST)
-    follows = device.empty(len(ends), np.int32)
-    given = *map(device.put, (modes[by_place], starts, reach[by_place])), np.float32(cylinder.above)
-    device.run(join_mode, len(ends), *given, follows)
-
-    tree_of, labels = np.empty(len(ends), np.int32), np.empty(len(order), np.int32)
-    tree_of[by_place] = _follow(device.get(follows))[0]
-    labels[order] = tree_of.take(mode_of)
+    labels = np.empty(len(order), np.int32)
+    labels[order] = join_modes(device, modes, reach, cylinder.above, extent).take(mode_of)
     return labels
+
+
+def join_modes(
+    device: Device, modes: np.ndarray, reach: np.ndarray, depth: float, extent: tuple[int, int]
+) -> np.ndarray:
+    """Group (m, 4) modes: x, y, height, density. Returns each one's group, from 0.
+
+    Each follows the densest within its `reach` (m,) across, and `depth` times its height up or down.
+    """
+    order, starts = sort_into_strips(modes, extent, _STRIP)
+    given = map(device.put, (modes[order], starts, reach.astype(np.float32)[order]))
+    follows, groups = device.empty(len(modes), np.int32), np.empty(len(modes), np.int32)
+    device.run(join_mode, len(modes), *given, np.float32(depth), follows)
+    groups[order] = _follow(device.get(follows))[0]
+    return groups
 
 
 def _follow(follows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

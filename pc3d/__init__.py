@@ -9,8 +9,13 @@ if TYPE_CHECKING:
     from pc3d.api import ground as ground
     from pc3d.api import info as info
     from pc3d.api import segment as segment
+    from pc3d.assess.evaluation import Evaluation as Evaluation
+    from pc3d.assess.evaluation import evaluate as evaluate
+    from pc3d.assess.tuning import Tuning as Tuning
+    from pc3d.assess.tuning import tune as tune
     from pc3d.errors import OptionError as OptionError
     from pc3d.errors import Pc3dError as Pc3dError
+    from pc3d.learning.training import train as train
     from pc3d.progress import watching as watching
     from pc3d.result import Ground as Ground
     from pc3d.result import Segmentation as Segmentation
@@ -21,6 +26,9 @@ if TYPE_CHECKING:
 # Imported on first use, so that `pc3d --help` does not wait for NumPy and Numba.
 _HOMES = {
     "api": ("ground", "info", "segment"),
+    "assess.evaluation": ("Evaluation", "evaluate"),
+    "assess.tuning": ("Tuning", "tune"),
+    "learning.training": ("train",),
     "errors": ("OptionError", "Pc3dError"),
     "progress": ("watching",),
     "result": ("Ground", "Segmentation"),

@@ -23,10 +23,10 @@ def segment(source: Source, options: SegmentOptions) -> Segmentation:
 
     Files are written only if `output` names a folder.
     """
-    joined, run = run_job(source, options)
+    joined, crs, run = run_job(source, options)
     import pandas as pd
 
-    common = joined.heights, joined.classes, joined.dtm, run, _folder(options)
+    common = joined.heights, joined.classes, joined.dtm, crs, run, _folder(options)
     return Segmentation(
         *common, pd.DataFrame(joined.trees), joined.crowns, joined.labels, joined.chm
     )
@@ -35,8 +35,8 @@ def segment(source: Source, options: SegmentOptions) -> Segmentation:
 @taking_source_and(GroundOptions)
 def ground(source: Source, options: GroundOptions) -> Ground:
     """Find the ground, the terrain and each point's height above it."""
-    joined, run = run_job(source, options)
-    return Ground(joined.heights, joined.classes, joined.dtm, run, _folder(options))
+    joined, crs, run = run_job(source, options)
+    return Ground(joined.heights, joined.classes, joined.dtm, crs, run, _folder(options))
 
 
 @taking_source_and(InputOptions)

@@ -22,9 +22,9 @@ class Canopy:
     extent: Extent
     spacing: float  # metres between returns
 
-    def thinned(self, width: float, depth: float) -> tuple[np.ndarray, Voxels]:
+    def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:
         """The highest point of each coarser voxel, and those voxels."""
-        voxels = thin(self.points, self.weights, np.zeros(len(self.points), np.uint8), width, depth)
+        voxels = thin(self.points, self.weights, size)
         return self.points.take(voxels.top, axis=0), voxels
 
 

@@ -17,6 +17,7 @@ from pc3d.errors import OptionError
 PathLike = str | os.PathLike[str]
 Fields = ParamSpec("Fields")
 Source = TypeVar("Source")
+Other = TypeVar("Other")
 Outcome = TypeVar("Outcome")
 
 
@@ -27,9 +28,16 @@ def option(
     unit: str = "",
     within: tuple[float, float] | None = None,
     choices: Sequence[str] = (),
+    tries: Sequence[float] = (),
 ) -> Any:
     """A field of an `Options` class. A default of None means that pc3d works the value out."""
-    about = {"help": help, "unit": unit, "within": within, "choices": tuple(choices)}
+    about = {
+        "help": help,
+        "unit": unit,
+        "within": within,
+        "choices": tuple(choices),
+        "tries": tuple(tries),
+    }
     return dataclasses.field(default=default, metadata=about)
 
 
@@ -44,6 +52,7 @@ class Option:
     unit: str
     within: tuple[float, float] | None
     choices: tuple[str, ...]
+    tries: tuple[float, ...]  # the values that `pc3d tune` looks among
 
     @property
     def flag(self) -> str:
@@ -104,6 +113,10 @@ class Options:
             raise OptionError(f"there is no option {unknown!r}{hint}")
         return cls(**keywords)
 
+    def of(self, part: type["Options"]) -> dict[str, Any]:
+        """The keywords that one of its base classes takes."""
+        return {one.name: getattr(self, one.name) for one in part.declared()}
+
     def as_json(self) -> dict[str, Any]:
         return {one.name: _plain(getattr(self, one.name)) for one in self.declared()}
 
@@ -126,6 +139,15 @@ def taking_source_and(
     options: Callable[Fields, Options],
 ) -> Callable[[Callable[[Source, Any], Outcome]], Callable[Concatenate[Source, Fields], Outcome]]:
     """Likewise for `job(source, options)`."""
+    return lambda job: _spread(job, options)
+
+
+def taking_two_and(
+    options: Callable[Fields, Options],
+) -> Callable[
+    [Callable[[Source, Other, Any], Outcome]], Callable[Concatenate[Source, Other, Fields], Outcome]
+]:
+    """Likewise for `job(source, other, options)`."""
     return lambda job: _spread(job, options)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import Device
 from pc3d.canopy import model_canopy
 from pc3d.grid import Extent, Raster
-from pc3d.methods import Method
+from pc3d.methods.base import Labels, Method
 from pc3d.methods.cleanup import clean_up
 from pc3d.profile import Profile
 from pc3d.progress import Clock
@@ -17,7 +17,7 @@ from pc3d.terrain.coverage import find_coverage
 from pc3d.terrain.noise import find_floating
 from pc3d.terrain.surface import Surface, fit_surface
 from pc3d.trees.attributes import Columns, measure_trees
-from pc3d.voxels import FREE, GROUND, UNUSED, WATER, thin
+from pc3d.voxels import FREE, GROUND, UNUSED, VOXEL, WATER, thin
 
 Box = tuple[int, int, int, int]  # west, south, east, north; the last two are not part of it
 
@@ -59,7 +59,7 @@ class Found:
 
 def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     extent, spacing = tile.extent, plan.profile.spacing
-    voxels = thin(tile.points, np.ones(len(tile.points), np.float32), tile.roles, 0.25, 0.5)
+    voxels = thin(tile.points, np.ones(len(tile.points), np.float32), VOXEL, tile.roles)
     tops, roles = tile.points.take(voxels.top, axis=0), tile.roles.take(voxels.top)
     coverage = find_coverage(tops.compress(roles != UNUSED, axis=0), extent, spacing)
     clock.lap("thin")
@@ -78,10 +78,11 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     canopy = model_canopy(tops.take(wood, axis=0), voxels.weight.take(wood), extent, cell, spacing)
     clock.lap("canopy")
 
-    labels = plan.method(canopy, device) if plan.method else np.full(len(wood), -1, np.int32)
+    nothing = Labels(np.full(len(wood), -1, np.int32))
+    found = plan.method(canopy, device) if plan.method and len(wood) else nothing
     clock.lap("segment")
 
-    segments = clean_up(canopy, labels, plan.min_height)
+    segments = clean_up(canopy, found, plan.min_height)
     owned = np.flatnonzero(is_within(canopy.points[segments.tops], tile.core))
     trees = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner)
     clock.lap("crowns")

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 Watcher = Callable[[str, float], None]
@@ -19,6 +19,11 @@ def watching(watcher: Watcher) -> Iterator[None]:
         yield
     finally:
         _watcher.reset(token)
+
+
+def muted() -> AbstractContextManager[None]:
+    """For a job that is only a step of a larger one."""
+    return watching(lambda stage, done: None)
 
 
 def report(stage: str, done: float) -> None:

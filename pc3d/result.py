@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyproj
 
 from pc3d.io.mosaic import Mosaic
 
@@ -19,6 +20,7 @@ class Ground:
     heights: np.ndarray = field(repr=False)  # above ground; NaN where the terrain is a guess
     classes: np.ndarray = field(repr=False)  # as in points.laz
     dtm: Mosaic
+    crs: pyproj.CRS | None = field(repr=False)
     run: dict[str, Any] = field(repr=False)  # as in run.json
     folder: Path | None
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
-from pc3d.errors import OptionError
+from pc3d.errors import OptionError, Pc3dError
+from pc3d.io.config import read_config
 from pc3d.methods import DEFAULT_METHOD, METHODS, Method
 from pc3d.options import Options, OutputOptions, PathLike, option
 from pc3d.trees.allometry import ALLOMETRIES
@@ -57,6 +58,10 @@ class SegmentOptions(GroundOptions):
         None, "Equations that add stem diameter and biomass.", choices=[*ALLOMETRIES]
     )
 
+    config: PathLike | None = option(
+        None, "A TOML file of these options, as `pc3d tune` writes. Those given beside it win."
+    )
+
     @property
     def segmenter(self) -> Method:
         return METHODS[self.method]() if isinstance(self.method, str) else self.method
@@ -65,6 +70,13 @@ class SegmentOptions(GroundOptions):
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         """As the flags do, this takes the method's own options among the others."""
         rest, own = dict(keywords), {}
+        if rest.get("config") is not None:
+            stored = read_config(rest["config"])
+            try:
+                cls.from_keywords(stored)
+            except OptionError as error:
+                raise Pc3dError(f"{rest['config']}: {error}") from error
+            rest = stored | rest
         name = rest.get("method", DEFAULT_METHOD)
         if not isinstance(name, str) or name not in METHODS:
             return super().from_keywords(rest)

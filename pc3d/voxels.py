@@ -9,6 +9,7 @@ from cuda_ops.kernel import serial
 # What the input says a point may be.
 FREE, GROUND, WATER, UNUSED = range(4)
 
+VOXEL = 0.25, 0.5  # metres across and up, for all the work on a tile
 BLOCK = 16  # metres. Points come square by square, so thinning stays within the cache.
 
 
@@ -23,14 +24,23 @@ class Voxels:
 
 
 def thin(
-    points: np.ndarray, weights: np.ndarray, kinds: np.ndarray, width: float, depth: float
+    points: np.ndarray,
+    weights: np.ndarray,
+    size: tuple[float, float],
+    kinds: np.ndarray | None = None,
+    homes: np.ndarray | None = None,
 ) -> Voxels:
-    """Gather (n, 3) points, which come block by block, into voxels that hold one kind each."""
+    """Gather (n, 3) points into voxels of `size`, across and up, that hold one of `kinds` each.
+
+    Points must come block by block. If they have been moved since, `homes` is where they were.
+    """
+    kinds = np.zeros(len(points), np.uint8) if kinds is None else kinds
+    homes = points if homes is None else homes
     count = len(points)
     top, bottom, of_point = (np.empty(count, np.int32) for _ in range(3))
     weight, keys = np.empty(count, np.float32), np.empty(count, np.int64)
     table = np.empty(4 * count + 4, np.int32)  # only the start is ever touched
-    found = _group(points, kinds, 1 / width, 1 / depth, table, keys, of_point)
+    found = _group(points, homes, kinds, 1 / size[0], 1 / size[1], table, keys, of_point)
     _summarise(points, weights, of_point, top, bottom, weight)
     return Voxels(top[:found], bottom[:found], weight[:found], of_point)
 
@@ -38,6 +48,7 @@ def thin(
 @serial
 def _group(
     points: np.ndarray,
+    homes: np.ndarray,
     kinds: np.ndarray,
     per_width: float,
     per_depth: float,
@@ -49,11 +60,11 @@ def _group(
     found = start = 0
     while start < len(points):
         stop, size = start, 2
-        east, north = int(points[start, 0]) // BLOCK, int(points[start, 1]) // BLOCK
+        east, north = int(homes[start, 0]) // BLOCK, int(homes[start, 1]) // BLOCK
         while (
             stop < len(points)
-            and int(points[stop, 0]) // BLOCK == east
-            and int(points[stop, 1]) // BLOCK == north
+            and int(homes[stop, 0]) // BLOCK == east
+            and int(homes[stop, 1]) // BLOCK == north
         ):
             stop += 1
         while size < 2 * (stop - start):

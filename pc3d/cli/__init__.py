@@ -1,5 +1,7 @@
 """The `pc3d` command. A subcommand's file is imported only when it is called."""
 
+import contextlib
+import ctypes
 import gc
 import importlib
 import os
@@ -12,6 +14,9 @@ COMMANDS = {
     "segment": "Find the trees in a LAS or LAZ file.",
     "ground": "Find only the ground and the terrain.",
     "info": "Say what a file holds, and what segment will make of it.",
+    "evaluate": "Score a result against labelled points, crowns, boxes or stems.",
+    "tune": "Search a method's settings against a reference.",
+    "train": "Fine-tune a model on your own labelled plots.",
     "simulate": "Make a forest with known trees.",
     "demo": "Simulate a forest and segment it.",
 }
@@ -50,7 +55,17 @@ def run() -> None:
     # again at exit, costs a quarter of a second. So does starting threads for BLAS, which is idle.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _return_freed_memory()
     try:
         main()
     finally:
         gc.freeze()
+
+
+def _return_freed_memory() -> None:
+    """Stop glibc from hoarding each thread's large arrays, which adds a quarter to the peak."""
+    trim_threshold, mmap_threshold = -1, -3
+    with contextlib.suppress(OSError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(mmap_threshold, 4 << 20)
+        libc.mallopt(trim_threshold, 64 << 20)

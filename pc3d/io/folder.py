@@ -1,6 +1,7 @@
 """The result folder. Files appear in it only when all of them are whole."""
 
 import contextlib
+import glob
 import json
 import shutil
 import tempfile
@@ -28,24 +29,32 @@ class Staging:
 
 @contextlib.contextmanager
 def result_folder(
-    output: PathLike, names: Iterable[str], overwrite: bool, inputs: Iterable[PathLike | None] = ()
+    output: PathLike,
+    names: Iterable[str],
+    overwrite: bool,
+    inputs: Iterable[PathLike | None] = (),
+    last: str = RUN,
 ) -> Iterator[Staging]:
-    """Stage the files called `names`, and move them into `output` if the block succeeds."""
-    folder, wanted = Path(output), {*names, RUN}
+    """Stage the files called `names`, and move them into `output` if the block succeeds.
+
+    `last` is the file whose presence says that the others are whole.
+    """
+    folder, wanted = Path(output), {*names, last}
     sources = [Path(one) for one in inputs if one is not None]
-    _to_replace(folder, wanted, overwrite, sources)
+    _to_replace(folder, wanted, last, overwrite, sources)
+    prefix = f"{_STAGING}{last}-"
     made = [one for one in (folder, *folder.parents) if not one.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        staging = Staging(Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder)))
+        staging = Staging(Path(tempfile.mkdtemp(prefix=prefix, dir=folder)))
         try:
             yield staging
             # Checked again, since another run may have finished here meanwhile.
-            for old in _to_replace(folder, wanted, overwrite, sources):
+            for old in _to_replace(folder, wanted, last, overwrite, sources):
                 old.unlink()
-            for name in sorted(staging.files, key=lambda name: name == RUN):
+            for name in sorted(staging.files, key=lambda name: name == last):
                 staging.files[name].replace(folder / name)
-            for left_by_killed_run in folder.glob(f"{_STAGING}*"):
+            for left_by_killed_run in folder.glob(f"{glob.escape(prefix)}*"):
                 shutil.rmtree(left_by_killed_run, ignore_errors=True)
         finally:
             shutil.rmtree(staging.folder, ignore_errors=True)
@@ -59,11 +68,13 @@ def result_folder(
                 one.rmdir()  # only if nothing came of it
 
 
-def _to_replace(folder: Path, wanted: set[str], overwrite: bool, sources: list[Path]) -> list[Path]:
-    """The files that stand in the way or belong to an earlier run, `run.json` first."""
+def _to_replace(
+    folder: Path, wanted: set[str], last: str, overwrite: bool, sources: list[Path]
+) -> list[Path]:
+    """The files that stand in the way or belong to an earlier run, `last` first."""
     if folder.exists() and not folder.is_dir():
         raise Pc3dError(f"{folder}: this is a file; the results need a folder")
-    names = sorted(wanted | _earlier_files(folder), key=lambda name: (name != RUN, name))
+    names = sorted(wanted | _earlier_files(folder / last), key=lambda name: (name != last, name))
     present = [folder / name for name in names if (folder / name).exists()]
     for old in present:
         if any(source.exists() and old.samefile(source) for source in sources):
@@ -79,8 +90,8 @@ def _to_replace(folder: Path, wanted: set[str], overwrite: bool, sources: list[P
     return present
 
 
-def _earlier_files(folder: Path) -> set[str]:
+def _earlier_files(listing: Path) -> set[str]:
     try:
-        return {Path(name).name for name in json.loads((folder / RUN).read_bytes())["files"]}
+        return {Path(name).name for name in json.loads(listing.read_bytes())["files"]}
     except (OSError, ValueError, KeyError, TypeError):
         return set()

@@ -58,3 +58,22 @@ class Mosaic:
             c = slice(*np.searchsorted(across, [column, column + values.shape[1]]))
             found[r, c] = values[down[r] - row][:, across[c] - column]
         return found
+
+    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The values at places on the map, NaN where there are none."""
+        found = np.full(len(x), np.nan, np.float32)
+        for one in self.patches:
+            rows, columns = (
+                (y // self.cell - one.south).astype(int),
+                (x // self.cell - one.west).astype(int),
+            )
+            height, width = one.values.shape
+            inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+            found[inside] = one.values[rows[inside], columns[inside]]
+        return found
+
+
+def describe_box(bounds: tuple[float, ...]) -> str:
+    digits = 4 if max(map(abs, bounds)) <= 360 else 0  # they may be degrees
+    west, south, east, north = (f"{side:.{digits}f}" for side in bounds)
+    return f"x {west} to {east}, y {south} to {north}"

@@ -13,7 +13,7 @@ from rasterio.warp import Resampling, reproject
 from rasterio.windows import Window
 
 from pc3d.errors import Pc3dError
-from pc3d.io.mosaic import Mosaic
+from pc3d.io.mosaic import Mosaic, Patch
 from pc3d.options import PathLike
 
 NO_DATA = -9999.0
@@ -43,6 +43,15 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None) -> None:
             # Millimetres are all that is known, and compress to half the size.
             filled = np.where(np.isnan(values), np.float32(NO_DATA), np.rint(values * 1024) / 1024)
             raster.write(filled, 1, window=Window(column, row, *values.shape[::-1]))
+
+
+def read_raster(path: Path) -> tuple[Mosaic, pyproj.CRS | None]:
+    """A raster that `write_raster` wrote."""
+    with _opened(path) as raster:
+        cell = raster.res[0]
+        values = raster.read(1, masked=True).filled(np.nan)[::-1]
+        patch = Patch(round(raster.bounds.bottom / cell), round(raster.bounds.left / cell), values)
+        return Mosaic(cell, [patch]), pyproj.CRS(raster.crs) if raster.crs else None
 
 
 def read_terrain(
@@ -78,4 +87,4 @@ def _opened(path: PathLike) -> Iterator[rasterio.DatasetReader]:
         with rasterio.open(path) as raster:
             yield raster
     except RasterioError as error:
-        raise Pc3dError(f"{path}: not a terrain raster, or a damaged one") from error
+        raise Pc3dError(f"{path}: not a raster, or a damaged one") from error

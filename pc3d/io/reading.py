@@ -53,6 +53,18 @@ def open_cloud(source: Source) -> Iterator[Cloud]:
         yield Cloud(str(path), path, reader.header, _batches(path, reader))
 
 
+def read_cloud(source: Source) -> laspy.LasData:
+    """All of a cloud at once."""
+    with open_cloud(source) as cloud:
+        records = [
+            np.empty(0, cloud.header.point_format.dtype()),
+            *(one.array for one in cloud.batches),
+        ]
+    return laspy.LasData(
+        cloud.header, laspy.PackedPointRecord(np.concatenate(records), cloud.header.point_format)
+    )
+
+
 def las_from_array(xyz: np.ndarray) -> laspy.LasData:
     """(n, 3) coordinates as unclassified points, to the millimetre."""
     xyz = np.asarray(xyz)

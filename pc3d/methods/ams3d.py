@@ -8,7 +8,7 @@ from cuda_ops import mean_shift
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
 from pc3d.grid import Raster, pick, smooth
-from pc3d.methods.base import Method
+from pc3d.methods.base import Labels, Method
 from pc3d.methods.watershed import flood, sizes_of
 from pc3d.options import option
 
@@ -28,13 +28,17 @@ class Ams3d(Method):
         "The cylinder's diameter as a share of height. By default it is 1.2 times that of the "
         "crowns which a first watershed finds nearby.",
         within=(0.02, 2),
+        tries=(0.1, 0.14, 0.18, 0.23, 0.3, 0.4, 0.55, 0.8),
     )
     crown_depth: float = option(
-        0.9, "How far the cylinder reaches up, as a share of height.", within=(0.05, 2)
+        0.9,
+        "How far the cylinder reaches up, as a share of height.",
+        within=(0.05, 2),
+        tries=(0.15, 0.25, 0.4, 0.6, 1.3),
     )
 
-    def __call__(self, canopy: Canopy, device: Device) -> np.ndarray:
-        points, voxels = canopy.thinned(0.5, 1)
+    def __call__(self, canopy: Canopy, device: Device) -> Labels:
+        points, voxels = canopy.thinned((0.5, 1))
         if self.crown_width:
             radius = np.full(len(points), self.crown_width / 2, np.float32)
         else:
@@ -44,7 +48,7 @@ class Ams3d(Method):
         # Voxels count alike, or the side of a crown that faced the sensor would draw the mode.
         weights = np.ones(len(points), np.float32)
         labels = mean_shift.cluster(device, points, weights, canopy.extent, cylinder, _JOIN)
-        return labels.take(voxels.of_point)
+        return Labels(labels.take(voxels.of_point))
 
 
 def _radius_over_height(canopy: Canopy) -> Raster:

@@ -11,11 +11,19 @@ from pc3d.options import Options
 
 
 @dataclass(frozen=True)
+class Labels:
+    of_point: np.ndarray  # (n,) int32: a segment from 0, or -1 for no tree
+    confidence: np.ndarray | None = None  # for each segment, from a method that can tell
+
+
+@dataclass(frozen=True)
 class Method(Options):
     name: ClassVar[str]
     # Seconds that one core spends, on a million points, in kernels that a GPU could run instead.
     kernel_seconds: ClassVar[float] = 0
 
-    def __call__(self, canopy: Canopy, device: Device) -> np.ndarray:
-        """An int32 label for each of the canopy's points: 0 or more, or -1 for no tree."""
+    def prepare(self) -> None:
+        """Load what the method needs, so that a fault shows before the cloud is read."""
+
+    def __call__(self, canopy: Canopy, device: Device) -> Labels:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from cuda_ops.kernel import serial
 from cuda_ops.mean_shift import shorten_chains
 from pc3d.canopy import Canopy
 from pc3d.grid import highest_in, pick
+from pc3d.methods.base import Labels
 
 _WITHIN_CROWN = 0.55  # a covered top above this share of the cover's height is not a tree
 
@@ -16,25 +17,42 @@ _WITHIN_CROWN = 0.55  # a covered top above this share of the cover's height is 
 class Segments:
     labels: np.ndarray  # (n,) each point's tree, from 0, or -1
     tops: np.ndarray  # (m,) each tree's highest point
+    confidence: np.ndarray  # (m,) NaN from a method that cannot tell
 
 
-def clean_up(canopy: Canopy, labels: np.ndarray, min_height: float) -> Segments:
+def clean_up(canopy: Canopy, found: Labels, min_height: float) -> Segments:
     """Rejoin parts, trim to a crown's reach, and drop what is too low or too slight."""
-    count = int(labels.max(initial=-1)) + 1
+    labels, count = found.of_point, int(found.of_point.max(initial=-1)) + 1
     tops = highest_in(labels + 1, count + 1, canopy.points[:, 2])[1:]
     height = pick(canopy.points[:, 2], tops, 0)
-    # A segment whose top is well up inside another's crown is a part of that tree.
+    # A method that can vouch for its segments has judged parts and scraps already.
+    if found.confidence is None:
+        labels, fewest = _rejoin_parts(canopy, labels, tops, height), _fewest_returns(canopy)
+        confidence = np.full(count, np.nan)
+    else:
+        labels, fewest, confidence = labels.copy(), 3, found.confidence[:count]
+    returns = np.zeros(count, np.float32)
+    _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
+    kept = (height >= min_height) & (returns >= fewest)
+    numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
+    return Segments(pick(numbers, labels, -1), tops[kept], confidence[kept])
+
+
+def _rejoin_parts(
+    canopy: Canopy, labels: np.ndarray, tops: np.ndarray, height: np.ndarray
+) -> np.ndarray:
+    """A segment whose top is well up inside another's crown is a part of that tree."""
     above = pick(labels, pick(canopy.seen.ravel(), pick(canopy.cells, tops, -1), -1), -1)
     part = (above >= 0) & (height < height[above]) & (height > _WITHIN_CROWN * height[above])
-    whole = np.where(part, above, np.arange(count, dtype=np.int32))
+    whole = np.where(part, above, np.arange(len(tops), dtype=np.int32))
     shorten_chains(whole)
-    labels, returns = pick(whole, labels, -1), np.zeros(count, np.float32)
-    _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
-    # Ten returns make a tree; fewer where they are sparse, and half a square metre's where dense.
+    return pick(whole, labels, -1)
+
+
+def _fewest_returns(canopy: Canopy) -> float:
+    """Ten make a tree; fewer where they are sparse, and half a square metre's where dense."""
     density = canopy.spacing**-2
-    kept = (height >= min_height) & (returns >= max(min(2 * density, 10), 4, density / 2))
-    numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
-    return Segments(pick(numbers, labels, -1), tops[kept])
+    return max(min(2 * density, 10), 4, density / 2)
 
 
 @serial

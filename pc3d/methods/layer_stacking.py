@@ -8,7 +8,7 @@ from cuda_ops.kernel import Device
 from cuda_ops.layers import Layers
 from pc3d.canopy import Canopy
 from pc3d.grid import Raster, dilate, pick, smooth
-from pc3d.methods.base import Method
+from pc3d.methods.base import Labels, Method
 from pc3d.methods.basins import find_basins, join_basins
 from pc3d.methods.watershed import flood, sizes_of
 from pc3d.options import option
@@ -25,19 +25,24 @@ class LayerStacking(Method):
     kernel_seconds = 0.3
 
     cluster_buffer: float = option(
-        0.5, "How far each cluster is widened before stacking.", unit="m", within=(0.1, 3)
+        0.5,
+        "How far each cluster is widened before stacking.",
+        unit="m",
+        within=(0.1, 3),
+        tries=(0.2, 0.35, 0.7, 1, 1.5),
     )
     core_distance: float | None = option(
         None,
         "Cores nearer than this are one tree. By default it follows the size of the crowns there.",
         unit="m",
         within=(0.1, 10),
+        tries=(0.5, 1, 1.5, 2, 3, 4),
     )
 
-    def __call__(self, canopy: Canopy, device: Device) -> np.ndarray:
+    def __call__(self, canopy: Canopy, device: Device) -> Labels:
         chm, basins = canopy.chm, flood(canopy)
         heights, radii = sizes_of(basins, canopy)
-        points, voxels = canopy.thinned(0.5, 1)
+        points, voxels = canopy.thinned((0.5, 1))
         layers = Layers(device, points, voxels.weight * canopy.spacing**2, canopy.extent)
         clusters = layers.cluster(_seeds(chm, basins.peaks, heights, radii), anchor=1.1, rounds=2)
 
@@ -55,7 +60,9 @@ class LayerStacking(Method):
 
         heights = dilate(nearby_top.values).take(peaks) + 0.75
         seeds = _seeds(chm, peaks, heights, pick(radii, basins.labels.take(peaks), 1))
-        return layers.labels(layers.cluster(seeds, anchor=0.6, rounds=1)).take(voxels.of_point)
+        return Labels(
+            layers.labels(layers.cluster(seeds, anchor=0.6, rounds=1)).take(voxels.of_point)
+        )
 
 
 def _seeds(chm: Raster, cells: np.ndarray, heights: np.ndarray, radii: np.ndarray) -> np.ndarray:

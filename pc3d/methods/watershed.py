@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
 from pc3d.grid import Raster, cells_of, dilate, shape_of, smooth
-from pc3d.methods.base import Method
+from pc3d.methods.base import Labels, Method
 from pc3d.methods.basins import Basins, find_basins, join_basins
 from pc3d.options import option
 
@@ -27,10 +27,11 @@ class Watershed(Method):
         "and shrinks where tops are sharp or the valleys between them deep.",
         unit="m",
         within=(0.5, 2 * _WIDEST_WINDOW),
+        tries=(1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 11),
     )
 
-    def __call__(self, canopy: Canopy, device: Device) -> np.ndarray:
-        return flood(canopy, self.window).labels.take(canopy.cells)
+    def __call__(self, canopy: Canopy, device: Device) -> Labels:
+        return Labels(flood(canopy, self.window).labels.take(canopy.cells))
 
 
 def flood(canopy: Canopy, window: float | None = None) -> Basins:

@@ -52,6 +52,10 @@ def camera(scene: Scene, density: float, rng: np.random.Generator) -> np.ndarray
     what[surface < 0.15] = GROUND
     xyz = np.c_[x.ravel(), y.ravel(), (ground + surface).ravel()]
     xyz += rng.normal(0, [0.2 * step, 0.2 * step, 0.03], xyz.shape)
+    # Matching images of foliage is less exact than of the ground.
+    xyz[:, 2] += rng.normal(0, 0.7 * rng.random() ** 2, len(xyz)) * (surface.ravel() / 10).clip(
+        0, 1
+    )
     kept = _inside(xyz, scene.size) & (rng.random(len(xyz)) < density * step**2)
     return _returns(xyz[kept], what.ravel()[kept])
 

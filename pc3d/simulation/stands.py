@@ -53,7 +53,7 @@ def _natural(rng: np.random.Generator, conifer_share: float) -> Stand:
         cover=cover,
         unevenness=rng.uniform(0.2, 0.9),
         spacing=rng.uniform(0.45, 0.8),
-        conifer_width=np.exp(rng.uniform(np.log(0.55), np.log(1.6))),
+        conifer_width=np.exp(rng.uniform(np.log(0.5), np.log(1.6))),
         broadleaf_width=rng.uniform(0.7, 1.7),
         crown_ratio=rng.uniform(0.55, 0.9) - 0.12 * cover,
         clumping=rng.uniform(0, 1),
@@ -64,6 +64,25 @@ def _natural(rng: np.random.Generator, conifer_share: float) -> Stand:
     )
 
 
+def _layered(rng: np.random.Generator) -> Stand:
+    """Uneven-aged: shade-bearing trees crowd between and under the tall ones."""
+    return Stand(
+        top_height=rng.uniform(20, 55),
+        conifer_share=rng.choice([0.2, 0.5, 0.8, 1, 1]),
+        cover=rng.uniform(0.6, 2.2),
+        unevenness=rng.uniform(0.65, 0.92),
+        spacing=rng.uniform(0.35, 0.65),
+        conifer_width=rng.uniform(0.65, 1.4),
+        broadleaf_width=rng.uniform(0.8, 1.5),
+        crown_ratio=rng.uniform(0.5, 0.8),
+        clumping=rng.uniform(0.2, 1),
+        understory=rng.uniform(0.05, 0.5),
+        shrubs=rng.choice([0, 0.1, 0.3]),
+        snag_share=rng.choice([0, 0.03, 0.1]),
+        leaf_off=rng.random() < 0.25,
+    )
+
+
 def _closed(rng: np.random.Generator) -> Stand:
     return Stand(
         top_height=rng.uniform(12, 34),
@@ -71,8 +90,8 @@ def _closed(rng: np.random.Generator) -> Stand:
         cover=rng.uniform(2, 4),
         unevenness=rng.uniform(0.08, 0.35),
         spacing=rng.uniform(0.5, 0.75),
-        conifer_width=np.exp(rng.uniform(np.log(0.6), np.log(1.5))),
-        broadleaf_width=rng.uniform(0.7, 1.7),
+        conifer_width=np.exp(rng.uniform(np.log(0.5), np.log(1.5))),
+        broadleaf_width=rng.uniform(0.6, 1.7),
         crown_ratio=rng.uniform(0.3, 0.55),
         understory=rng.choice([0, 0, 0.1]),
         shrubs=rng.choice([0, 0.2]),
@@ -127,6 +146,7 @@ STANDS: dict[str, Callable[[np.random.Generator], Stand]] = {
     "mixed": lambda rng: _natural(rng, rng.uniform(0.25, 0.75)),
     "conifer": lambda rng: _natural(rng, 1),
     "broadleaf": lambda rng: _natural(rng, 0),
+    "layered": _layered,
     "closed": _closed,
     "open": _open,
     "plantation": _plantation,
@@ -143,7 +163,9 @@ def plant(stand: Stand, size: float, rng: np.random.Generator) -> np.ndarray:
         canopy = _in_rows(canopy, size, rng)
     else:
         canopy = canopy[_in_groups(canopy, stand.clumping, rng)]
-    small = _storey(stand, size, rng, stand.understory, (2.5, max(3, 0.4 * top)))
+    small = _storey(
+        stand, size, rng, stand.understory, (2.2, max(3, rng.uniform(0.25, 0.55) * top))
+    )
     trees = np.concatenate([canopy, small])
     trees = trees[_with_room(trees, stand.spacing)]
     dead = rng.random(len(trees)) < stand.snag_share
@@ -221,7 +243,8 @@ def _with_room(trees: np.ndarray, spacing: float) -> np.ndarray:
     first, second = pairs[np.argsort(pairs[:, 1], kind="stable")].T
     base = height - trees["length"]
     level = np.minimum(height[first], height[second]) > np.maximum(base[first], base[second])
-    needed = np.where(level, spacing * (radius[first] + radius[second]), 1)
+    likeness = np.minimum(height[first], height[second]) / np.maximum(height[first], height[second])
+    needed = np.where(level, spacing * (radius[first] + radius[second]) * likeness**0.3, 1)
     crowded = np.hypot(*(xy[first] - xy[second]).T) < needed
     kept = [True] * len(trees)
     for earlier, later in zip(first[crowded].tolist(), second[crowded].tolist(), strict=True):

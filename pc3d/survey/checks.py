@@ -3,6 +3,7 @@
 import numpy as np
 
 from pc3d.errors import Pc3dError
+from pc3d.io.mosaic import describe_box
 from pc3d.pipeline import Plan
 from pc3d.profile import SPARSEST, Profile
 from pc3d.settings import GroundOptions
@@ -44,8 +45,8 @@ def check_heights(name: str, survey: Survey, options: GroundOptions, joined: Joi
 
         cloud = *survey.tally.low[:2], *survey.tally.high[:2]
         raise Pc3dError(
-            f"{options.dtm}: it covers {_box(bounds_of(options.dtm))}, "
-            f"and has no data under the cloud, which covers {_box(cloud)}"
+            f"{options.dtm}: it covers {describe_box(bounds_of(options.dtm))}, "
+            f"and has no data under the cloud, which covers {describe_box(cloud)}"
         )
     if not len(known):
         return
@@ -100,7 +101,3 @@ def notes_on_result(plan: Plan, joined: Joined) -> list[str]:
     if plan.method and not len(heights):
         return [f"Nothing that looks like a tree stands {plan.min_height:g} m above the ground."]
     return []
-
-
-def _box(bounds: tuple[float, ...]) -> str:
-    return "x {0:.0f} to {2:.0f}, y {1:.0f} to {3:.0f}".format(*bounds)

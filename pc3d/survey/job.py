@@ -1,6 +1,5 @@
 """The `ground` and `segment` jobs from end to end: read, run the tiles, join, write."""
 
-import importlib
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+import pyproj
 
 from pc3d import __version__, progress
 from pc3d.io.folder import RUN, result_folder
@@ -19,7 +19,7 @@ from pc3d.pipeline import Plan
 from pc3d.settings import GroundOptions, SegmentOptions
 from pc3d.survey import checks, devices
 from pc3d.survey.join import Joined, join
-from pc3d.survey.outputs import GROUND_FILES, SEGMENT_FILES, write_outputs
+from pc3d.survey.outputs import GROUND_FILES, SEGMENT_FILES, import_writers, write_outputs
 from pc3d.survey.scan import Survey, scan
 from pc3d.survey.store import Store
 from pc3d.survey.tiles import TileResult, buffer_for, cut, run_tile
@@ -29,12 +29,17 @@ from pc3d.trees.allometry import model_stems
 FORMAT_VERSION = 1
 
 
-def run_job(source: Source, options: GroundOptions) -> tuple[Joined, dict[str, Any]]:
-    """The results, and what `run.json` says of them."""
+def run_job(
+    source: Source, options: GroundOptions
+) -> tuple[Joined, pyproj.CRS | None, dict[str, Any]]:
+    """The results, their coordinate system, and what `run.json` says of them."""
     clock, workers = progress.Clock(), options.workers or devices.count_cores()
     wants_trees = isinstance(options, SegmentOptions)
     files = SEGMENT_FILES if wants_trees else GROUND_FILES
     devices.require(options.device)
+    if isinstance(options, SegmentOptions):
+        options = replace(options, method=options.segmenter)
+        options.segmenter.prepare()
     with ExitStack() as stack:
         cloud, staging, spool = stack.enter_context(open_cloud(source)), None, None
         if options.output is not None:
@@ -77,7 +82,7 @@ def run_job(source: Source, options: GroundOptions) -> tuple[Joined, dict[str, A
         run["tile_seconds"] = _rounded(joined.seconds)
         if staging:
             staging.path_for(RUN).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
-    return joined, run
+    return joined, survey.frame.crs, run
 
 
 def describe(survey: Survey) -> dict[str, Any]:
@@ -118,11 +123,10 @@ def _run_tiles(
             lambda core: run_tile(store, core, plan, device, options.dtm, survey.frame.crs), cores
         )
         progress.report(stage := "Finding trees" if plan.method else "Finding the ground", 0)
-        for module in ("pc3d.report.preview", "pc3d.io.rasters", "pc3d.io.tables"):
-            if options.output is not None:
-                importlib.import_module(module)  # slow, so done while the kernels run
         for done, result in enumerate(running, 1):
             progress.report(stage, done / len(cores))
+            if options.output is not None and done == max(len(cores) - workers + 1, 1):
+                import_writers()  # slow, and a thread has just run out of tiles
             if result:
                 yield result
 

@@ -1,5 +1,6 @@
 """Writing a job's files, side by side."""
 
+import importlib
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,11 @@ from pc3d.survey.scan import Survey
 
 GROUND_FILES = "points.laz", "dtm.tif"
 SEGMENT_FILES = "trees.csv", "points.laz", "crowns.gpkg", "chm.tif", "dtm.tif", "preview.png"
+
+
+def import_writers() -> None:
+    for module in "pc3d.io.tables", "pc3d.io.rasters", "pc3d.report.preview":
+        importlib.import_module(module)
 
 
 def write_outputs(

@@ -18,8 +18,8 @@ from pc3d.terrain.surface import Surface, fit_surface
 from pc3d.trees.attributes import Columns
 from pc3d.voxels import BLOCK, UNUSED
 
-_POINTS_A_TILE = 600_000
-_SMALLEST, _LARGEST = 96, 640  # metres, for tiles that the user does not size
+_POINTS_A_TILE = 300_000
+_SMALLEST, _LARGEST = 96, 288  # metres, for tiles that the user does not size
 _ALONE = 300_000  # points that are not worth cutting
 
 
@@ -48,7 +48,8 @@ def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
     if not len(store.runs):
         return []
     corners = store.runs[:, [COLUMN, ROW]] * BLOCK
-    low, span = corners.min(0), np.ptp(corners, axis=0) + BLOCK
+    low = corners.min(0) // LARGEST_CELL * LARGEST_CELL
+    span = corners.max(0) + BLOCK - low
     if size:
         sides = np.full(2, round(size))
     else:
@@ -57,7 +58,8 @@ def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
         across = np.maximum(np.round(span / side), 1)
         if across.prod() == 1 and points > _ALONE and span.max() > _SMALLEST:
             across[span.argmax()] = 2
-        sides = np.ceil(span / across).astype(int)
+        # Rasters are whole numbers of the largest cell, so other sizes would waste work.
+        sides = np.ceil(span / across / LARGEST_CELL).astype(int) * LARGEST_CELL
     # A block can straddle the tiles of all four of its corners.
     spots = [
         (corners - low + step) // sides @ [1, 2**32] for step in product((0, BLOCK - 1), repeat=2)

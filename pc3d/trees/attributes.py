@@ -30,6 +30,7 @@ COLUMNS = {
     "at_edge": "`True` for a crown that the end of the data cuts.",
     "ground_distance_m": "From the top to the nearest real ground. Blank if none is within 50 m.",
     "points": "How many points carry the tree's id.",
+    "confidence": "The chance, 0 to 1, that this is one whole tree. Only `learned` fills it in.",
 }
 
 _SKIRT = 0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
@@ -85,6 +86,7 @@ def measure_trees(
         "layer": np.where(covered, "understory", "canopy").astype(object),
         "at_edge": at_edge[wanted],
         "ground_distance_m": np.where(distance <= 50, distance, np.nan).astype(float),
+        "confidence": segments.confidence[wanted],
         "crown": crowns,
     }
 

@@ -1,0 +1,1 @@
+"""Matching results to references, and scoring them."""

@@ -1,0 +1,158 @@
+"""The `evaluate` job."""
+
+import json
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pc3d import __version__
+from pc3d.assess.candidate import Candidate, from_folder, from_memory
+from pc3d.assess.matching import Matcher, Matching, MatchOptions, matcher_for
+from pc3d.assess.reference import Reference, read_reference
+from pc3d.assess.scores import errors, score
+from pc3d.errors import Pc3dError
+from pc3d.io.folder import result_folder
+from pc3d.io.mosaic import describe_box
+from pc3d.options import OutputOptions, PathLike, taking_two_and
+from pc3d.result import Segmentation
+
+FILES = _SCORES, _MATCHES = "evaluation.json", "matches.csv"
+
+_HEIGHT_CLASSES = 0, 5, 10, 20, 30, np.inf
+_SHIFTS = 12
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(MatchOptions, OutputOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The result of `pc3d.evaluate`."""
+
+    scores: dict[str, Any]  # as in evaluation.json
+    matches: pd.DataFrame = field(repr=False)  # as in matches.csv
+
+
+@taking_two_and(EvaluateOptions)
+def evaluate(
+    result: PathLike | Segmentation, reference: PathLike, options: EvaluateOptions
+) -> Evaluation:
+    """Score a result, or its folder, against labelled points, crowns, boxes or field stems."""
+    found = from_memory(result) if isinstance(result, Segmentation) else from_folder(result)
+    truth = read_reference(reference, options.kind, found.crs)
+    outside = check_overlap(found, truth)
+    match = matcher_for(found, truth, options)
+    matching, true, own = match(None), _completed(truth, found), _comparable(found, truth.kind)
+    paired = matching.partner >= 0
+    scores = {
+        "pc3d_version": __version__,
+        "reference_file": truth.name,
+        "kind": truth.kind,
+        "settings": options.of(MatchOptions),
+        **score(matching).as_json(),
+        "chance_f1": round(_by_chance(match, found.bounds, truth), 4),
+        **{
+            f"{name}_error_m": errors(
+                own[f"{name}_m"].to_numpy()[matching.partner[paired]],
+                truth.trees.reindex(columns=[f"{name}_m"]).to_numpy(float)[paired, 0],
+            )
+            for name in ("height", "crown_diameter")
+        },
+        "by_height": _by_height(matching, true["height_m"].to_numpy(), own["height_m"].to_numpy()),
+        "by_layer": _by_layer(matching, true["layer"].to_numpy(), own["layer"].to_numpy()),
+        "reference_outside": outside,
+    }
+    evaluation = Evaluation(scores, _matches(matching, true, own))
+    if options.output is not None:
+        with result_folder(
+            options.output, FILES, options.overwrite, [reference], last=_SCORES
+        ) as staging:
+            evaluation.matches.to_csv(staging.path_for(_MATCHES), index=False)
+            staging.path_for(_SCORES).write_text(
+                json.dumps(scores, indent=2) + "\n", encoding="utf-8"
+            )
+    return evaluation
+
+
+def check_overlap(found: Candidate, truth: Reference) -> int:
+    """How many reference trees lie well outside the result. All of them is an error."""
+    xy, bounds = truth.trees[["x", "y"]].to_numpy(), found.bounds
+    outside = ((xy < bounds[:2] - 2) | (xy > bounds[2:] + 2)).any(1) & np.isfinite(bounds).all()
+    if outside.all():
+        raise Pc3dError(
+            f"{truth.name}: it does not overlap the cloud: it covers "
+            f"{describe_box((*xy.min(0), *xy.max(0)))}, and the cloud {describe_box(tuple(bounds))}"
+        )
+    return int(outside.sum())
+
+
+def _completed(truth: Reference, found: Candidate) -> pd.DataFrame:
+    """The reference trees, with the heights and layers that it lacks read off the canopy model."""
+    trees = truth.trees.reindex(columns=["x", "y", "height_m", "crown_diameter_m", "layer"])
+    canopy = found.chm.at(trees["x"].to_numpy(), trees["y"].to_numpy()) if found.chm else np.nan
+    covered = (canopy > 1.15 * trees["height_m"] + 1) & (truth.shapes is None)
+    stated = trees["layer"].isin(["canopy", "understory"])
+    trees["layer"] = np.where(stated, trees["layer"], np.where(covered, "understory", "canopy"))
+    trees["height_m"] = np.where(trees["height_m"].isna(), canopy, trees["height_m"])
+    return trees
+
+
+def _comparable(found: Candidate, kind: str) -> pd.DataFrame:
+    """The found trees, with crown diameters measured as the reference's are."""
+    trees = found.trees.reindex(
+        columns=["tree_id", "x", "y", "height_m", "crown_diameter_m", "layer"]
+    )
+    if kind in ("boxes", "points"):
+        trees["crown_diameter_m"] = found.trees.eval("(xmax - xmin + ymax - ymin) / 2")
+    return trees
+
+
+def _by_chance(match: Matcher, bounds: np.ndarray, truth: Reference) -> float:
+    """The mean F1 of the same trees, shifted at random and wrapped around the result's extent."""
+    corner, size = bounds[:2], bounds[2:] - bounds[:2]
+    if not np.isfinite(size).all():
+        return 0.0
+    many = len(truth.trees) > 2000 or (truth.points and len(truth.points.labels) > 500_000)
+    shifts = np.random.default_rng(0).uniform(0.15, 0.85, (2 if many else _SHIFTS, 2)) * size
+    shifted = (match(lambda xy, by=by: (xy - corner + by) % size + corner) for by in shifts)  # type: ignore[misc]
+    return float(np.mean([score(matching).f1 for matching in shifted]))
+
+
+def _by_height(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
+    names = [f"{a} to {b} m" if b < np.inf else f"over {a} m" for a, b in pairwise(_HEIGHT_CLASSES)]
+    classes = np.array(["", *names, ""])
+    return _by_group(
+        matching, names, *(classes[np.digitize(one, _HEIGHT_CLASSES)] for one in (true, own))
+    )
+
+
+def _by_layer(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
+    return _by_group(
+        matching, ["canopy", "understory"], true, np.where(own == "understory", own, "canopy")
+    )
+
+
+def _by_group(
+    matching: Matching, names: list[str], true: np.ndarray, own: np.ndarray
+) -> dict[str, Any]:
+    """A tree with a partner is in its partner's group."""
+    own, paired = own.copy(), matching.partner >= 0
+    own[matching.partner[paired]] = true[paired]
+    scores = {name: score(matching, true == name, own == name) for name in names}
+    return {name: one.as_json() for name, one in scores.items() if one.reference or one.found}
+
+
+def _matches(matching: Matching, true: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+    true = true.add_prefix("reference_").assign(row=matching.partner)
+    true.insert(0, "reference_number", np.arange(1, len(true) + 1))
+    own = own.assign(row=np.arange(len(own)))
+    table = true[matching.scored].merge(own[matching.counted], "outer", "row", indicator="outcome")
+    names = {"both": "matched", "left_only": "missed", "right_only": "extra"}
+    table.insert(0, "outcome", table.pop("outcome").astype(str).map(names))
+    table = table.drop(columns="row").astype({"reference_number": "Int64", "tree_id": "Int64"})
+    return table.sort_values(["reference_number", "tree_id"], ignore_index=True).round(3)

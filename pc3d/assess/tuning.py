@@ -1,0 +1,164 @@
+"""The `tune` job: one setting at a time, until none helps."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pc3d import progress
+from pc3d.api import segment
+from pc3d.assess.candidate import from_memory
+from pc3d.assess.evaluation import check_overlap
+from pc3d.assess.matching import MatchOptions, matcher_for
+from pc3d.assess.reference import read_reference
+from pc3d.assess.scores import Score, score
+from pc3d.assess.splits import Strips
+from pc3d.errors import OptionError
+from pc3d.io.config import config_text
+from pc3d.io.folder import result_folder
+from pc3d.io.reading import Source, open_cloud
+from pc3d.options import PathLike, option, taking_two_and
+from pc3d.settings import SegmentOptions
+
+Setting = tuple[tuple[str, Any], ...]
+
+_ROUNDS = 3
+_NOISE = 0.005  # of F1; a smaller gain is no reason to leave a default
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions(MatchOptions, SegmentOptions):
+    output: PathLike | None = option(None, "The settings file to write.")
+    overwrite: bool = option(False, "Replace that file.")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        options = super().from_keywords(keywords)
+        if not _ranges(options):
+            raise OptionError(
+                f"every setting of {options.segmenter.name} is given: none is left to tune"
+            )
+        return options
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The result of `pc3d.tune`."""
+
+    settings: dict[str, Any]  # keywords for `pc3d.segment`
+    default_f1: float
+    tuned_f1: float  # on the trees that it was tuned on, so too high
+    held_out_f1: float  # tuned on each half of the plot, and scored on the other
+    sweeps: dict[str, list[tuple[Any, float]]]  # each setting's values and their F1, others at best
+    importance: dict[str, float]  # the range of F1 in each sweep
+    trials: int
+
+
+@taking_two_and(TuneOptions)
+def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
+    """Search the method's settings. One that is given a value of its own is held at it."""
+    if options.output is None:
+        return _tune(source, reference, options)
+    path = Path(options.output)
+    inputs = [reference, source if isinstance(source, str | os.PathLike) else None]
+    with result_folder(
+        path.parent, [path.name], options.overwrite, inputs, last=path.name
+    ) as staging:
+        tuning = _tune(source, reference, options)
+        remarks = [
+            f"Tuned against {Path(reference).name}; use with: pc3d segment INPUT --config {path.name}",
+            f"F1 {tuning.default_f1:.3f} by default, {tuning.held_out_f1:.3f} tuned (held out).",
+        ]
+        staging.path_for(path.name).write_text(
+            config_text(tuning.settings, remarks), encoding="utf-8"
+        )
+    return tuning
+
+
+def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
+    fixed, ranges = _given(options), _ranges(options)
+    with open_cloud(source):
+        read_reference(reference, options.kind)  # so that a bad file fails at once
+    first = from_memory(segment(source, **fixed), source)
+    truth = read_reference(reference, options.kind, first.crs)
+    check_overlap(first, truth)
+    halves = Strips.sharing(truth.name, truth.trees, [0.5, 0.5])
+    expected = 2 * sum(map(len, ranges.values()))
+
+    @cache
+    def trial(setting: Setting) -> tuple[Score, Score]:
+        progress.report("Trying settings", min(trial.cache_info().currsize / expected, 1))
+        with progress.muted():
+            found = from_memory(segment(source, **fixed, **dict(setting)), source)
+        matching = matcher_for(found, truth, options)(None)
+        trees, rows = halves.of(truth.trees), halves.of(found.trees)
+        return score(matching, trees == 0, rows == 0), score(matching, trees == 1, rows == 1)
+
+    def overall(setting: Setting) -> float:
+        return sum(trial(setting), Score()).f1
+
+    start = tuple((name, values[0]) for name, values in ranges.items())
+    best = _search(start, ranges, overall)
+    west, east = (
+        _search(start, ranges, lambda one, half=half: trial(one)[half].f1) for half in (0, 1)
+    )  # type: ignore[misc]
+    sweeps = {
+        name: [
+            (value, round(overall(_with(best, name, value)), 4))
+            for value in sorted(values, key=lambda value: value or 0)
+        ]
+        for name, values in ranges.items()
+    }
+    stored = {name: value for name, value in fixed.items() if name not in ("workers", "device")}
+    return Tuning(
+        settings=stored | {name: value for name, value in best if value is not None},
+        default_f1=round(overall(start), 4),
+        tuned_f1=round(overall(best), 4),
+        held_out_f1=round((trial(west)[1] + trial(east)[0]).f1, 4),
+        sweeps=sweeps,
+        importance={
+            name: round(float(np.ptp([f1 for _, f1 in one])), 4) for name, one in sweeps.items()
+        },
+        trials=trial.cache_info().currsize,
+    )
+
+
+def _given(options: TuneOptions) -> dict[str, Any]:
+    """The options of `segment` that are not at their defaults, with paths made absolute."""
+    values, given = options.as_json(), {"method": options.segmenter.name}
+    for one in (*SegmentOptions.declared(), *options.segmenter.declared()):
+        value = values[one.name]
+        if one.name in ("output", "overwrite", "config", "method"):
+            continue
+        if (tuple(value) if isinstance(value, list) else value) != one.default:
+            given[one.name] = str(Path(value).resolve()) if one.kind is os.PathLike else value
+    return given
+
+
+def _ranges(options: TuneOptions) -> dict[str, list[Any]]:
+    """The values to try of each setting that is left open, its default first."""
+    given = _given(options)
+    return {
+        one.name: list(dict.fromkeys([one.default, *one.tries]))
+        for one in options.segmenter.declared()
+        if one.tries and one.name not in given
+    }
+
+
+def _search(
+    start: Setting, ranges: dict[str, list[Any]], f1: Callable[[Setting], float]
+) -> Setting:
+    best = start
+    for _ in range(_ROUNDS):
+        for name, values in ranges.items():
+            rival = max((_with(best, name, value) for value in values), key=f1)
+            best = rival if f1(rival) > f1(best) + _NOISE else best
+    return best
+
+
+def _with(setting: Setting, name: str, value: Any) -> Setting:
+    return tuple((key, value if key == name else old) for key, old in setting)

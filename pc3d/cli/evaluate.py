@@ -1,0 +1,20 @@
+from typing import Any
+
+import click
+
+from pc3d.assess.evaluation import EvaluateOptions, evaluate
+from pc3d.cli.common import Outcome, make_command
+from pc3d.report.scores import describe_evaluation
+
+
+@make_command(
+    "evaluate",
+    EvaluateOptions,
+    arguments=[click.Argument(["result"], metavar="DIR"), click.Argument(["reference"])],
+    about="REFERENCE is a LAS or LAZ file with a treeID field, a GeoPackage, Shapefile or GeoJSON "
+    "of crowns or stems, or a CSV of stems (x, y, height_m) or boxes (xmin, ymin, xmax, ymax). "
+    "With -o it writes evaluation.json and matches.csv.",
+)
+def command(result: str, reference: str, **options: Any) -> Outcome:
+    scores = evaluate(result, reference, **options).scores
+    return scores, describe_evaluation(scores)

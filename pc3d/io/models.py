@@ -1,0 +1,77 @@
+"""Trained models on disk: a folder of ONNX graphs, with a card that says what they are."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pc3d.errors import Pc3dError
+from pc3d.options import PathLike
+
+CARD = "card.json"
+FORMAT, FORMAT_VERSION = "pc3d-model", 1
+
+_PACKAGE = Path(__file__).parents[1]
+# Installing moves the checkout's models/ inside the package.
+SHIPPED = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # as the user gave it
+    card: dict[str, Any]
+    graphs: dict[str, bytes]
+    folder: Path | None = None
+
+    def files(self) -> dict[str, bytes]:
+        return {**self.graphs, CARD: (json.dumps(self.card, indent=2) + "\n").encode()}
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in self.files().items():
+            (folder / name).write_bytes(content)
+
+    def session(self, graph: str) -> Any:
+        import onnxruntime
+
+        settings = onnxruntime.SessionOptions()
+        # Tiles already share out the cores, and one thread gives the same sums every time.
+        settings.intra_op_num_threads = settings.inter_op_num_threads = 1
+        settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
+        return onnxruntime.InferenceSession(self.graphs[graph], settings, ["CPUExecutionProvider"])
+
+
+def digest(graph: bytes) -> str:
+    return hashlib.sha256(graph).hexdigest()
+
+
+def open_model(name: PathLike, kind: str) -> Model:
+    """`name` is a shipped model's, or the path of a model's folder or of a file in it."""
+    shipped = isinstance(name, str) and name.isidentifier() and (SHIPPED / name / CARD).is_file()
+    path = SHIPPED / name if shipped else Path(name)
+    if not path.exists():
+        raise Pc3dError(f"{name}: no such model")
+    folder = path if path.is_dir() else path.parent
+    foreign = Pc3dError(
+        f"{name}: not a pc3d model; `pc3d train` makes one, as a folder with a {CARD}"
+    )
+    try:
+        card = json.loads((folder / CARD).read_bytes())
+        version, digests = int(card["format_version"]), dict(card["graphs"])
+        ours = card["format"] == FORMAT and (path.is_dir() or path.name in (CARD, *digests))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise foreign from None
+    if not ours:
+        raise foreign
+    if version > FORMAT_VERSION:
+        raise Pc3dError(f"{name}: the model has format {version}, and needs a newer pc3d")
+    if card.get("kind") != kind:
+        raise Pc3dError(f"{name}: a {card.get('kind')} model, where a {kind} is needed")
+    graphs = {}
+    for file, expected in digests.items():
+        graph = folder / Path(file).name
+        graphs[file] = graph.read_bytes() if graph.is_file() else b""
+        if digest(graphs[file]) != expected:
+            raise Pc3dError(f"{name}: the model's {file} is missing or damaged")
+    return Model(str(name), card, graphs, folder)

@@ -1,0 +1,67 @@
+"""Dividing labelled sites into what trains a model and what tests it, before any augmentation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.sparse.csgraph import connected_components
+
+from pc3d.assess.splits import FEWEST, Strips
+from pc3d.learning.plots import Site
+from pc3d.learning.samples import UNLABELLED, Plot
+
+_TEST_SHARE = 0.25
+_NEIGHBOURS = 10  # metres; plots nearer than this could share a tree, and are one site
+
+
+@dataclass(frozen=True)
+class Part:
+    """A site, or one of its strips."""
+
+    site: Site
+    strips: Strips | None = None
+    number: int = 0
+
+    def holds(self, places: pd.DataFrame | np.ndarray) -> np.ndarray:
+        return self.strips.of(places) == self.number if self.strips else np.ones(len(places), bool)
+
+    @property
+    def trees(self) -> int:
+        return int(self.holds(self.site.reference.trees).sum())
+
+    def plot(self) -> Plot:
+        """Its points. A tree that crosses into another strip is left unlabelled."""
+        points, labels = self.site.points, self.site.labels
+        inside = self.holds(points)
+        crossing = np.isin(labels, labels[~inside]) & (labels > 0)
+        points, labels = points[inside], np.where(crossing, UNLABELLED, labels)[inside]
+        corner = np.append(points[:, :2].min(0) if len(points) else (0, 0), 0)
+        return Plot(self.site.path.stem, (points - corner).astype(np.float32), labels)
+
+
+def split(sites: list[Site], seed: int) -> tuple[str, list[Part], list[Part]]:
+    """How the split was made, the parts to train on and the parts to test on."""
+    boxes = np.array(
+        [shapely.box(*one.points[:, :2].min(0), *one.points[:, :2].max(0)) for one in sites]
+    )
+    count, group = connected_components(shapely.dwithin(boxes[:, None], boxes, _NEIGHBOURS))
+    sizes = np.bincount(group, [len(one.reference.trees) for one in sites])
+    order = np.random.default_rng(seed).permutation(count)
+    held = np.cumsum(sizes[order])
+    allowed = (held >= FEWEST) & (held <= held[-1] - FEWEST) & (held <= 0.6 * held[-1])
+    if allowed.any():
+        last = np.argmin(np.where(allowed, abs(held - _TEST_SHARE * held[-1]), np.inf))
+        tested = np.isin(group, order[: last + 1])
+        train, test = (
+            [Part(one) for one, t in zip(sites, tested, strict=True) if t == side]
+            for side in (False, True)
+        )
+        return "by site", train, test
+    name = ", ".join(one.reference.name for one in sites)
+    trees = pd.concat([one.reference.trees for one in sites])
+    strips = Strips.sharing(name, trees, [1 - _TEST_SHARE, _TEST_SHARE])
+    train, test = (
+        [part for one in sites if (part := Part(one, strips, side)).trees] for side in (0, 1)
+    )
+    return "by spatial block", train, test

@@ -1,0 +1,90 @@
+"""A network says where each point's tree is, and mean shift gathers those votes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cuda_ops.kernel import Device
+from pc3d.canopy import Canopy
+from pc3d.errors import Pc3dError
+from pc3d.grid import Extent, pick
+from pc3d.io.models import Model, open_model
+from pc3d.methods import features
+from pc3d.methods.base import Labels, Method
+from pc3d.methods.votes import Gathered, gather_votes
+from pc3d.options import PathLike, option
+
+KIND = "segmenter"
+ENCODER, HEAD = "encoder.onnx", "head.onnx"
+
+_BATCH = 4096  # points whose hidden layers fit in the cache
+
+
+class Network:
+    def __init__(self, model: Model) -> None:
+        if {*model.graphs} != {ENCODER, HEAD} or "confidence" not in model.card:
+            raise Pc3dError(f"{model.name}: the model is incomplete")
+        self._encoder, self._head = model.session(ENCODER), model.session(HEAD)
+        self.calibration = np.array(model.card["confidence"])
+
+    def __call__(self, points: np.ndarray, extent: Extent) -> np.ndarray:
+        """(n, features.OUTPUTS) for (n, 3) points."""
+        tops = features.find_tops(points, extent)
+        context: Any = self._encoder.run(
+            None, {"raster": features.describe_cells(points, tops)[None]}
+        )
+        context = context[0].reshape(tops.wide.size, -1)
+        said = np.empty((len(points), features.OUTPUTS), np.float32)
+        for start in range(0, len(points), _BATCH):
+            rows, cells = features.describe_points(points[start : start + _BATCH], tops)
+            given = {"context": context.take(cells, axis=0), "rows": rows}
+            said[start : start + _BATCH] = self._head.run(None, given)[0][:, :6]
+        return said
+
+
+@dataclass(frozen=True)
+class Learned(Method):
+    """A small network points each return to its tree. The most accurate; it sees understory."""
+
+    name = "learned"
+    kernel_seconds = 0.05
+
+    model: PathLike = option(
+        KIND, "A folder from `pc3d train segmenter`, or a shipped model's name."
+    )
+    bandwidth: float = option(
+        0.7,
+        "Votes within this share of a crown's radius are drawn together. Lower splits more.",
+        within=(0.3, 2),
+        tries=(0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.6),
+    )
+    min_confidence: float = option(
+        0.35,
+        "Trees less likely than this are left out.",
+        within=(0, 0.9),
+        tries=(0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6),
+    )
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(open_model(self.model, KIND))
+
+    def prepare(self) -> None:
+        _ = self.network
+
+    def gather(self, canopy: Canopy, device: Device) -> tuple[Gathered, np.ndarray]:
+        """The segments before any is judged, and each of the canopy's points' segment."""
+        points, voxels = canopy.thinned(features.VOXEL)
+        said = self.network(points, canopy.extent)
+        gathered = gather_votes(points, said, canopy.extent, self.bandwidth, device)
+        return gathered, gathered.labels.take(voxels.of_point)
+
+    def __call__(self, canopy: Canopy, device: Device) -> Labels:
+        gathered, labels = self.gather(canopy, device)
+        confidence = 1 / (1 + np.exp(-gathered.evidence @ self.network.calibration))
+        kept = np.where(
+            confidence >= self.min_confidence, np.arange(len(confidence), dtype=np.int32), -1
+        )
+        return Labels(pick(kept, labels, -1), confidence)

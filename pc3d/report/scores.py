@@ -1,0 +1,78 @@
+"""What `evaluate`, `tune` and `train` print."""
+
+from typing import TYPE_CHECKING, Any
+
+from pc3d.report.summary import aligned
+
+if TYPE_CHECKING:
+    from pc3d.assess.tuning import Tuning
+
+
+def describe_evaluation(scores: dict[str, Any]) -> list[str]:
+    groups = {"All": scores, **scores["by_height"], **scores["by_layer"]}
+    lines = [
+        f"Against {scores['reference']:,} trees ({scores['kind']}) in {scores['reference_file']}",
+        "",
+    ]
+    lines += [*score_table(groups), ""]
+    rows = {"Chance": f"F1 {scores['chance_f1']:.3f} for the same trees, shifted at random"}
+    for label, name in ("Height", "height_error_m"), ("Crown", "crown_diameter_error_m"):
+        if error := scores[name]:
+            rows[label] = f"bias {error['bias']:+.2f} m, RMSE {error['rmse']:.2f} m"
+            rows[label] += (
+                " in diameter" * (label == "Crown") + f", over {error['trees']:,} matches"
+            )
+    outside = scores["reference_outside"]
+    notes = [f"{outside:,} reference trees lie outside the cloud, and count as missed."]
+    return lines + aligned(rows, notes * bool(outside))
+
+
+def score_table(groups: dict[str, dict[str, Any]]) -> list[str]:
+    width = max(map(len, groups))
+    lines = [f"{'':{width}}  Reference   Found  Matched  Precision  Recall     F1"]
+    for name, one in groups.items():
+        precision, recall = (
+            "-" if one[key] is None else f"{one[key]:.3f}" for key in ("precision", "recall")
+        )
+        lines.append(
+            f"{name:{width}}  {one['reference']:9,} {one['found']:7,} {one['recalled']:8,}  "
+            f"{precision:>9} {recall:>7}  {one['f1']:.3f}"
+        )
+    return lines
+
+
+def describe_tuning(tuning: "Tuning", path: str) -> list[str]:
+    lines = []
+    for name in sorted(tuning.sweeps, key=lambda name: -tuning.importance[name]):
+        lines.append(f"--{name.replace('_', '-')} moves F1 by up to {tuning.importance[name]:.3f}")
+        for value, f1 in tuning.sweeps[name]:
+            chosen = " <- chosen" * (value == tuning.settings.get(name))
+            lines.append(
+                f"  {'auto' if value is None else f'{value:g}':>6}  {f1:.3f} {'#' * round(40 * f1)}{chosen}"
+            )
+        lines.append("")
+    rows = {
+        "Default": f"F1 {tuning.default_f1:.3f}",
+        "Tuned": f"F1 {tuning.tuned_f1:.3f} on the trees that it was tuned on ({tuning.trials} trials)",
+        "Held out": f"F1 {tuning.held_out_f1:.3f} when tuned on one half and scored on the other",
+        "Written": f"{path}; use it with: pc3d segment INPUT --config {path}",
+    }
+    notes = ["Tuning did not beat the defaults on trees left out, so expect no gain elsewhere."]
+    return lines + aligned(rows, notes * (tuning.held_out_f1 <= tuning.default_f1))
+
+
+def describe_training(card: dict[str, Any], folder: str) -> list[str]:
+    before, after, split = card["test_before"], card["test"], card["split"]
+    groups = {
+        f"{kind}, {when}": scores[kind]
+        for kind in after
+        for when, scores in (("before", before), ("after", after))
+    }
+    trees = {side: sum(one["trees"] for one in split[side]) for side in ("train", "test")}
+    rows = {
+        "Split": f"{split['how']}: {trees['train']:,} trees to train on, {trees['test']:,} kept for the test above",
+        "Written": f"{folder}; use it with: pc3d segment INPUT --model {folder}",
+    }
+    gained = any(after[kind]["f1"] > before[kind]["f1"] for kind in after)
+    notes = ["It did not beat the model that it started from; more labelled trees may help."]
+    return [*score_table(groups), "", *aligned(rows, notes * (not gained))]
