@@ -18,6 +18,7 @@ def is_present() -> bool:
 
 @cache
 def _register(function: Callable[..., Any]) -> None:
+    function.__annotations__ = {}  # this compiler would take them for a kernel's signature
     extending.register_jitable(typing_registry=extending.typing_registry)(function)
 
 
@@ -32,6 +33,7 @@ def entry_point(kernel: Kernel) -> Callable[..., None]:
         if i < count:
             body(i, *arguments)
 
+    launch.__annotations__ = {}
     return launch
 
 

@@ -28,7 +28,7 @@ def assign_point(
 ) -> None:
     """Give a point to the nearest cluster of its layer, among seeds that are at least as high."""
     x, y, layer = points[i, 0], points[i, 1], int(points[i, 2])
-    label, nearest = -1, np.float32(1e9)
+    label, nearest = np.int64(-1), np.float32(1e9)
     first, last, left, right = window(seed_starts, _STRIP, x, y, farthest)
     for strip in range(first, last):
         for j in range(np.uint64(seed_starts[strip, left]), np.uint64(seed_starts[strip, right])):

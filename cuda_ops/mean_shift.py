@@ -152,8 +152,9 @@ def cluster(
     cloud[:3], cloud[3] = points.take(order, axis=0).T, weights.take(order)
     radii = cylinder.radius.astype(np.float32).take(order)
     follows, modes = device.empty(len(order), np.int32), device.empty((len(order), 4), np.float32)
-    given = *map(device.put, (cloud, starts, radii)), *np.float32([cylinder.below, cylinder.above])
-    device.run(climb, len(order), *given, follows, modes)
+    given = map(device.put, (cloud, starts, radii))
+    below, above = np.float32(cylinder.below), np.float32(cylinder.above)
+    device.run(climb, len(order), *given, below, above, follows, modes)
     mode_of, ends = _follow(device.get(follows))
 
     modes = device.get(modes).take(ends, axis=0)
@@ -168,7 +169,7 @@ def join_modes(
 ) -> np.ndarray:
     """Group (m, 4) modes: x, y, height, density. Returns each one's group, from 0.
 
-    Each follows the densest within its `reach` (m,) across, and `depth` times its height up or down.
+    Each follows the densest within `reach` (m,) across, and `depth` times its height up or down.
     """
     order, starts = sort_into_strips(modes, extent, _STRIP)
     given = map(device.put, (modes[order], starts, reach.astype(np.float32)[order]))

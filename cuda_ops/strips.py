@@ -28,7 +28,7 @@ def sort_into_strips(
 
 @shared
 def window(
-    starts: np.ndarray, width: float, x: float, y: float, radius: float
+    starts: np.ndarray, width: float, x: np.float32, y: np.float32, radius: np.float32
 ) -> tuple[int, int, int, int]:
     """The strips, and the steps along them, that cover a circle. Both are half-open ranges."""
     south, north = int(max(y - radius, 0) / width), int((y + radius) / width) + 1

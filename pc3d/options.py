@@ -1,4 +1,4 @@
-"""Options, declared once. The API, the flags, `run.json` and the reference all read these fields."""
+"""Options, declared once. The API, the flags, `run.json` and the reference all read them."""
 
 import dataclasses
 import difflib

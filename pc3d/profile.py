@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from pc3d.grid import power_of_two
 
 SPARSEST = 0.45  # points a m2; below this a crown is a handful of points
@@ -30,3 +32,8 @@ class Profile:
     @property
     def terrain_cell(self) -> float:
         return power_of_two(0.5 * self.spacing, 1, 8)
+
+
+def plain(density: float, digits: int) -> str:
+    """So many significant digits, and no exponent."""
+    return np.format_float_positional(density, digits, fractional=False, trim="-")

@@ -132,7 +132,8 @@ def _by_outline(found: Candidate, reference: Reference, options: MatchOptions) -
         if move:
             steps = (places - tops).repeat(shapely.get_num_coordinates(shapes), axis=0)
             moved = shapely.transform(shapes, lambda xy: xy + steps)
-        rows, trees = index.query(np.where(visible, moved, None), "intersects")  # type: ignore[call-overload]
+        rows, trees = index.query(moved, "intersects")
+        rows, trees = rows[visible[rows]], trees[visible[rows]]
         shared = shapely.area(shapely.intersection(moved[rows], truth[trees]))
         iou = shared / (shapely.area(moved)[rows] + shapely.area(truth)[trees] - shared)
         partner = _most_shared(trees, rows, shared, len(truth), len(moved))

@@ -1,6 +1,6 @@
 """Precision, recall and errors from a matching."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Score:
         return Score(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Score":
+        return cls(*(stored[one.name] for one in fields(cls)))
 
     def as_json(self) -> dict[str, Any]:
         shares = {"precision": self.precision, "recall": self.recall, "f1": self.f1}

@@ -22,8 +22,8 @@ class Strips:
         """Strips that hold the given shares of the trees."""
         if len(trees) < (needed := int(np.ceil(FEWEST / min(shares)))):
             raise Pc3dError(
-                f"{name}: {len(trees)} trees are too few to split into {len(shares)} blocks, so that "
-                f"some can be kept for an honest score; it takes {needed}"
+                f"{name}: {len(trees)} trees are too few to split into {len(shares)} blocks, "
+                f"so that some are kept for an honest score; it takes {needed}"
             )
         xy = trees[["x", "y"]].to_numpy()
         axis = int(np.ptp(xy, axis=0).argmax())

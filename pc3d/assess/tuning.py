@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -30,9 +30,10 @@ _ROUNDS = 3
 _NOISE = 0.005  # of F1; a smaller gain is no reason to leave a default
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TuneOptions(MatchOptions, SegmentOptions):
     output: PathLike | None = option(None, "The settings file to write.")
+    _: KW_ONLY
     overwrite: bool = option(False, "Replace that file.")
 
     @classmethod
@@ -70,7 +71,7 @@ def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     ) as staging:
         tuning = _tune(source, reference, options)
         remarks = [
-            f"Tuned against {Path(reference).name}; use with: pc3d segment INPUT --config {path.name}",
+            f"Tuned against {Path(reference).name}, for `pc3d segment --config`.",
             f"F1 {tuning.default_f1:.3f} by default, {tuning.held_out_f1:.3f} tuned (held out).",
         ]
         staging.path_for(path.name).write_text(
@@ -103,9 +104,8 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
 
     start = tuple((name, values[0]) for name, values in ranges.items())
     best = _search(start, ranges, overall)
-    west, east = (
-        _search(start, ranges, lambda one, half=half: trial(one)[half].f1) for half in (0, 1)
-    )  # type: ignore[misc]
+    west = _search(start, ranges, lambda setting: trial(setting)[0].f1)
+    east = _search(start, ranges, lambda setting: trial(setting)[1].f1)
     sweeps = {
         name: [
             (value, round(overall(_with(best, name, value)), 4))

@@ -31,7 +31,7 @@ def make_command(
         def run(as_json: bool, debug: bool, **values: Any) -> None:
             debug |= click.get_current_context().find_root().params.get("debug", False)
             given = {key: value for key, value in values.items() if value is not None}
-            with _plain_errors(debug), _progress_bar():
+            with _plain_errors(debug), progress_bar():
                 data, lines = job(**given)
             click.echo(json.dumps(data, indent=2) if as_json else "\n".join(lines))
 
@@ -57,7 +57,7 @@ def _flag(option: Option, method: str) -> click.Option:
     if option.kind is bool:
         return click.Option(names, is_flag=True, default=None, help=text)
     kinds: dict[Any, tuple[Any, str | None]] = {
-        os.PathLike: (str, "DIR" if option.name == "output" else "FILE"),
+        os.PathLike: (str, "PATH"),
         Sequence: (_whole_numbers, "N,N,..."),
     }
     kind, metavar = kinds.get(option.kind, (option.kind, option.unit.strip("/").upper() or None))
@@ -103,14 +103,17 @@ class _FirstRun(event.Listener):
     def on_start(self, _: event.Event) -> None:
         if not self.told:
             self.told = True
-            print("Compiling kernels for this machine: about 15 s, this once.", file=sys.stderr)
+            print(
+                "Compiling kernels for this machine: some seconds, and only this once.",
+                file=sys.stderr,
+            )
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
 @contextmanager
-def _progress_bar() -> Iterator[None]:
+def progress_bar() -> Iterator[None]:
     with event.install_listener("numba:compile", _FirstRun()):
         if not sys.stderr.isatty():
             yield

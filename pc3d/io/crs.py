@@ -60,11 +60,8 @@ def frame_of(header: laspy.LasHeader, xyz: np.ndarray, crs: str | None, units: s
         metric = system is None or _axis_units(system)[0] == METRE
         return Frame(system if metric else None, METRE, METRE)
     axes = _axis_units(system) if system else []
-    if (
-        axes
-        and axes[0] == DEGREE
-        or not axes
-        and (keys.get(_MODEL) == _GEOGRAPHIC or _look_like_degrees(xyz))
+    if (axes and axes[0] == DEGREE) or (
+        not axes and (keys.get(_MODEL) == _GEOGRAPHIC or _look_like_degrees(xyz))
     ):
         return Frame(system, DEGREE, _UNITS.get(keys.get(_Z_UNIT, 0), METRE))
     # A unit key overrides the system's own unit: that is how a state plane in feet is often stored.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import laspy
 import lazrs
@@ -15,7 +15,7 @@ import numpy as np
 from pc3d.errors import Pc3dError
 from pc3d.options import PathLike
 
-Source = PathLike | np.ndarray | laspy.LasData
+Source: TypeAlias = PathLike | np.ndarray | laspy.LasData
 
 BATCH = 1_000_000
 MOST_POINTS = 2_000_000_000  # they are numbered in 32 bits

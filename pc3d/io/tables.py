@@ -24,6 +24,8 @@ def write_crowns(
     path: Path, columns: dict[str, np.ndarray], crowns: np.ndarray, crs: pyproj.CRS | None
 ) -> None:
     named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
+    code = crs and crs.to_2d().to_epsg()  # GDAL prefers a code to its own wording of it
+    system = f"EPSG:{code}" if code else crs and crs.to_2d().to_wkt()
     tops = shapely.points(columns["x"], columns["y"])
     brief = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
     layers = ("crowns", "Polygon", crowns, columns), ("tops", "Point", tops, brief)
@@ -36,7 +38,7 @@ def write_crowns(
             layer=layer,
             driver="GPKG",
             geometry_type=kind,
-            crs=crs and crs.to_2d().to_wkt(),
+            crs=system,
             dataset_options={"VERSION": "1.3"},  # older GIS warn of 1.4
         )
     named.replace(path)

@@ -1,4 +1,4 @@
-"""Between torch modules and ONNX graphs. The graphs keep the weights' names, so they go both ways."""
+"""Between torch modules and ONNX graphs. Graphs keep the weights' names, so it goes both ways."""
 
 import io
 import warnings

@@ -86,7 +86,7 @@ def read_site(cloud: Path, labelled: Path, options: InputOptions) -> Site:
 
 
 def _inside_outlines(points: np.ndarray, reference: Reference) -> np.ndarray:
-    """A point belongs to the outline that it is most central in, if it is in that crown's storey."""
+    """A point goes to the outline that it is most central in, if in that crown's storey."""
     assert reference.shapes is not None
     inside, tree = shapely.STRtree(reference.shapes).query(
         shapely.points(points[:, :2]), "intersects"

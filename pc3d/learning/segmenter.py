@@ -16,7 +16,7 @@ from pc3d.learning.network import HIDDEN, Segmenter
 from pc3d.learning.samples import UNLABELLED, Plot, crop, one_for_each_voxel, simulated_plot
 from pc3d.methods import features
 from pc3d.methods.learned import ENCODER, HEAD, KIND, Learned, Network
-from pc3d.methods.votes import gather_votes
+from pc3d.methods.votes import EVIDENCE, gather_votes
 from pc3d.survey.devices import count_cores
 
 BATCH = 12
@@ -54,7 +54,7 @@ def fit(
 
     def draw(rng: np.random.Generator) -> loop.Sample:
         group = rng.choice(len(groups), p=shares / shares.sum())
-        return crop(groups[group][1][np.searchsorted(ends[group][:-1], rng.random())], rng)
+        return crop(groups[group][1][int(np.searchsorted(ends[group][:-1], rng.random()))], rng)
 
     return loop.fit(network, draw, schedule, checkpoint, identity, device)
 
@@ -75,7 +75,7 @@ def package(network: Segmenter, calibration: Sequence[Plot], about: dict[str, An
         "weights": sum(one.numel() for one in network.parameters()),
         **about,
         "graphs": {name: models.digest(graph) for name, graph in graphs.items()},
-        "confidence": [],
+        "confidence": [0] * EVIDENCE,
     }
     model = models.Model("the new model", card, graphs)
     card["confidence"] = _calibrate(Network(model), calibration).round(4).tolist()

@@ -30,6 +30,9 @@ class Part:
     def trees(self) -> int:
         return int(self.holds(self.site.reference.trees).sum())
 
+    def as_json(self) -> dict[str, str | int]:
+        return {"file": self.site.path.name, "trees": self.trees}
+
     def plot(self) -> Plot:
         """Its points. A tree that crosses into another strip is left unlabelled."""
         points, labels = self.site.points, self.site.labels
@@ -48,6 +51,9 @@ def split(sites: list[Site], seed: int) -> tuple[str, list[Part], list[Part]]:
     count, group = connected_components(shapely.dwithin(boxes[:, None], boxes, _NEIGHBOURS))
     sizes = np.bincount(group, [len(one.reference.trees) for one in sites])
     order = np.random.default_rng(seed).permutation(count)
+    order = order[
+        np.argsort(sizes[order] > 0.6 * sizes.sum(), kind="stable")
+    ]  # never a giant first
     held = np.cumsum(sizes[order])
     allowed = (held >= FEWEST) & (held <= held[-1] - FEWEST) & (held <= 0.6 * held[-1])
     if allowed.any():

@@ -17,7 +17,7 @@ from pc3d.assess.scores import Score, score
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io import models
 from pc3d.io.folder import result_folder
-from pc3d.learning.plots import find_files, read_site
+from pc3d.learning.plots import Site, find_files, read_site
 from pc3d.learning.splits import Part, split
 from pc3d.methods.learned import ENCODER, HEAD, KIND, Learned
 from pc3d.options import OutputOptions, PathLike, option, taking_two_and
@@ -62,7 +62,7 @@ def train(kind: str, data: PathLike | Iterable[PathLike], options: TrainOptions)
     with result_folder(
         options.output, (ENCODER, HEAD), options.overwrite, inputs, models.CARD
     ) as staging:
-        sites = []
+        sites: list[Site] = []
         for cloud, reference in files:
             progress.report("Reading plots", len(sites) / len(files))
             with progress.muted():
@@ -115,7 +115,11 @@ def _fine_tune(
         "started_from": Path(options.model).name,
         "credits": base.card.get("credits", []),
         "training": {"steps": options.steps, "seed": options.seed, "device": device},
-        "split": {"how": how, "train": _listed(taught), "test": _listed(tested)},
+        "split": {
+            "how": how,
+            "train": [part.as_json() for part in taught],
+            "test": [part.as_json() for part in tested],
+        },
     }
     model = segmenter.package(network, simulated[count:], about)
     with tempfile.TemporaryDirectory() as folder:
@@ -124,7 +128,3 @@ def _fine_tune(
             scores = score_model(scored, tested, options)
             model.card[name] = {kind: one.as_json() for kind, one in scores.items()}
     return model
-
-
-def _listed(parts: list[Part]) -> list[dict[str, Any]]:
-    return [{"file": part.site.path.name, "trees": part.trees} for part in parts]

@@ -32,20 +32,20 @@ def find_basins(surface: Raster, lowest: float) -> Basins:
 
 
 def join_basins(
-    basins: Basins, surface: Raster, windows: np.ndarray, depths: np.ndarray, least: float
+    basins: Basins, surface: Raster, windows: np.ndarray, depths: np.ndarray, least: np.ndarray
 ) -> Basins:
     """Join each basin to a higher neighbour whose peak has it within its window.
 
     `windows` (m,) are radii in metres. A valley between two peaks narrows the window: to half way
-    towards the share `least` when the lower peak stands `depths` (m,) above the saddle.
+    towards `least` (m,) when the lower peak stands `depths` (m,) above the saddle.
     """
     edges = np.empty((2 * basins.labels.size, 3), np.int32)
     edges = edges[: _find_saddles(basins.labels, surface.values, edges)]
     highest = int(edges[:, 2].max(initial=0))
     edges = edges.take(sort_by(highest - edges[:, 2], highest + 1)[0], axis=0)
     parents = np.arange(len(basins.peaks), dtype=np.int32)
-    cells = (windows / surface.cell).astype(np.float32)
-    _join(edges, basins.peaks, surface.values, cells, depths.astype(np.float32), least, parents)
+    widest, least = ((one / surface.cell).astype(np.float32) for one in (windows, least))
+    _join(edges, basins.peaks, surface.values, widest, depths.astype(np.float32), least, parents)
     kept = parents == np.arange(len(parents))
     numbers = (np.cumsum(kept, dtype=np.int32) - 1)[parents]
     return Basins(pick(numbers, basins.labels, -1), basins.peaks[kept])
@@ -104,7 +104,7 @@ def _join(
     values: np.ndarray,
     windows: np.ndarray,
     depths: np.ndarray,
-    least: float,
+    least: np.ndarray,
     parents: np.ndarray,
 ) -> None:
     columns = values.shape[1]
@@ -121,7 +121,7 @@ def _join(
         if values[r0, c0] < values[r1, c1]:
             high, low = low, high
         valley = min(values[r0, c0], values[r1, c1]) - edges[edge, 2] / _LEVELS
-        window = windows[high] * (least + (1 - least) / (1 + valley / depths[low]))
+        window = least[high] + (windows[high] - least[high]) / (1 + valley / depths[low])
         if math.sqrt((r0 - r1) ** 2 + (c0 - c1) ** 2) < window:
             parents[low] = high
     for basin in range(len(parents)):

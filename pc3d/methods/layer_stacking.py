@@ -56,7 +56,7 @@ class LayerStacking(Method):
         apart = 0.5 + 0.25 * pick(radii, basins.labels.take(cores.peaks), 1)
         if self.core_distance:
             apart.fill(self.core_distance)
-        peaks = join_basins(cores, stack, apart, np.ones(len(apart)), 1.0).peaks
+        peaks = join_basins(cores, stack, apart, np.ones(len(apart)), apart).peaks
 
         heights = dilate(nearby_top.values).take(peaks) + 0.75
         seeds = _seeds(chm, peaks, heights, pick(radii, basins.labels.take(peaks), 1))

@@ -13,7 +13,7 @@ from pc3d.grid import Extent, pick
 from pc3d.io.models import Model, open_model
 from pc3d.methods import features
 from pc3d.methods.base import Labels, Method
-from pc3d.methods.votes import Gathered, gather_votes
+from pc3d.methods.votes import EVIDENCE, Gathered, gather_votes
 from pc3d.options import PathLike, option
 
 KIND = "segmenter"
@@ -24,7 +24,7 @@ _BATCH = 4096  # points whose hidden layers fit in the cache
 
 class Network:
     def __init__(self, model: Model) -> None:
-        if {*model.graphs} != {ENCODER, HEAD} or "confidence" not in model.card:
+        if {*model.graphs} != {ENCODER, HEAD} or len(model.card.get("confidence", ())) != EVIDENCE:
             raise Pc3dError(f"{model.name}: the model is incomplete")
         self._encoder, self._head = model.session(ENCODER), model.session(HEAD)
         self.calibration = np.array(model.card["confidence"])

@@ -8,10 +8,22 @@ import numpy as np
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Device, serial
 from pc3d.grid import Extent, pick
-from pc3d.methods.features import EAST, IS_TREE, LOG_ERROR, LOG_RADIUS, LOG_RISE, NORTH
+from pc3d.methods.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH
 from pc3d.voxels import thin
 
-P = dict(depth=0.35, join=0.6, power=0.6, weak=1.0, adopt=0.85, adepth=0.55, fill=0.2)
+P = dict(
+    depth=0.35,
+    join=0.6,
+    power=0.6,
+    weak=1.0,
+    adopt=0.85,
+    adepth=0.55,
+    fill=0.2,
+    over=2.0,
+    over0=0.5,
+)
+
+EVIDENCE = 11  # columns
 
 # A vote's fields; a segment has their means, weighted by SURE.
 _X, _Y, _TOP, _RADIUS, _ERROR, _TREE, _SURE = range(7)
@@ -52,7 +64,11 @@ def gather_votes(
 
     sums = _summarise(points, votes, labels)
     trees = np.where(sums[:, _TREE] > 0.5, np.arange(len(sums), dtype=np.int32), -1)
-    labels = np.where(said[:, IS_TREE] > -2, pick(trees, labels, -1), -1)
+    # A point far over the top that its segment voted for is a branch of a taller neighbour.
+    ceiling = (P["over"] * sums[:, _TOP] + P["over0"]).astype(np.float32).take(labels)
+    labels = np.where(
+        (said[:, IS_TREE] > -2) & (points[:, 2] < ceiling), pick(trees, labels, -1), -1
+    )
     return Gathered(labels, _evidence(sums))
 
 

@@ -39,12 +39,15 @@ def flood(canopy: Canopy, window: float | None = None) -> Basins:
     surface = Raster(smooth(chm.values) if chm.cell < 1 else chm.values, chm.cell)
     basins = find_basins(surface, 0.5)
     heights = chm.values.take(basins.peaks)
-    depths = 0.3 + 0.004 * heights
+    depths = 0.6 + 0.003 * heights
     if window:
-        return join_basins(basins, surface, np.full(len(heights), window / 2), depths, 1.0)
+        radii = np.full(len(heights), window / 2)
+        return join_basins(basins, surface, radii, depths, radii)
     sharpness = _sharpness(canopy, surface, basins.peaks, heights)
-    radii = (4.1 + 0.1 * heights) * (sharpness / _USUAL_SHARPNESS) ** -0.35
-    return join_basins(basins, surface, np.minimum(radii, _WIDEST_WINDOW), depths, 0.15)
+    radii = (3.0 + 0.035 * heights) * (sharpness / _USUAL_SHARPNESS) ** -0.6
+    radii = np.minimum(radii, _WIDEST_WINDOW)
+    # Sparse returns make valleys where there are none.
+    return join_basins(basins, surface, radii, depths, 0.06 * radii + min(5 * canopy.spacing, 3))
 
 
 def sizes_of(basins: Basins, canopy: Canopy) -> tuple[np.ndarray, np.ndarray]:

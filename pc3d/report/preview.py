@@ -105,7 +105,9 @@ def _close_up(chm: Mosaic, trees: dict[str, np.ndarray]) -> tuple[range, range]:
 
 def _colours(shares: np.ndarray) -> np.ndarray:
     stops = np.linspace(0, 1, len(_RAMP))
-    table = np.float32([np.interp(np.linspace(0, 1, 256), stops, band) for band in _RAMP.T]).T
+    table = np.array(
+        [np.interp(np.linspace(0, 1, 256), stops, band) for band in _RAMP.T], np.float32
+    ).T
     return table.take((shares.clip(0, 1) * 255).astype(np.uint8), axis=0)
 
 

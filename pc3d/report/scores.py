@@ -47,13 +47,13 @@ def describe_tuning(tuning: "Tuning", path: str) -> list[str]:
         lines.append(f"--{name.replace('_', '-')} moves F1 by up to {tuning.importance[name]:.3f}")
         for value, f1 in tuning.sweeps[name]:
             chosen = " <- chosen" * (value == tuning.settings.get(name))
-            lines.append(
-                f"  {'auto' if value is None else f'{value:g}':>6}  {f1:.3f} {'#' * round(40 * f1)}{chosen}"
-            )
+            shown = "auto" if value is None else f"{value:g}"
+            lines.append(f"  {shown:>6}  {f1:.3f} {'#' * round(40 * f1)}{chosen}")
         lines.append("")
     rows = {
         "Default": f"F1 {tuning.default_f1:.3f}",
-        "Tuned": f"F1 {tuning.tuned_f1:.3f} on the trees that it was tuned on ({tuning.trials} trials)",
+        "Tuned": f"F1 {tuning.tuned_f1:.3f} on the trees it was tuned on, "
+        f"in {tuning.trials} trials",
         "Held out": f"F1 {tuning.held_out_f1:.3f} when tuned on one half and scored on the other",
         "Written": f"{path}; use it with: pc3d segment INPUT --config {path}",
     }
@@ -70,7 +70,8 @@ def describe_training(card: dict[str, Any], folder: str) -> list[str]:
     }
     trees = {side: sum(one["trees"] for one in split[side]) for side in ("train", "test")}
     rows = {
-        "Split": f"{split['how']}: {trees['train']:,} trees to train on, {trees['test']:,} kept for the test above",
+        "Split": f"{split['how']}: {trees['train']:,} trees to train on, "
+        f"{trees['test']:,} kept for the test above",
         "Written": f"{folder}; use it with: pc3d segment INPUT --model {folder}",
     }
     gained = any(after[kind]["f1"] > before[kind]["f1"] for kind in after)

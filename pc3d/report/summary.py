@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pc3d.io.crs import plural
+from pc3d.profile import plain
 from pc3d.result import Ground, Segmentation
 
 _GROUND = {
@@ -19,7 +20,9 @@ def summarise(result: Ground) -> list[str]:
     run = result.run
     counts, detected, settings = run["counts"], run["detected"], run["settings"]
     rows = {"Points": _points(counts["points"], detected), "Ground": _GROUND[settings["ground"]]}
-    if settings["ground"] == "csf":
+    if not detected["area"]:
+        del rows["Ground"]
+    elif settings["ground"] == "csf":
         rows["Ground"] += f" ({counts['ground_points']:,} points)"
     if counts["noise_points"]:
         rows["Noise"] = f"{counts['noise_points']:,} point" + "s" * (counts["noise_points"] > 1)
@@ -38,14 +41,14 @@ def describe(info: dict[str, Any]) -> list[str]:
     units = plural(info["xy_unit"])
     if info["z_unit"] != info["xy_unit"]:
         units += f", Z in {plural(info['z_unit'])}"
-    digits = 6 if info["xy_unit"] == "degree" else 2
+    digits = (6, 6, 2) if info["xy_unit"] == "degree" else (2, 2, 2)
     rows = {
         "File": f"{info['input']} (LAS {info['version']}, point format {info['point_format']})",
         "Points": _points(info["points"], info),
         "System": f"{info['crs'] or 'unknown'} ({units})",
         **{
-            axis: f"{low:.{digits if axis != 'Z' else 2}f} to {high:.{digits if axis != 'Z' else 2}f}"
-            for axis, low, high in zip("XYZ", info["min"], info["max"], strict=True)
+            axis: f"{low:.{kept}f} to {high:.{kept}f}"
+            for axis, low, high, kept in zip("XYZ", info["min"], info["max"], digits, strict=True)
         },
         "Classes": "; ".join(f"{code}: {count:,}" for code, count in info["classes"].items()),
         "Returns": "several a pulse" if info["multiple_returns"] else "one a pulse",
@@ -70,4 +73,4 @@ def aligned(rows: dict[str, str], notes: list[str]) -> list[str]:
 def _points(count: int, detected: dict[str, Any]) -> str:
     if not detected["area"]:
         return f"{count:,}"
-    return f"{count:,} on {detected['area'] / 1e4:,.2f} ha, {detected['density']:g}/m2"
+    return f"{count:,} on {detected['area'] / 1e4:,.2f} ha, {plain(detected['density'], 3)}/m2"

@@ -51,8 +51,8 @@ class Scene:
         plants = plant(stand, size, rng)
         count = clutter * max(1, round(size**2 / 2500))
         # Rows of: x, y, half length, half width, heading, eaves height, pitch.
-        low, high = (0, 0, 2, 1.5, 0, 2.5, -0.3), (size, size, 11, 6, np.pi, 11, 0.9)
-        self.roofs = rng.uniform(low, high, (count, 7))
+        smallest, largest = (0, 0, 2, 1.5, 0, 2.5, -0.3), (size, size, 11, 6, np.pi, 11, 0.9)
+        self.roofs = rng.uniform(smallest, largest, (count, 7))
         # Rows of: x, y, radius.
         self.rocks = rng.uniform((0, 0, 0.6), (size, size, 3), (2 * count, 3))
         # Rows of: x, y, heading, height at the poles.
@@ -108,8 +108,8 @@ class Scene:
         expected = density * self.clumps["hits"] * np.pi * self.clumps["r"] ** 2
         counts = rng.poisson(expected)
         owner, x, y, z, r, rz = (
-            self.clumps[name].repeat(counts) for name in self.clumps.dtype.names[:6]
-        )  # type: ignore[index]
+            self.clumps[name].repeat(counts) for name in ("plant", "x", "y", "z", "r", "rz")
+        )
         offset = rng.standard_normal((3, len(owner)), np.float32)
         offset *= np.cbrt(rng.random(len(owner), np.float32)) / np.linalg.norm(offset, axis=0)
         xyz = np.c_[x + r * offset[0], y + r * offset[1], self.feet[owner] + z + rz * offset[2]]

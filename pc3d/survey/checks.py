@@ -5,7 +5,7 @@ import numpy as np
 from pc3d.errors import Pc3dError
 from pc3d.io.mosaic import describe_box
 from pc3d.pipeline import Plan
-from pc3d.profile import SPARSEST, Profile
+from pc3d.profile import SPARSEST, Profile, plain
 from pc3d.settings import GroundOptions
 from pc3d.survey.join import Joined
 from pc3d.survey.scan import Survey
@@ -52,8 +52,9 @@ def check_heights(name: str, survey: Survey, options: GroundOptions, joined: Joi
         return
     low, middle = np.percentile(known, [2, 50])
     if options.dtm is not None and (middle < -2 or low > 45):
+        side = "below" if middle < 0 else "above"
         raise Pc3dError(
-            f"{options.dtm}: the cloud lies {abs(middle):.0f} m {'below' if middle < 0 else 'above'} "
+            f"{options.dtm}: the cloud lies {abs(middle):.0f} m {side} "
             "this terrain; they must have the same vertical datum and unit"
         )
     if options.ground == "none" and (middle < -2 or low > TALLEST / 2):
@@ -65,8 +66,8 @@ def check_heights(name: str, survey: Survey, options: GroundOptions, joined: Joi
         top = np.percentile(wood, 98)
         if top > _TOO_TALL:
             raise Pc3dError(
-                f"{name}: it has no coordinate system, and a canopy {top:.0f} high looks like feet; "
-                "convert it to metres first (or pass --units m if they are metres after all)"
+                f"{name}: it has no coordinate system, and a canopy {top:.0f} high looks like "
+                "feet; convert it to metres first (or pass --units m if they are metres after all)"
             )
 
 
@@ -82,7 +83,7 @@ def notes_on_input(survey: Survey, wants_trees: bool) -> list[str]:
         notes.append(f"Points far from all the rest are taken for noise: {survey.strays:,}.")
     if wants_trees and not profile.shows_crowns and not survey.objection:
         notes.append(
-            f"At {profile.density:.2g} points/m2 the cloud is too sparse to show crowns "
+            f"At {plain(profile.density, 2)} points/m2 the cloud is too sparse to show crowns "
             f"(they need {SPARSEST:g}), so no trees are listed."
         )
     return notes

@@ -29,7 +29,7 @@ def profile_of(store: Store, returns: np.ndarray) -> Profile:
     if not len(runs):
         return Profile(1.0, 0.0, multiple_returns=False, ground_class=False, normalised=False)
     area, (xyz, roles) = _area(runs), _sample(store, runs)
-    distinct = len(np.unique(xyz.view(np.uint32) @ np.uint64([1, 2**21 + 7, 2**43 + 5])))
+    distinct = len(np.unique(xyz.view(np.uint32) @ np.array([1, 2**21 + 7, 2**43 + 5], np.uint64)))
     density = runs[:, USABLE].sum() * distinct / len(xyz) / area
 
     # Cells wide enough to hold some ground, if the cloud has any.
@@ -52,7 +52,7 @@ def _keys(runs: np.ndarray, blocks: int) -> np.ndarray:
 
 
 def _area(runs: np.ndarray) -> float:
-    """The area of the finest cells that hold four points each, and so are seldom empty by chance."""
+    """The area of the finest cells that hold four points each, and so are seldom empty."""
     count = runs[:, USABLE].sum()
     firsts = np.unique(_keys(runs, 1), return_index=True)[1]
     cover = np.bitwise_or.reduceat(runs[:, COVER], firsts)
@@ -64,8 +64,8 @@ def _area(runs: np.ndarray) -> float:
     for blocks in 1, 2, 4, 8, 16:
         cells = len(np.unique(_keys(runs, blocks)))
         if count >= 4 * cells:
-            break
-    return float(cells * (BLOCK * blocks) ** 2)
+            return float(cells * (BLOCK * blocks) ** 2)
+    return float(len(cover) * BLOCK**2)
 
 
 def _sample(store: Store, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

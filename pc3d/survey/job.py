@@ -149,7 +149,7 @@ def _run_tiles(
 
 
 def _counts(joined: Joined, wants_trees: bool) -> dict[str, int]:
-    counts = {
+    counts: dict[str, Any] = {
         "points": len(joined.classes),
         "ground_points": np.count_nonzero(joined.classes == GROUND_CLASS),
         "noise_points": np.count_nonzero((joined.classes == NOISE) | (joined.classes == 18)),

@@ -31,7 +31,7 @@ class Joined:
 def join(results: Iterable[TileResult], count: int, profile: Profile) -> Joined:
     # A point that no tile takes is a stray.
     heights, classes = np.full(count, np.nan, np.float32), np.full(count, NOISE, np.uint8)
-    labels, tiles = np.zeros(count, np.int32), []
+    labels, tiles, gone = np.zeros(count, np.int32), [], np.empty(0)
     # Until all trees are known, a label is a place in the tiles' lists of tops, end to end.
     tops, sizes, first = [np.array([-1])], [np.array([0])], 1
     for tile in results:
@@ -39,7 +39,7 @@ def join(results: Iterable[TileResult], count: int, profile: Profile) -> Joined:
         given = tile.index, tile.heights, tile.classes, tile.labels
         _scatter(*given, first, heights, classes, labels, counts)
         tops, sizes, first = [*tops, tile.tops], [*sizes, counts], first + len(counts)
-        tiles.append(replace(tile, **dict.fromkeys(("index", "heights", "classes", "labels"))))
+        tiles.append(replace(tile, index=gone, heights=gone, classes=gone, labels=gone))
 
     parts = [tile.trees for tile in tiles] or [{**no_trees(), "top": np.empty(0, np.int32)}]
     trees = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from cuda_ops.cloth import settle
-from cuda_ops.kernel import Device, serial
+from cuda_ops.kernel import Device
 from pc3d.grid import LARGEST_CELL, Extent, Raster, dilate, lowest_in_cells, pick
+from pc3d.terrain.pits import find_pits
 from pc3d.terrain.surface import fit_surface
 
 _STEPS = 40
 _GRAVITY = 0.12  # the sag of a 1 m cloth, in metres
-_REACH, _PEERS = 6, 5  # a node needs this many level with it, within this many cells
 
 
 def drop_cloth(
@@ -23,7 +23,7 @@ def drop_cloth(
 ) -> np.ndarray:
     """The indices of the (n, 3) points that the cloth comes to rest on, one at most in a cell."""
     lowest = lowest_in_cells(points, points[:, 2], extent, cell)
-    supported = _has_peers(pick(points[:, 2], lowest, np.inf), cell)
+    supported = (lowest >= 0) & ~find_pits(pick(points[:, 2], lowest, np.inf), cell, spacing)
     candidates = lowest[supported if supported.any() else lowest >= 0]
     nodes = points.take(candidates, axis=0)
 
@@ -43,30 +43,11 @@ def _resting_nodes(
     nodes: np.ndarray, terrain: Raster, extent: Extent, size: float, spacing: float, device: Device
 ) -> np.ndarray:
     clearance = nodes[:, 2] - terrain.under(nodes)
-    lowest = lowest_in_cells(nodes, clearance, extent, size)
+    # Wide cells choose by elevation, since the terrain so far depends on where the tile ends.
+    lowest = lowest_in_cells(nodes, clearance if size < 4 else nodes[:, 2], extent, size)
     ceiling, seen = pick(clearance, lowest, np.inf), lowest >= 0
     cloth = settle(device, ceiling, dilate(seen, 2), _GRAVITY * size**1.2, _STEPS)
     # Steep ground is rough, and sparse returns show it in larger steps: there the cloth gives more.
     slope = np.minimum(terrain.slope().at(nodes.take(lowest[seen], axis=0)), 2)
     give = 0.1 + size * (0.07 + 0.85 * min(max(spacing, 0.28), 1) * slope)
     return lowest[seen][(ceiling - cloth)[seen] < give]
-
-
-def _has_peers(z: np.ndarray, cell: float) -> np.ndarray:
-    """The cells whose lowest point is level with several others. The rest may be pits."""
-    north, east = np.ogrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1]
-    slack = (cell * (0.3 + 0.16 * np.hypot(north, east))).astype(np.float32)
-    peers = np.zeros(z.shape, np.int32)
-    _count_peers(np.pad(z, _REACH, constant_values=np.inf), slack, peers)
-    return peers > _PEERS
-
-
-@serial
-def _count_peers(z: np.ndarray, slack: np.ndarray, peers: np.ndarray) -> None:
-    for row in range(len(peers)):
-        own, counts = z[row + _REACH, _REACH:], peers[row]
-        for r in range(len(slack)):
-            for c in range(len(slack)):
-                other, allowed = z[row + r, c:], slack[r, c]
-                for column in range(len(counts)):
-                    counts[column] += abs(other[column] - own[column]) < allowed

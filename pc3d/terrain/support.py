@@ -11,7 +11,7 @@ from pc3d.terrain.surface import fit_surface
 
 _ROUGHEST = 0.13  # metres, root mean square, about a surface four cells smooth
 _LEAST_SHARE = 0.5  # of the cells around, that the cloth must rest on
-_GROWTH_STEPS, _GROWTH_CELLS = 2, 12
+_GROWTH_STEPS, _GROWTH_CELLS = 5, 12
 
 
 def find_supported(
@@ -35,8 +35,11 @@ def find_supported(
     leeway = max(1, 2.4 * spacing)  # sparse points follow real ground less closely
     real = wide & (roughness < _ROUGHEST * leeway)
     for _ in range(_GROWTH_STEPS):
+        doubtful = resting[~real]
         surface = fit_surface(resting[real], extent, cell)
-        distance = surface.distance.at(resting)
-        rise = resting[:, 2] - surface.z.under(resting)
-        real |= (distance < _GROWTH_CELLS * cell) & (rise < (0.3 + 0.1 * distance) * leeway**2)
+        distance, rise = surface.distance.at(doubtful), doubtful[:, 2] - surface.z.under(doubtful)
+        in_line = (distance < _GROWTH_CELLS * cell) & (rise < (0.3 + 0.1 * distance) * leeway**2)
+        real[~real] = in_line
+        if in_line.all() or not in_line.any():
+            break
     return real

@@ -66,6 +66,8 @@ def _fit_planes(
 ) -> None:
     """`fitted` gets, as `coarse` has, each cell's z and its offsets to the nearest point."""
     rows, columns = slots.shape
+    # At the edge of the data no cell is ever surrounded; wide ones must do without.
+    enough = 3 if cell >= 8 else 5 if cell >= 4 else 10
     for row in range(rows):
         south = max(min((row - 1) // 2, coarse.shape[1] - 2), 0)
         for column in range(columns):
@@ -73,7 +75,7 @@ def _fit_planes(
             x, y = (column + 0.5) * cell, (row + 0.5) * cell
             total = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
             near_x = near_y = np.inf
-            sides = 0
+            sides = count = 0
             # Nine cells' points, then, unless those lie on all sides, four coarser cells.
             for step in range(13):
                 if step < 9:
@@ -84,7 +86,8 @@ def _fit_planes(
                     dx, dy, z = means[slot, 0] - x, means[slot, 1] - y, means[slot, 2]
                     to_x, to_y = dx, dy
                     sides |= 1 << (2 * (dx > 0) + (dy > 0))
-                elif sides == _ALL_SIDES:
+                    count += 1
+                elif sides == _ALL_SIDES or count >= enough:
                     break
                 else:
                     r, c = south + (step - 9) // 2, west + (step - 9) % 2

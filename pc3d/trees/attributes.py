@@ -8,7 +8,7 @@ from pc3d.canopy import Canopy
 from pc3d.grid import Raster, pick
 from pc3d.methods.cleanup import Segments
 from pc3d.terrain.ground import Terrain
-from pc3d.trees.outlines import outline_crowns
+from pc3d.trees.outlines import SKIRT, outline_crowns
 
 Columns = dict[str, np.ndarray]
 
@@ -33,7 +33,6 @@ COLUMNS = {
     "confidence": "The chance, 0 to 1, that this is one whole tree. Only `learned` fills it in.",
 }
 
-_SKIRT = 0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
 _BINS = 32
 
 
@@ -65,7 +64,7 @@ def measure_trees(
         canopy.points, canopy.weights, labels, heights, edge.at(canopy.points), profiles, at_edge
     )
 
-    crowns = outline_crowns(canopy, segments, owners, wanted, corner)
+    crowns = outline_crowns(canopy, segments, owners, wanted, surface[wanted, 1], corner)
     tops, heights, covered, surface = (one[wanted] for one in (tops, heights, covered, surface))
     area, below = shapely.area(crowns), profiles[wanted].cumsum(1)
     base = heights * (np.argmax(below > 0.1 * below[:, -1:], axis=1) + 0.5) / _BINS
@@ -95,15 +94,14 @@ def measure_trees(
 def _keep_crowns(
     owners: np.ndarray, chm: np.ndarray, heights: np.ndarray, surface: np.ndarray
 ) -> None:
-    """Clears skirts and the border from `owners`; sums and counts the heights that remain."""
+    """Clears the skirts from `owners`; sums and counts the heights that remain."""
     rows, columns = owners.shape
     for row in range(rows):
         for column in range(columns):
             tree = owners[row, column]
             if tree < 0:
                 continue
-            inside = 0 < row < rows - 1 and 0 < column < columns - 1
-            if inside and chm[row, column] >= _SKIRT * heights[tree]:
+            if chm[row, column] >= SKIRT * heights[tree]:
                 surface[tree, 0] += chm[row, column]
                 surface[tree, 1] += 1
             else:
@@ -125,4 +123,4 @@ def _add_up(
         if tree >= 0:
             share = points[i, 2] / heights[tree]
             profiles[tree, min(int(share * _BINS), _BINS - 1)] += weights[i]
-            at_edge[tree] |= on_edge[i] and share >= _SKIRT
+            at_edge[tree] |= on_edge[i] and share >= SKIRT

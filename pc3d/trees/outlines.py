@@ -7,19 +7,30 @@ from cuda_ops.kernel import serial
 from pc3d.canopy import Canopy
 from pc3d.methods.cleanup import Segments
 
+SKIRT = 0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
+
 
 def outline_crowns(
-    canopy: Canopy, segments: Segments, owners: np.ndarray, wanted: np.ndarray, corner: np.ndarray
+    canopy: Canopy,
+    segments: Segments,
+    owners: np.ndarray,
+    wanted: np.ndarray,
+    seen: np.ndarray,
+    corner: np.ndarray,
 ) -> np.ndarray:
-    """Polygons in map coordinates for the `wanted` trees. `owners` has each cell's tree, or -1."""
-    cell, count = canopy.chm.cell, len(wanted)
-    corners = np.empty((4 * int((owners >= 0).sum()) + 2 * count + 8, 2))
+    """Polygons in map coordinates for the `wanted` trees.
+
+    `owners` has each cell's tree, or -1, and `seen` counts each wanted tree's cells.
+    """
+    cell, count, tops = canopy.chm.cell, len(wanted), canopy.cells[segments.tops]
+    rounded = np.full_like(owners, -1)
+    _round_off(owners, tops, rounded)
+    corners = np.empty((4 * np.count_nonzero(rounded >= 0) + 2 * count + 8, 2))
     ends, areas = np.empty(count, np.int64), np.zeros(count)
-    _trace(owners, wanted, canopy.cells[segments.tops[wanted]], corners, ends, areas)
+    _trace(rounded, wanted, tops[wanted], corners, ends, areas)
 
     # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
-    seen = np.bincount(owners[owners >= 0], minlength=len(segments.tops))[wanted]
-    traced = areas > np.maximum(0.5 * seen, 1)
+    traced = areas > np.maximum(0.35 * seen, 1)
     lengths = np.diff(ends, prepend=0)
     rings = corners[: lengths.sum()][traced.repeat(lengths)] * cell + corner
     offsets = np.r_[0, lengths[traced].cumsum()], np.arange(traced.sum() + 1)
@@ -36,12 +47,37 @@ def _hulls(canopy: Canopy, segments: Segments, trees: np.ndarray, corner: np.nda
     numbers = np.full(len(segments.tops) + 1, -1, np.int32)
     numbers[trees] = np.arange(len(trees))
     number = numbers.take(segments.labels)
-    size = canopy.chm.values.size
-    pairs = np.unique(number[number >= 0].astype(np.int64) * size + canopy.cells[number >= 0])
+    points = np.flatnonzero(number >= 0)
+    heights, size = canopy.points[segments.tops[trees], 2], canopy.chm.values.size
+    points = points[canopy.points[points, 2] >= SKIRT * heights[number[points]]]
+    pairs = np.unique(number[points].astype(np.int64) * size + canopy.cells[points])
     diamond = canopy.chm.cell / 2 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
-    points = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + corner
-    lines = shapely.linestrings(points.reshape(-1, 2), indices=(pairs // size).repeat(4))
+    rims = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + corner
+    lines = shapely.linestrings(rims.reshape(-1, 2), indices=(pairs // size).repeat(4))
     return shapely.convex_hull(lines)
+
+
+@serial
+def _round_off(owners: np.ndarray, tops: np.ndarray, rounded: np.ndarray) -> None:
+    """A cell goes to the tree that has most of the nine around it, or whose top is beside it."""
+    rows, columns = owners.shape
+    for row in range(1, rows - 1):
+        for column in range(1, columns - 1):
+            tree, lead, alike = owners[row, column], np.int32(0), np.int32(0)
+            for step in range(9):  # Boyer and Moore's majority vote
+                owner = owners[row + step // 3 - 1, column + step % 3 - 1]
+                tree = tree if lead else owner
+                lead = np.int32(lead + (1 if owner == tree else -1))
+            for step in range(9):
+                alike = np.int32(
+                    alike + (owners[row + step // 3 - 1, column + step % 3 - 1] == tree)
+                )
+            rounded[row, column] = tree if alike >= 5 else -1
+    for tree in range(len(tops)):
+        row, column = tops[tree] // columns, tops[tree] % columns
+        for r in range(max(row - 1, 1), min(row + 2, rows - 1)):
+            for c in range(max(column - 1, 1), min(column + 2, columns - 1)):
+                rounded[r, c] = tree if owners[r, c] == tree else rounded[r, c]
 
 
 @serial

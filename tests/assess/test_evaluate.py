@@ -1,0 +1,118 @@
+import importlib.util
+
+import numpy as np
+import pandas as pd
+import pyogrio
+import pyproj
+import pytest
+import shapely
+
+import pc3d
+from tests.helpers import CORNER, TREES, cones, make_las
+
+
+@pytest.fixture
+def five(plot, tmp_path):
+    return pc3d.segment(plot, tmp_path / "five", method="watershed")
+
+
+def truth():
+    """Four of the five cones, the first a metre taller, and a tree that is not in the cloud."""
+    trees = pd.DataFrame(
+        np.r_[TREES[[0, 2, 3, 4]], [(24, 22, 9, 2)]], columns=["x", "y", "height_m", "r"]
+    )
+    trees.loc[0, "height_m"] += 1
+    trees[["x", "y"]] += CORNER[:2]
+    return trees
+
+
+def write_reference(folder, kind):
+    trees = truth()
+    discs = shapely.buffer(shapely.points(trees[["x", "y"]]), trees["r"].to_numpy())
+    if kind == "stems":
+        trees.to_csv(path := folder / "stems.csv")
+    elif kind == "boxes":
+        boxes = pd.DataFrame(shapely.bounds(discs), columns=["xmin", "ymin", "xmax", "ymax"])
+        boxes.to_csv(path := folder / "boxes.csv")
+    else:
+        change = pyproj.Transformer.from_crs(32632, 4326, always_xy=True).transform
+        wkb = shapely.to_wkb(shapely.transform(discs, change, interleaved=False))
+        path = folder / "crowns.geojson"
+        pyogrio.raw.write(path, wkb, [], [], geometry_type="Polygon", crs="EPSG:4326")
+    return path
+
+
+@pytest.mark.parametrize("kind", ["stems", "boxes", "crowns"])
+def test_hits_misses_and_extras_are_counted(five, tmp_path, kind):
+    reference = write_reference(tmp_path, kind)
+    evaluation = pc3d.evaluate(five.folder, reference, five.folder)
+    scores = evaluation.scores
+    assert (scores["kind"], scores["precision"], scores["recall"], scores["f1"]) == (
+        kind,
+        0.8,
+        0.8,
+        0.8,
+    )
+    assert scores["chance_f1"] < 0.3
+    assert sorted(evaluation.matches["outcome"]) == ["extra", *["matched"] * 4, "missed"]
+    assert sum(one["reference"] for one in scores["by_height"].values()) == 5
+    assert scores == pc3d.evaluate(five, reference).scores
+    assert {"evaluation.json", "matches.csv", "run.json"} < {
+        one.name for one in five.folder.iterdir()
+    }
+    if kind == "stems":
+        assert scores["height_error_m"]["bias"] == pytest.approx(-0.25, abs=0.1)
+    else:
+        assert scores["height_error_m"] is None and scores["crown_diameter_error_m"]["rmse"] < 1
+
+
+def test_points_in_any_order_with_a_merged_and_an_unlabelled_tree(five, tmp_path):
+    import laspy
+
+    xyz, labels = cones()
+    order = np.random.default_rng(0).permutation(len(xyz))
+    las = make_las(xyz[order])
+    las.add_extra_dim(laspy.ExtraBytesParams("tree_id", "f8"))
+    las.tree_id = np.array([np.nan, 70, 0, 9, 70, 70])[labels[order]]
+    las.write(tmp_path / "labelled.laz")
+    scores = pc3d.evaluate(five.folder, tmp_path / "labelled.laz").scores
+    assert (scores["reference"], scores["found"], scores["recalled"]) == (2, 4, 1)
+
+
+def test_stems_without_heights_are_matched_on_the_map(five, tmp_path):
+    truth()[["x", "y"]].to_csv(tmp_path / "stems.csv")
+    assert pc3d.evaluate(five, tmp_path / "stems.csv").scores["recalled"] == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y\n10,20\n", "does not overlap the cloud: it covers x 10.*and the cloud x 500000"),
+        ("species,dbh\nfir,20\n", "no usable columns"),
+        ("x,y\n", "no trees"),
+    ],
+)
+def test_a_useless_reference_is_refused(five, tmp_path, text, message):
+    (tmp_path / "bad.csv").write_text(text)
+    with pytest.raises(pc3d.Pc3dError, match=message):
+        pc3d.evaluate(five.folder, tmp_path / "bad.csv")
+
+
+def test_a_cloud_without_labels_is_refused(five, plot):
+    with pytest.raises(pc3d.Pc3dError, match="no treeID field"):
+        pc3d.evaluate(five.folder, plot)
+
+
+@pytest.mark.parametrize("method", ["learned", "watershed"])
+def test_it_agrees_with_the_independent_scorer(data, tmp_path, method):
+    script = data.parent / "tools/score.py"
+    if not script.exists():
+        pytest.skip("no independent scorer beside the data")
+    spec = importlib.util.spec_from_file_location("score", script)
+    spec.loader.exec_module(scorer := importlib.util.module_from_spec(spec))
+    for reference in sorted(data.glob("plots/[bps]*/*.reference.*")):
+        cloud = reference.with_name(reference.name.split(".")[0] + ".laz")
+        folder = pc3d.segment(cloud, tmp_path / cloud.stem, method=method).folder
+        scores = pc3d.evaluate(folder, reference).scores
+        expected = scorer.SCORERS[cloud.parent.name](cloud, folder)
+        assert (scores["recalled"], scores["found"], scores["reference"]) == expected, cloud.name

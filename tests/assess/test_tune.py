@@ -1,0 +1,44 @@
+import pytest
+
+import pc3d
+
+
+def test_tuned_settings_give_the_tuned_score(forest, tmp_path):
+    cloud, reference = forest.folder / "forest.laz", forest.folder / "forest.reference.csv"
+    path = tmp_path / "settings.toml"
+    tuning = pc3d.tune(cloud, reference, path, method="watershed", min_height=3)
+    assert tuning.tuned_f1 >= tuning.default_f1 and 0 < tuning.held_out_f1 <= 1
+    assert tuning.tuned_f1 >= max(f1 for _, f1 in tuning.sweeps["window"]) - 0.0051
+    assert tuning.importance["window"] > 0.1
+    result = pc3d.segment(cloud, config=path)
+    assert result.run["settings"]["min_height"] == 3
+    assert pc3d.evaluate(result, reference).scores["f1"] == tuning.tuned_f1
+    assert pc3d.segment(cloud, config=path, min_height=9).trees["height_m"].min() >= 9
+    with pytest.raises(pc3d.Pc3dError, match="--overwrite"):
+        pc3d.tune(cloud, reference, path)
+
+
+def test_a_given_setting_is_held(forest):
+    tuning = pc3d.tune(forest.cloud, forest.folder / "forest.reference.laz", bandwidth=1.1)
+    assert list(tuning.sweeps) == ["min_confidence"] and tuning.settings["bandwidth"] == 1.1
+
+
+def test_too_few_trees_to_split(forest, tmp_path):
+    forest.trees[:12].to_csv(tmp_path / "few.csv")
+    with pytest.raises(pc3d.Pc3dError, match="12 trees are too few to split"):
+        pc3d.tune(forest.cloud, tmp_path / "few.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("min-hieght = 3", "did you mean 'min_height'"),
+        ("min_height = 'tall'", "must be from"),
+        ("method = ams3d", "not a TOML"),
+        ("overwrite = true", "cannot be set in a file"),
+    ],
+)
+def test_a_faulty_settings_file_is_named(plot, tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(pc3d.Pc3dError, match=f"bad.toml: .*{message}"):
+        pc3d.segment(plot, config=tmp_path / "bad.toml")

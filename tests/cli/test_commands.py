@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pc3d.cli import COMMANDS
+
+
+def test_segment(run, plot):
+    done = run("segment", plot)
+    assert done.exit_code == 0 and "Trees    5 by learned" in done.stdout
+    assert Path("plot_pc3d/trees.csv").exists()
+    done = run("segment", plot, "-o", "other", "--json", "--method", "watershed", "--window", 4)
+    assert json.loads(done.stdout) == json.loads(Path("other/run.json").read_text())
+    assert json.loads(done.stdout)["settings"]["window"] == 4
+
+
+def test_ground_and_info(run, plot):
+    assert "cloth simulation" in run("ground", plot).stdout
+    assert {one.name for one in Path("plot_pc3d").iterdir()} == {
+        "points.laz",
+        "dtm.tif",
+        "run.json",
+    }
+    assert "UTM zone 32N (metres)" in run("info", plot).stdout
+    assert json.loads(run("info", "plot_pc3d/points.laz", "--json").stdout)["ground"] == "keep"
+
+
+def test_demo_evaluate_and_tune(run):
+    assert "preview.png" in run("demo").stdout
+    reference = "demo_pc3d/forest/forest.reference.csv"
+    assert "Chance" in run("evaluate", "demo_pc3d", reference).stdout
+    done = run("tune", "demo_pc3d/forest/forest.laz", reference, "--method", "watershed")
+    assert "<- chosen" in done.stdout and Path("forest_settings.toml").exists()
+    assert run("demo").exit_code == 1 and run("demo", "--overwrite").exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["segment", "ground", "info"])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "no such file"), (b"", "empty"), (b"x,y\n1,2\n", "not a LAS")]
+)
+def test_bad_data_gets_one_line_and_status_1(run, command, content, cause):
+    if content is not None:
+        Path("bad.laz").write_bytes(content)
+    done = run(command, "bad.laz")
+    (line,) = done.stderr.splitlines()
+    assert done.exit_code == 1 and "bad.laz" in line and cause in line
+    assert not done.stdout and not Path("bad_pc3d").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--min-height", "-1"], "--min-height must be from 0.5 to 100 m"),
+        (["--min-height", "nan"], "--min-height must be from"),
+        (["--method", "magic"], "watershed"),
+        (["--window", "3"], "--window is for --method watershed, not learned"),
+        (["--ignore-classes", "six"], "numbers such as"),
+        (["--ignore-classes", "300"], "0 to 255"),
+        (["--crs", "nowhere"], "not a known coordinate system"),
+        (["--dtm", "a.tif", "--ground", "csf"], "choose one"),
+    ],
+)
+def test_bad_usage_gets_status_2(run, plot, words, message):
+    done = run("segment", plot, *words)
+    assert done.exit_code == 2 and message in done.stderr
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(run, command):
+    assert COMMANDS[command] in run(command, "--help").stdout and command in run("--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "unwanted"), [(["--help"], "numpy"), (["segment", "plot.laz"], "torch")]
+)
+def test_nothing_slow_is_imported_without_need(plot, words, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "pc3d", *words]
+    done = subprocess.run(command, cwd=plot.parent, capture_output=True, text=True, check=True)
+    assert " click\n" in done.stderr and f" {unwanted}\n" not in done.stderr

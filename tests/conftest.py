@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import pc3d
+from pc3d.cli import main
+from tests.helpers import cones, write_las
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The public reference data. See docs/measurements.md."""
+    folder = Path(os.environ.get("PC3D_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir() and not os.environ.get("CI"):
+        pytest.skip("no reference data; set PC3D_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def forest(tmp_path_factory):
+    return pc3d.simulate(tmp_path_factory.mktemp("forest"), size=70, seed=3)
+
+
+@pytest.fixture(scope="session")
+def segmented(forest, tmp_path_factory):
+    return pc3d.segment(forest.folder / "forest.laz", tmp_path_factory.mktemp("segmented"))
+
+
+@pytest.fixture
+def plot(tmp_path):
+    return write_las(tmp_path / "plot.laz", cones()[0])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a pc3d command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(main, [str(word) for word in words])

@@ -1,0 +1,103 @@
+import importlib
+import os
+import pkgutil
+import sys
+
+import numpy as np
+import pytest
+
+import cuda_ops
+import pc3d
+from cuda_ops import cloth
+from cuda_ops.kernel import Cpu, Kernel
+from pc3d.methods import METHODS
+from pc3d.survey import devices
+from tests.helpers import cones, share_found
+
+if not (os.environ.get("CI") and sys.platform == "linux"):
+    pytest.importorskip("numba_cuda_mlir")
+
+import numba_cuda_mlir.tools
+from numba_cuda_mlir import cuda
+from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
+
+from cuda_ops import gpu
+
+KERNELS = {
+    name: kernel
+    for module in pkgutil.iter_modules(cuda_ops.__path__)
+    for name, kernel in vars(importlib.import_module(f"cuda_ops.{module.name}")).items()
+    if isinstance(kernel, Kernel)
+}
+needs_gpu = pytest.mark.skipif(not gpu.is_present(), reason="no CUDA GPU")
+
+
+class Held:
+    """An array that the host cannot touch."""
+
+    def __init__(self, array):
+        self._array = array
+
+
+class FarDevice:
+    """Runs kernels on the CPU, but only on copies that were put there, and records the calls."""
+
+    def __init__(self):
+        self.calls = {}
+
+    def put(self, array):
+        return Held(np.array(array, order="C"))
+
+    def empty(self, shape, dtype):
+        return Held(np.full(shape, 77, dtype))
+
+    def get(self, held):
+        return held._array.copy()
+
+    def run(self, kernel, count, *arguments):
+        assert not any(isinstance(one, np.ndarray) for one in arguments)
+        arguments = tuple(one._array if isinstance(one, Held) else one for one in arguments)
+        self.calls.setdefault(kernel, set()).add(typeof(arguments))
+        # Backwards, since a GPU keeps to no order.
+        cuts = np.linspace(count, 0, 8).astype(int).tolist()
+        for stop, start in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
+            kernel.loop(start, stop, arguments)
+
+
+@pytest.fixture(scope="module")
+def far():
+    device, xyz = FarDevice(), cones()[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "choose", lambda *_: ("cuda", device))
+        return device, {name: pc3d.segment(xyz, method=name).labels for name in METHODS}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_methods_work_on_a_device_with_its_own_memory(far, method):
+    assert (far[1][method] == pc3d.segment(cones()[0], method=method).labels).all()
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel_compiles_to_ptx_with_one_signature(far, name, monkeypatch):
+    def capability(as_type=str):
+        return (9, 0) if as_type is tuple else "sm_90"
+
+    monkeypatch.setattr(numba_cuda_mlir.tools, "get_gpu_compute_capability", capability)
+    (signature,) = far[0].calls[KERNELS[name]]
+    ptx, _ = cuda.compile_ptx(gpu.entry_point(KERNELS[name]), (typeof(1), signature), cc=(9, 0))
+    assert ".entry" in ptx and "st.global" in ptx
+
+
+@needs_gpu
+def test_cloth_agrees_on_the_gpu():
+    ceiling = np.random.default_rng(0).normal(1, 1, (200, 300)).astype(np.float32)
+    cpu, cuda = (cloth.settle(one, ceiling, ceiling < 3, 0.1, 40) for one in (Cpu(), gpu.Gpu()))
+    np.testing.assert_allclose(cuda, cpu, atol=1e-4)
+
+
+@needs_gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_trees_agree_on_the_gpu(forest, method):
+    cpu, cuda = (pc3d.segment(forest.cloud, method=method, device=one) for one in ("cpu", "cuda"))
+    assert cuda.run["settings"]["device"] == "cuda"
+    assert min(share_found(cpu.trees, cuda.trees), share_found(cuda.trees, cpu.trees)) >= 0.98

@@ -1,0 +1,130 @@
+"""Each kernel against a slow, obvious version of it."""
+
+import numpy as np
+import pytest
+
+from cuda_ops import cloth, mean_shift
+from cuda_ops.kernel import Cpu
+from cuda_ops.layers import Layers
+from cuda_ops.strips import sort_by, sort_into_strips, window
+from tests.helpers import TREES, canopy_of
+
+SEEDS = pytest.mark.parametrize("seed", range(4))
+
+
+@SEEDS
+def test_sort_by_is_a_stable_sort(seed):
+    groups = np.random.default_rng(seed).integers(0, 20, 300, np.int32)
+    order, starts = sort_by(groups, 25)
+    assert (order == np.argsort(groups, kind="stable")).all()
+    assert (np.diff(starts) == np.bincount(groups, minlength=25)).all()
+
+
+@SEEDS
+def test_a_window_holds_every_point_of_its_circle(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.uniform(0, 32, (2000, 3)).astype(np.float32)
+    order, starts = sort_into_strips(points, (32, 32), 2.0)
+    for x, y, radius in rng.uniform(0, [32, 32, 9], (50, 3)):
+        first, last, left, right = window(starts, 2.0, x, y, radius)
+        held = {i for s in range(first, last) for i in order[starts[s, left] : starts[s, right]]}
+        assert held >= set(np.flatnonzero(np.hypot(*(points[:, :2] - [x, y]).T) <= radius))
+
+
+@SEEDS
+def test_cloth(seed):
+    rng = np.random.default_rng(seed)
+    ceiling = np.where(rng.random((9, 13)) < 0.7, rng.normal(0.5, 1, (9, 13)), np.inf)
+    present = rng.random(ceiling.shape) < 0.9
+    nodes = {place: min(ceiling[place], 0) for place in zip(*np.nonzero(present), strict=True)}
+    for _ in range(15):
+        old = dict(nodes)
+        for r, c in nodes:
+            around = [old[p] for p in ((r - 1, c), (r + 1, c), (r, c - 1), (r, c + 1)) if p in old]
+            nodes[r, c] = min(ceiling[r, c], (sum(around) + 0.2) / max(len(around), 1))
+    found = cloth.settle(Cpu(), ceiling.astype(np.float32), present, 0.2, 15)
+    np.testing.assert_allclose(found[present], list(nodes.values()), atol=1e-5)
+
+
+def slow_mode(points, at, ratio, below, above):
+    for _ in range(100):
+        radius, middle = max(at[2] * ratio, 0.5), at[2] * (1 + (above - below) / 2)
+        across = ((points[:, :2] - at[:2]) ** 2).sum(1) / radius**2
+        along = (points[:, 2] - middle) / (at[2] * (above + below) / 2)
+        weights = np.exp(-5 * across) * (across < 1) * (1 - along**2).clip(0)
+        at, last = np.average(points, 0, weights), at
+        if np.linalg.norm(at - last) < 0.01:
+            break
+    return at
+
+
+@SEEDS
+def test_mean_shift_groups_points_as_whole_paths_would(seed):
+    touching = np.array([(10, 10, 18, 3), (15, 10, 16, 3), (12, 15, 20, 3)], float)
+    points = canopy_of(touching, seed=seed).points
+    cylinder = mean_shift.Cylinder(np.full(len(points), 0.15), 0.13, 0.9)
+    ones = np.ones(len(points), np.float32)
+    labels = mean_shift.cluster(Cpu(), points, ones, (64, 64), cylinder, 0.5)
+    modes = np.array([slow_mode(points.astype(float), at, 0.15, 0.13, 0.9) for at in points])
+    together = np.linalg.norm(modes[:, None, :2] - modes[:, :2], axis=2) < 1.2
+    assert (np.bincount(labels) > 10).sum() == 3
+    assert ((labels[:, None] == labels) == together).mean() > 0.95
+
+
+@SEEDS
+def test_modes_follow_the_densest_within_reach(seed):
+    rng = np.random.default_rng(seed)
+    modes = rng.uniform([0, 0, 5, 0], [32, 32, 30, 1], (200, 4)).astype(np.float32)
+    reach = rng.uniform(0, 4, 200)
+    near = np.linalg.norm(modes[:, None, :2] - modes[:, :2], axis=2) <= reach[:, None]
+    near &= abs(modes[:, 2] - modes[:, [2]]) <= 0.3 * modes[:, [2]]
+    ends = np.where(near, modes[:, 3], -1).argmax(1)
+    for _ in range(8):
+        ends = ends[ends]
+    groups = mean_shift.join_modes(Cpu(), modes, reach, 0.3, (32, 32))
+    assert ((groups[:, None] == groups) == (ends[:, None] == ends)).all()
+
+
+@SEEDS
+def test_layers(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.uniform(0, [32, 32, 9], (1500, 3)).astype(np.float32)
+    weights = rng.uniform(0.5, 2, 1500).astype(np.float32)
+    seeds = rng.uniform([0, 0, 3, 2], [32, 32, 9, 7], (25, 4)).astype(np.float32)
+    layer, offsets = points[:, 2].astype(int), points[:, None, :2] - seeds[:, :2]
+    allowed = (np.linalg.norm(offsets, axis=2) < seeds[:, 3]) & (layer[:, None] <= seeds[:, 2])
+    centres, spreads = np.zeros((9, 25, 2)), np.full((9, 25), np.nan)
+
+    def assign():
+        distance = np.where(allowed, np.linalg.norm(offsets - centres[layer], axis=2), np.inf)
+        return np.where(allowed.any(1), distance.argmin(1), -1)
+
+    for _ in range(2):
+        labels = assign()
+        for level, j in np.ndindex(9, 25):
+            own = (labels == j) & (layer == level)
+            centres[level, j] = weights[own] @ offsets[own, j] / (weights[own].sum() + 1)
+            square = (
+                np.average((offsets[own, j] ** 2).sum(1), 0, weights[own]) if own.any() else np.nan
+            )
+            spreads[level, j] = np.sqrt(np.maximum(square - (centres[level, j] ** 2).sum(), 0))
+
+    layers = Layers(Cpu(), points, weights, (32, 32))
+    clusters = layers.cluster(seeds, anchor=1, rounds=2)
+    assert (layers.labels(clusters) == assign()).all()
+    places = points[:200]
+    for place, found in zip(places, layers.overlap(clusters, places, 0.5), strict=True):
+        away = place[:2] - seeds[:, :2]
+        cover = np.nan_to_num(1 - ((away - centres) ** 2).sum(2) / (spreads + 0.5) ** 2).clip(0)
+        cover *= (np.linalg.norm(away, axis=1) < seeds[:, 3]) & (np.arange(9)[:, None] <= place[2])
+        assert found == pytest.approx(
+            2 * np.arange(1, 10) @ cover.sum(1) / (place[2] + 1), abs=1e-3
+        )
+
+
+def test_threads_change_nothing():
+    points = canopy_of(TREES, density=150).points
+    given = np.ones(len(points), np.float32), (64, 64)
+    cylinder = mean_shift.Cylinder(np.full(len(points), 0.1), 0.1, 0.4)
+    one, many = (mean_shift.cluster(Cpu(n), points, *given, cylinder, 0.5) for n in (1, 3))
+    assert (one == many).all()

@@ -1,0 +1,69 @@
+"""Small scenes with known answers, for all the tests."""
+
+import laspy
+import numpy as np
+import pyproj
+from scipy.spatial import KDTree
+
+from pc3d.canopy import model_canopy
+from pc3d.voxels import BLOCK
+
+CORNER = np.array([500_000.0, 5_400_000.0, 300.0])
+TREES = np.array(  # x, y, height, crown radius
+    [(10, 10, 18, 3), (24, 12, 12, 2.5), (38, 9, 22, 3.5), (14, 28, 15, 3), (33, 30, 25, 4)], float
+)
+
+
+def slope(x, y):
+    return 0.2 * x + 0.1 * y + 0.5 * np.sin(x / 9)
+
+
+def cones(trees=TREES, size=48, density=12, seed=0, terrain=slope):
+    """Conical trees on a slope: points on the map, and each one's tree from 1, or 0."""
+    rng = np.random.default_rng(seed)
+    xy = np.r_[trees[:, :2], rng.uniform(0, size, (int(density * size**2), 2))]
+    height, labels = np.zeros(len(xy)), np.zeros(len(xy), int)
+    for number, (x, y, top, radius) in enumerate(trees, 1):
+        out = np.hypot(xy[:, 0] - x, xy[:, 1] - y) / radius
+        depth = 0.55 * out + rng.exponential(0.04, len(xy)) * out
+        hit = (out < 1) & ((rng.random(len(xy)) < 0.8) | (out == 0))
+        height[hit], labels[hit] = top * (1 - depth[hit].clip(0, 0.8)), number
+    z = terrain(*xy.T) + height + rng.normal(0, 0.02, len(xy))
+    return np.c_[xy, z] + CORNER, labels
+
+
+def make_las(xyz, version="1.2", point_format=1, crs="EPSG:32632", scale=0.001, **fields):
+    header = laspy.LasHeader(version=version, point_format=point_format)
+    header.scales = [scale, scale, 0.001]
+    header.offsets = np.floor(xyz[0]) if len(xyz) else np.zeros(3)
+    if crs:
+        header.add_crs(pyproj.CRS(crs))
+    las = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(xyz), header=header))
+    las.x, las.y, las.z = xyz.T
+    for name, values in fields.items():
+        las[name] = np.broadcast_to(values, len(xyz)).copy()
+    return las
+
+
+def write_las(path, xyz, **keywords):
+    make_las(xyz, **keywords).write(path)
+    return path
+
+
+def in_blocks(points):
+    """As a tile holds them: on the 1/1024 m grain, block by block."""
+    points = (np.floor(points * 1024) / 1024).astype(np.float32)
+    return points[np.lexsort((points[:, 0] // BLOCK, points[:, 1] // BLOCK))]
+
+
+def canopy_of(trees=TREES, **keywords):
+    xyz, labels = cones(trees, terrain=lambda x, y: 0 * x, **keywords)
+    points = in_blocks((xyz - CORNER)[labels > 0] + [4, 4, 0])
+    return model_canopy(points, np.ones(len(points), np.float32), (64, 64), 0.5, 12**-0.5)
+
+
+def share_found(trees, others, across=0.01, up=0.2):
+    """The share of `trees` that have a top at the same place and height among `others`."""
+    distance, nearest = KDTree(others[["x", "y"]]).query(trees[["x", "y"]])
+    rise = abs(others["height_m"].to_numpy()[nearest] - trees["height_m"].to_numpy())
+    return np.mean((distance <= across) & (rise <= up))

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import pc3d
+from pc3d.io.field_tables import read_table
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (path := tmp_path / "stems.csv").write_bytes(text.encode(encoding))
+    return read_table(path, [["x", "y"]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,height_m\n1234.5,20,7.25\n3,4,\n",
+        "\ufeffEasting;Northing;Height (m)\r\n1234,5;20;7,25\r\n3;4;NA\r\n",
+        "Plot 7, autumn\n\nid, X ,Y,H\n1, 1234.5, 20, 7.25\n,,,\n2,3,4\nTotal,,,7.25\n",
+        'y\tx\theight_cm\n20\t"1.234,5"\t725\n4\t3\t-\n',
+        'x,y,height\n"1,234.5",20,"7,25"\nx,y,height\n3,4,n/a',
+        "x y h\n1234.5  20 7.25\n3 4 NaN\n",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    table = read(tmp_path, text)
+    found = [table[name] for name in ("x", "y", "height_m")]
+    np.testing.assert_allclose(found, [[1234.5, 3], [20, 4], [7.25, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n", "no usable columns: it needs x, y"),
+        ("x,y\n1,2\n3,\n", "line 3: y '' is missing"),
+        ("x,y,h\n1,2,tall\n", "line 2: h 'tall' is not a number"),
+        ("x,y\n1,5,2,5\n", "line 2: more values than headings"),
+        ('x,y\n"1,234",2\n', "thousands or decimals"),
+        ("x,y\n1.2.3,2\n", "not a number"),
+    ],
+)
+def test_a_faulty_table_is_named_with_its_cause(tmp_path, text, message):
+    with pytest.raises(pc3d.Pc3dError, match=message):
+        read(tmp_path, text)

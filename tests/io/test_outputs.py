@@ -1,0 +1,86 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pyogrio
+import pytest
+import rasterio
+import shapely
+from PIL import Image
+
+import pc3d
+from pc3d.survey import outputs
+
+
+def test_the_files_tell_one_story(segmented):
+    folder, trees = segmented.folder, segmented.trees
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "trees.csv"), trees, check_dtype=False)
+    for layer, shapes in ("crowns", segmented.crowns), ("tops", shapely.points(trees[["x", "y"]])):
+        about, _, wkb, fields = pyogrio.raw.read(folder / "crowns.gpkg", layer=layer)
+        assert about["crs"] == "EPSG:32632" and (fields[0] == trees["tree_id"]).all()
+        assert shapely.equals(shapely.from_wkb(wkb), shapes).all()
+    canopy = trees.query("layer == 'canopy'")
+    for name, column in ("chm.tif", "height_m"), ("dtm.tif", "ground_z"):
+        with rasterio.open(folder / name) as raster:
+            assert raster.crs.to_epsg() == 32632 and raster.nodata == -9999
+            assert raster.profile["tiled"] and raster.compression
+            values = np.ravel(list(raster.sample(canopy[["x", "y"]].to_numpy())))
+        assert np.percentile(abs(values - canopy[column]), 90) < 0.15
+    assert np.asarray(Image.open(folder / "preview.png")).std() > 30
+    run = json.loads((folder / "run.json").read_text())
+    assert run == segmented.run and run["counts"]["trees"] == len(trees)
+    assert sorted(one.name for one in folder.iterdir()) == sorted([*run["files"], "run.json"])
+
+
+def test_results_are_replaced_only_when_asked_and_only_pc3ds_own(plot, tmp_path):
+    folder = pc3d.segment(plot, tmp_path / "out").folder
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(pc3d.Pc3dError, match="--overwrite"):
+        pc3d.ground(plot, folder)
+    pc3d.ground(plot, folder, overwrite=True)
+    assert {one.name for one in folder.iterdir()} == {
+        "notes.txt",
+        "points.laz",
+        "dtm.tif",
+        "run.json",
+    }
+
+
+def test_an_input_is_never_replaced(plot, tmp_path):
+    shutil.copy(plot, tmp_path / "points.laz")
+    with pytest.raises(pc3d.Pc3dError, match="would replace this input"):
+        pc3d.segment(tmp_path / "points.laz", tmp_path, overwrite=True)
+    assert (tmp_path / "points.laz").read_bytes() == plot.read_bytes()
+
+
+def test_a_failed_run_keeps_the_old_results(plot, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    folder = pc3d.segment(plot, tmp_path / "out").folder
+    before = {one.name: one.read_bytes() for one in folder.iterdir()}
+    monkeypatch.setattr(outputs, "write_points", fail)
+    with pytest.raises(pc3d.Pc3dError, match="no space left"):
+        pc3d.segment(plot, folder, overwrite=True, min_height=20)
+    assert {one.name: one.read_bytes() for one in folder.iterdir()} == before
+
+
+def test_a_killed_run_leaves_nothing_that_looks_finished(plot, tmp_path):
+    folder = tmp_path / "out"
+    script = (
+        "import sys, time, pc3d\n"
+        "with pc3d.watching(lambda stage, _: stage == 'Writing' and time.sleep(600)):\n"
+        "    pc3d.segment(*sys.argv[1:])"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, plot, folder]) as job:
+        while not list(folder.glob(".*/trees*")) and job.poll() is None:
+            time.sleep(0.05)
+        job.kill()
+    assert [one.name[0] for one in folder.iterdir()] == ["."]
+    assert not any(list(folder.rglob(name)) for name in (*outputs.SEGMENT_FILES, "run.json"))
+    pc3d.segment(plot, folder)
+    assert not list(folder.glob(".*"))

@@ -1,0 +1,120 @@
+import laspy
+import numpy as np
+import pytest
+import rasterio
+
+import pc3d
+from pc3d.terrain.surface import fit_surface
+from tests.helpers import CORNER, TREES, cones, make_las, share_found, slope
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_surface_keeps_to_a_plane_across_gaps_and_to_the_edge(seed):
+    rng = np.random.default_rng(seed)
+    xy, gradient = rng.uniform(5, 59, (1500, 2)), rng.uniform(-0.8, 0.8, 2)
+    xy = xy[np.hypot(*(xy - 32).T) > 8]
+    surface = fit_surface(np.c_[xy, 900 + xy @ gradient].astype(np.float32), (64, 64), 1.0)
+    nodes = surface.z.centres(np.arange(64 * 64))
+    within = (abs(nodes[:, :2] - 32) < 27).all(1)
+    assert abs(nodes[:, 2] - 900 - nodes[:, :2] @ gradient)[within].max() < 0.15
+    nearest = np.linalg.norm(nodes[:, None, :2] - xy, axis=2).min(1)
+    assert abs(surface.distance.values.ravel() - nearest)[within].max() < 1.5
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        {"stand": "closed", "slope": 35, "density": 4},
+        {"stand": "layered", "slope": 20, "noise": 0.005},
+        {"stand": "open", "clutter": True},
+        {"stand": "conifer", "sensor": "uav", "density": 80, "noise": 0.002},
+        {"stand": "orchard", "sensor": "photo", "slope": 15},
+    ],
+    ids=str,
+)
+def test_the_cloth_finds_the_true_terrain(scene):
+    forest = pc3d.simulate(size=60, seed=1, **scene)
+    error = abs(pc3d.ground(forest.cloud).heights - forest.heights)[forest.classes != 7]
+    assert np.isnan(error).mean() < 0.005
+    assert np.nanmedian(error) < 0.12 and np.nanpercentile(error, 97) < 0.6
+
+
+def test_isprs_error(data):
+    errors = []
+    for path in sorted((data / "plots/ground").glob("*.reference.laz")):
+        found = pc3d.ground(str(path).replace(".reference", "")).classes == 2
+        errors.append(np.mean(found != (np.asarray(laspy.read(path).classification) == 2)))
+    assert len(errors) == 10 and np.mean(errors) < 0.045
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_birds_haze_and_echoes_change_no_tree(seed):
+    rng, (xyz, _) = np.random.default_rng(seed), cones()
+    xy = np.r_[rng.uniform(0, 48, (460, 2)), rng.normal(24, 0.7, (25, 2))]
+    up = np.r_[rng.uniform(35, 400, 60), -rng.uniform(3, 40, 60), rng.normal(70, 2, 365)]
+    noisy = pc3d.segment(np.r_[xyz, np.c_[xy, slope(*xy.T) + up] + CORNER])
+    assert len(noisy.trees) == len(TREES)
+    assert share_found(pc3d.segment(xyz).trees, noisy.trees) == 1
+    assert (noisy.classes[len(xyz) :] == 7).all() and (noisy.classes[: len(xyz)] != 7).all()
+
+
+def closed_canopy():
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(0, 60, (50_000, 2))
+    tops = np.mgrid[2:62:7, 2:62:7].reshape(2, -1).T + rng.normal(0, 1, (81, 2))
+    domes = rng.uniform(20, 26, 81) - 0.3 * ((xy[:, None] - tops) ** 2).sum(2)
+    return np.c_[xy, slope(*xy.T) + domes.max(1)] + CORNER
+
+
+def write_terrain(path, west=CORNER[0] - 10, lift=0):
+    y, x = np.mgrid[70:-10:-0.5, -10:70:0.5] + np.array([-0.25, 0.25])[:, None, None]
+    transform = rasterio.Affine(0.5, 0, west, 0, -0.5, CORNER[1] + 70)
+    with rasterio.open(path, "w", "GTiff", 160, 160, 1, "EPSG:32632", transform, "float32") as out:
+        out.write(slope(x, y) + CORNER[2] + lift, 1)
+    return path
+
+
+def test_a_canopy_is_not_taken_for_ground():
+    result = pc3d.segment(closed_canopy(), crs="EPSG:32632", allometry="jucker-conifer")
+    assert len(result.trees) > 40 and (result.classes != 2).all()
+    blank = ["height_m", "ground_z", "crown_base_m", "crown_volume_m3", "dbh_cm"]
+    assert result.trees[blank].isna().all(axis=None)
+    assert "--dtm" in result.run["notes"][0] and np.isnan(result.dtm.read()).all()
+
+
+def test_a_terrain_model_gives_those_trees_heights(tmp_path):
+    result = pc3d.segment(closed_canopy(), dtm=write_terrain(tmp_path / "dtm.tif"))
+    assert result.trees.query("not at_edge")["height_m"].between(19, 26.1).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [({"west": 1000}, "covers x 1000 to 1080"), ({"lift": 50}, "datum")]
+)
+def test_a_terrain_model_that_does_not_fit_is_refused(tmp_path, fault, message):
+    with pytest.raises(pc3d.Pc3dError, match=message):
+        pc3d.ground(cones()[0], dtm=write_terrain(tmp_path / "dtm.tif", **fault))
+
+
+@pytest.mark.parametrize(
+    ("classed", "expected"), [("right", "keep"), ("half", "csf"), ("all", "csf"), ("none", "csf")]
+)
+def test_a_ground_class_is_kept_only_if_usable(classed, expected):
+    xyz, labels = cones(np.array([(x, y, 20, 4) for x in range(5, 48, 9) for y in range(5, 48, 9)]))
+    west = xyz[:, 0] < CORNER[0] + 15
+    ground = {"right": labels == 0, "half": (labels == 0) & west, "all": True, "none": False}
+    result = pc3d.ground(make_las(xyz, classification=np.where(ground[classed], 2, 1)))
+    assert result.run["settings"]["ground"] == expected
+    assert ((result.classes == 2) == (labels == 0)).mean() > 0.999
+
+
+def test_a_normalised_cloud_keeps_its_heights():
+    xyz = cones(terrain=lambda x, y: -CORNER[2] + 0 * x)[0]
+    result = pc3d.ground(xyz)
+    assert result.run["settings"]["ground"] == "none"
+    np.testing.assert_allclose(result.heights, xyz[:, 2], atol=0.001)
+
+
+@pytest.mark.parametrize(("mode", "message"), [("keep", "class 2"), ("none", "Z is near")])
+def test_a_ground_mode_that_cannot_apply_is_refused(mode, message):
+    with pytest.raises(pc3d.Pc3dError, match=message):
+        pc3d.ground(cones()[0], ground=mode)

@@ -1,0 +1,63 @@
+"""Write docs/reference.md from the options and columns that the code declares."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pc3d.assess.evaluation import EvaluateOptions
+from pc3d.assess.tuning import TuneOptions
+from pc3d.learning.training import TrainOptions
+from pc3d.methods import METHODS
+from pc3d.options import Option
+from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
+from pc3d.simulation.forest import SimulateOptions
+from pc3d.trees import allometry, attributes
+
+_HEAD = """# Reference
+
+Generated from the code by `make docs`. In Python and in settings files, `--min-height` is
+`min_height`. Every command also takes `--json`, for a summary that a program can read, and
+`--debug`, for a traceback. The exit status is 0, 1 for bad data or 2 for bad usage.
+"""
+
+
+def text() -> str:
+    def beyond(options: type[InputOptions], base: type[InputOptions]) -> list[Option]:
+        return [one for one in options.declared() if one not in base.declared()]
+
+    parts = [_HEAD, _options("`info`", InputOptions.declared())]
+    parts.append(_options("`ground`: those of `info`, and", beyond(GroundOptions, InputOptions)))
+    parts.append(
+        _options("`segment`: those of `ground`, and", beyond(SegmentOptions, GroundOptions))
+    )
+    for name, method in METHODS.items():
+        parts.append(_options(f"`segment --method {name}`", method.declared()))
+    parts.append(_options("`evaluate`", EvaluateOptions.declared()))
+    parts.append(_options("`tune`: those of `segment`, and", beyond(TuneOptions, SegmentOptions)))
+    parts.append(_options("`train`: those of `info`, and", beyond(TrainOptions, InputOptions)))
+    parts.append(_options("`simulate`", SimulateOptions.declared()))
+    for title, columns in ("", attributes.COLUMNS), (" that `--allometry` adds", allometry.COLUMNS):
+        rows = [(f"`{name}`", meaning) for name, meaning in columns.items()]
+        parts.append(_table(f"Columns of `trees.csv`{title}", ("Column", "Meaning"), rows))
+    return "\n".join(parts)
+
+
+def _options(title: str, options: Iterable[Option]) -> str:
+    rows = [
+        (
+            f"`{one.flag}`",
+            "" if one.default is None or one.kind is bool else one.shown_default,
+            one.allowed,
+            one.help,
+        )
+        for one in options
+    ]
+    return _table(title, ("Option", "Default", "Allowed", "Meaning"), rows)
+
+
+def _table(title: str, headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = (f"| {' | '.join(row)} |" for row in (headings, ("---",) * len(headings), *rows))
+    return f"## {title}\n\n" + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    (Path(__file__).parents[1] / "docs/reference.md").write_text(text(), encoding="utf-8")
