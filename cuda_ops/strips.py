@@ -31,8 +31,8 @@ def window(
     starts: np.ndarray, width: float, x: np.float32, y: np.float32, radius: np.float32
 ) -> tuple[int, int, int, int]:
     """The strips, and the steps along them, that cover a circle. Both are half-open ranges."""
-    south, north = int(max(y - radius, 0) / width), int((y + radius) / width) + 1
-    west, east = int(max(x - radius, 0) / STEP), int((x + radius) / STEP) + 1
+    south, north = max(int((y - radius) / width), 0), int((y + radius) / width) + 1
+    west, east = max(int((x - radius) / STEP), 0), int((x + radius) / STEP) + 1
     return south, min(north, starts.shape[0]), west, min(east, starts.shape[1] - 1)
 
 

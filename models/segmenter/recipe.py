@@ -21,6 +21,7 @@ from pc3d.learning.network import Segmenter
 from pc3d.learning.plots import find_files, read_site
 from pc3d.learning.splits import Part
 from pc3d.learning.training import score_model
+from pc3d.methods import Learned
 from pc3d.settings import InputOptions
 
 SCENES, CALIBRATION_SCENES = 5000, 300
@@ -75,7 +76,7 @@ def main(data: Path, work: Path) -> None:
     trained_on = {plot for plots in FOLDS.values() for plot in plots}
     scores = score_model(work / "all", (parts[one] for one in parts.keys() - trained_on), options)
     for cloud, stems in find_files([data / "plots/stems"]):
-        found = pc3d.evaluate(pc3d.segment(cloud, model=work / "all"), stems).scores
+        found = pc3d.evaluate(pc3d.segment(cloud, method=Learned(work / "all")), stems).scores
         scores["stems"] = scores.get("stems", Score()) + Score.from_json(found)
     for fold, plots in FOLDS.items():
         train(f"without_{fold}", [other for other in FOLDS if other != fold])

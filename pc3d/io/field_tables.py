@@ -86,14 +86,16 @@ def _columns(
         if not any(re.match(r"[-+−]?[.,]?\d", cells[places[name][0]]) for name in required):
             continue
         for name, (place, metres) in places.items():
-            cell = cells[place]
+            cell = (
+                cells[place].removesuffix("m") if metres == 1 and name != "layer" else cells[place]
+            )
             try:
                 value = cell.lower() if name == "layer" else metres * _number(cell, separator)
                 if name in required and not np.isfinite(value):
                     raise ValueError("is missing")
             except ValueError as error:
                 raise Pc3dError(
-                    f"{path}, line {line}: {headings[place]} {cell!r} {error}"
+                    f"{path}, line {line}: {headings[place]} {cells[place]!r} {error}"
                 ) from None
             columns[name].append(value)
     return {

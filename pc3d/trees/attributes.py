@@ -28,7 +28,7 @@ COLUMNS = {
     "ymax": "North side.",
     "layer": "`understory` where another crown covers the top, else `canopy`.",
     "at_edge": "`True` for a crown that the end of the data cuts.",
-    "ground_distance_m": "From the top to the nearest real ground. Blank if none is within 50 m.",
+    "ground_distance_m": "From the top to real ground, to a metre or two. Blank beyond 50 m.",
     "points": "How many points carry the tree's id.",
     "confidence": "The chance, 0 to 1, that this is one whole tree. Only `learned` fills it in.",
 }

@@ -18,7 +18,7 @@ def test_a_surface_keeps_to_a_plane_across_gaps_and_to_the_edge(seed):
     within = (abs(nodes[:, :2] - 32) < 27).all(1)
     assert abs(nodes[:, 2] - 900 - nodes[:, :2] @ gradient)[within].max() < 0.15
     nearest = np.linalg.norm(nodes[:, None, :2] - xy, axis=2).min(1)
-    assert abs(surface.distance.values.ravel() - nearest)[within].max() < 1.5
+    assert abs(surface.distance.values.ravel() - nearest)[within].mean() < 0.1
 
 
 @pytest.mark.parametrize(
