@@ -24,10 +24,10 @@ from pc3d.learning.training import score_model
 from pc3d.methods import Learned
 from pc3d.settings import InputOptions
 
-SCENES, CALIBRATION_SCENES = 5000, 300
+SCENES, CALIBRATION_SCENES = 4500, 300
 PRETRAINING = loop.Schedule(24_000, segmenter.BATCH, 0.003)
 FINE_TUNING = loop.Schedule(800, segmenter.BATCH, 0.0005, seed=1)
-SHARES = {"points": 0.12, "boxes": 0.08}  # of the crops; the rest are simulated
+SHARES = {"points": 0.15, "boxes": 0.08}  # of the crops; the rest are simulated
 
 FOLDS = {
     "A": ("LPine1", "LPine3", "TEAK_043", "TEAK_044", "TEAK_045", "TEAK_046"),

@@ -17,7 +17,7 @@ from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.reference import read_reference
 from pc3d.assess.scores import Score, score
 from pc3d.assess.splits import Strips
-from pc3d.errors import OptionError
+from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.config import config_text
 from pc3d.io.folder import result_folder
 from pc3d.io.reading import Source, open_cloud
@@ -65,6 +65,8 @@ def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     if options.output is None:
         return _tune(source, reference, options)
     path = Path(options.output)
+    if path.is_dir():
+        raise Pc3dError(f"{path}: this is a folder; -o names the settings file")
     inputs = [reference, source if isinstance(source, str | os.PathLike) else None]
     with result_folder(
         path.parent, [path.name], options.overwrite, inputs, last=path.name

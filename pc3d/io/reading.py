@@ -109,6 +109,10 @@ def _checked_reader(path: Path, stream: BinaryIO) -> laspy.LasReader:
             f"{path}: the file is cut short: it has room for {room:,} of its "
             f"{header.point_count:,} points"
         )
+    if not header.point_count and not extended and size - offset > 1000:
+        raise Pc3dError(
+            f"{path}: its header counts no points, though data follows; it is unfinished"
+        )
     if header.point_count > MOST_POINTS:
         raise Pc3dError(f"{path}: {header.point_count:,} points; the limit is {MOST_POINTS:,}")
     if not (np.isfinite([header.scales, header.offsets]).all() and header.scales.all()):

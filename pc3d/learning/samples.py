@@ -48,10 +48,10 @@ def simulated_plot(seed: int) -> Plot:
     """Any stand, by any sensor."""
     rng = np.random.default_rng([seed, 1])
     kind = rng.choice(list(_STAND_SHARES), p=list(_STAND_SHARES.values()))
-    sensor = rng.choice(["als", "photo", "uav"], p=[0.8, 0.12, 0.08])
-    low, high = {"als": (1.2, 32), "photo": (3, 60), "uav": (40, 500)}[sensor]
+    sensor = rng.choice(["als", "photo", "uav"], p=[0.76, 0.12, 0.12])
+    low, high = {"als": (1.2, 36), "photo": (3, 60), "uav": (40, 500)}[sensor]
     density = np.exp(rng.uniform(np.log(low), np.log(high)))
-    size = float(np.clip((3e5 / density) ** 0.5, 24, 52))
+    size = float(np.clip((2.5e5 / density) ** 0.5, 24, 52))
     scene = Scene(STANDS[kind](rng), size, 38 * rng.random() ** 2.5, rng.random() < 0.14, rng)
     returns = SENSORS[sensor][0](scene, density, rng)
     returns = returns[returns["what"] != GROUND]

@@ -98,8 +98,8 @@ def _judged_segments(network: Network, plot: Plot) -> tuple[np.ndarray, np.ndarr
     kept = one_for_each_voxel(plot.points, features.VOXEL)
     points, truth = plot.points[kept], plot.labels[kept]
     side = 32 * int(points[:, :2].max() // 32 + 1)
-    said = network(points, (side, side))
-    gathered = gather_votes(points, said, (side, side), Learned.bandwidth, Cpu())
+    tops = features.find_tops(points, (side, side))
+    gathered = gather_votes(points, network(points, tops), tops, Learned.bandwidth, Cpu())
     found, count = gathered.labels + 1, len(gathered.evidence) + 1
     pairs, shared = np.unique((truth + 1).astype(np.int64) * count + found, return_counts=True)
     tree, segment = np.divmod(pairs, count)

@@ -13,20 +13,24 @@ from pc3d.grid import Extent, cells_of, dilate, highest_in, pick, shape_of
 
 VOXEL = 0.5, 1.0  # metres across and up
 RASTER_CHANNELS = 32  # eight for each quarter of a 1 m cell
-POINT_CHANNELS = 8
+POINT_CHANNELS = 13
 
 # What the network says of each point.
 EAST, NORTH, LOG_RISE, LOG_RADIUS, LOG_ERROR, IS_TREE = range(6)
 OUTPUTS = 6
 
+_HIGHEST_LAYER = 62
+_BITS = np.array([pattern.bit_count() for pattern in range(128)], np.uint8)
+
 
 @dataclass(frozen=True)
 class Tops:
-    """The highest point at three scales."""
+    """The highest point at three scales, and what lies under it."""
 
     own: np.ndarray  # in each 0.5 m cell
     near: np.ndarray  # within a cell of it
     wide: np.ndarray  # within 2 m of each 1 m cell
+    layers: np.ndarray  # a bit for each metre of each 0.5 m cell that has a point
 
 
 def find_tops(points: np.ndarray, extent: Extent) -> Tops:
@@ -34,7 +38,9 @@ def find_tops(points: np.ndarray, extent: Extent) -> Tops:
     highest = highest_in(cells_of(points, shape, 0.5), shape[0] * shape[1], points[:, 2])
     own = pick(points[:, 2], highest, 0).reshape(shape)
     rows = np.maximum(own[::2], own[1::2])
-    return Tops(own, dilate(own), dilate(np.maximum(rows[:, ::2], rows[:, 1::2]), 2))
+    layers = np.zeros((shape[0] + 2, shape[1] + 2), np.int64)  # with a rim of empty cells
+    _fill_layers(points, layers)
+    return Tops(own, dilate(own), dilate(np.maximum(rows[:, ::2], rows[:, 1::2]), 2), layers)
 
 
 def describe_cells(points: np.ndarray, tops: Tops) -> np.ndarray:
@@ -47,8 +53,15 @@ def describe_cells(points: np.ndarray, tops: Tops) -> np.ndarray:
 def describe_points(points: np.ndarray, tops: Tops) -> tuple[np.ndarray, np.ndarray]:
     """(n, POINT_CHANNELS), and the flat index of each point's 1 m cell."""
     rows = np.empty((len(points), POINT_CHANNELS), np.float32)
-    _fill_points(points, tops.own, tops.near, tops.wide, rows)
+    _fill_points(points, tops.own, tops.near, tops.wide, tops.layers, rows)
     return rows, cells_of(points, tops.wide.shape, 1)
+
+
+@serial
+def _fill_layers(points: np.ndarray, layers: np.ndarray) -> None:
+    for i in range(len(points)):
+        layer = min(int(points[i, 2]), _HIGHEST_LAYER)
+        layers[int(2 * points[i, 1]) + 1, int(2 * points[i, 0]) + 1] |= 1 << layer
 
 
 @serial
@@ -72,7 +85,12 @@ def _fill_cells(
 
 @serial
 def _fill_points(
-    points: np.ndarray, own: np.ndarray, near: np.ndarray, wide: np.ndarray, rows: np.ndarray
+    points: np.ndarray,
+    own: np.ndarray,
+    near: np.ndarray,
+    wide: np.ndarray,
+    layers: np.ndarray,
+    rows: np.ndarray,
 ) -> None:
     for i in range(len(points)):
         x, y, height = points[i, 0], points[i, 1], points[i, 2]
@@ -85,3 +103,20 @@ def _fill_points(
         rows[i, 5] = 9 / (3 + widest - height) - 1.5
         rows[i, 6] = 4 * height / widest - 2.5
         rows[i, 7] = 3 * height / near[row, column] - 2
+        # Voxels in the nine cells around, by layer: a top has none above it, and a stem few beside.
+        layer = min(int(height), _HIGHEST_LAYER)
+        above = higher = below = level = 0
+        for step in range(9):
+            bits = layers[row + step // 3, column + step % 3]
+            upward, downward = (
+                bits >> layer,
+                bits << (_HIGHEST_LAYER - layer) >> (_HIGHEST_LAYER - 3),
+            )
+            level += upward & 1
+            above += _BITS[upward >> 1 & 3]
+            higher += _BITS[upward >> 3 & 31]
+            below += _BITS[downward & 7]
+        own_column = layers[row + 1, column + 1] >> max(layer - 3, 0)
+        rows[i, 8], rows[i, 9] = 4 / (2 + above) - 1, 4 / (2 + higher) - 1
+        rows[i, 10], rows[i, 11] = 6 / (3 + below) - 1, level / 3 - 1
+        rows[i, 12] = _BITS[own_column & 127] / 2 - 1.5

@@ -9,11 +9,11 @@ import numpy as np
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
 from pc3d.errors import Pc3dError
-from pc3d.grid import Extent, pick
+from pc3d.grid import pick
 from pc3d.io.models import Model, open_model
 from pc3d.methods import features
 from pc3d.methods.base import Labels, Method
-from pc3d.methods.votes import EVIDENCE, Gathered, gather_votes
+from pc3d.methods.votes import EVIDENCE, gather_votes
 from pc3d.options import PathLike, option
 
 KIND = "segmenter"
@@ -29,9 +29,8 @@ class Network:
         self._encoder, self._head = model.session(ENCODER), model.session(HEAD)
         self.calibration = np.array(model.card["confidence"])
 
-    def __call__(self, points: np.ndarray, extent: Extent) -> np.ndarray:
+    def __call__(self, points: np.ndarray, tops: features.Tops) -> np.ndarray:
         """(n, features.OUTPUTS) for (n, 3) points."""
-        tops = features.find_tops(points, extent)
         context: Any = self._encoder.run(
             None, {"raster": features.describe_cells(points, tops)[None]}
         )
@@ -40,7 +39,7 @@ class Network:
         for start in range(0, len(points), _BATCH):
             rows, cells = features.describe_points(points[start : start + _BATCH], tops)
             given = {"context": context.take(cells, axis=0), "rows": rows}
-            said[start : start + _BATCH] = self._head.run(None, given)[0][:, :6]
+            said[start : start + _BATCH] = self._head.run(None, given)[0]
         return said
 
 
@@ -74,17 +73,12 @@ class Learned(Method):
     def prepare(self) -> None:
         _ = self.network
 
-    def gather(self, canopy: Canopy, device: Device) -> tuple[Gathered, np.ndarray]:
-        """The segments before any is judged, and each of the canopy's points' segment."""
-        points, voxels = canopy.thinned(features.VOXEL)
-        said = self.network(points, canopy.extent)
-        gathered = gather_votes(points, said, canopy.extent, self.bandwidth, device)
-        return gathered, gathered.labels.take(voxels.of_point)
-
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
-        gathered, labels = self.gather(canopy, device)
+        points, voxels = canopy.thinned(features.VOXEL)
+        tops = features.find_tops(points, canopy.extent)
+        gathered = gather_votes(points, self.network(points, tops), tops, self.bandwidth, device)
         confidence = 1 / (1 + np.exp(-gathered.evidence @ self.network.calibration))
         kept = np.where(
             confidence >= self.min_confidence, np.arange(len(confidence), dtype=np.int32), -1
         )
-        return Labels(pick(kept, labels, -1), confidence)
+        return Labels(pick(kept, gathered.labels, -1).take(voxels.of_point), confidence)

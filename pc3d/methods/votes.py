@@ -7,8 +7,8 @@ import numpy as np
 
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Device, serial
-from pc3d.grid import Extent, pick
-from pc3d.methods.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH
+from pc3d.grid import Raster, highest_in, pick
+from pc3d.methods.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH, Tops
 from pc3d.voxels import thin
 
 P = dict(
@@ -19,7 +19,7 @@ P = dict(
     adopt=0.85,
     adepth=0.55,
     fill=0.2,
-    over=2.0,
+    over=1.05,
     over0=0.5,
 )
 
@@ -37,9 +37,10 @@ class Gathered:
 
 
 def gather_votes(
-    points: np.ndarray, said: np.ndarray, extent: Extent, bandwidth: float, device: Device
+    points: np.ndarray, said: np.ndarray, tops: Tops, bandwidth: float, device: Device
 ) -> Gathered:
     """Each point votes for its tree's centre and top height; clumps of votes are trees."""
+    extent = len(tops.wide), tops.wide.shape[1]
     votes = np.empty((len(points), 7), np.float32)
     scales = np.exp(said[:, LOG_RISE : LOG_ERROR + 1].clip(-4, 3))
     _cast(points, said, scales, extent[1] - 0.01, extent[0] - 0.01, votes, P["power"])
@@ -64,11 +65,13 @@ def gather_votes(
 
     sums = _summarise(points, votes, labels)
     trees = np.where(sums[:, _TREE] > 0.5, np.arange(len(sums), dtype=np.int32), -1)
-    # A point far over the top that its segment voted for is a branch of a taller neighbour.
-    ceiling = (P["over"] * sums[:, _TOP] + P["over0"]).astype(np.float32).take(labels)
-    labels = np.where(
-        (said[:, IS_TREE] > -2) & (points[:, 2] < ceiling), pick(trees, labels, -1), -1
-    )
+    # A point well over the top that its segment voted for is a branch of a taller neighbour,
+    # unless nothing around is higher.
+    highest = points[highest_in(labels, len(sums), points[:, 2])]
+    is_apex = highest[:, 2] >= Raster(tops.wide, 1).at(highest)
+    ceiling = np.where(is_apex, np.inf, P["over"] * sums[:, _TOP] + P["over0"]).astype(np.float32)
+    belongs = (said[:, IS_TREE] > -2) & (points[:, 2] < ceiling.take(labels))
+    labels = np.where(belongs, pick(trees, labels, -1), -1)
     return Gathered(labels, _evidence(sums))
 
 

@@ -13,6 +13,7 @@ _LEAST_SCALE = 3  # pixels a metre; any smaller and outlines would hide the crow
 _DETAIL = 150  # metres across the close-up of a large survey
 _RAMP = np.array([(226, 218, 196), (150, 190, 110), (52, 140, 84), (24, 92, 100), (52, 44, 110)])
 _INK, _PAPER, _NO_DATA, _MARK = (40, 40, 40), (255, 255, 255), (242, 242, 242), (255, 96, 48)
+_NO_HEIGHT = 150, 156, 160
 
 
 def draw_preview(
@@ -34,6 +35,8 @@ def draw_preview(
     page = Image.new("RGB", (max(sum(widths) + _MARGIN, 640), bottom + _FOOT), _PAPER)
     pen = ImageDraw.Draw(page)
     heading = f"{title}: " * bool(title) + f"{len(crowns):,} tree" + "s" * (len(crowns) != 1)
+    if blank := np.isnan(trees["height_m"]).sum():
+        heading += f", {blank:,} in grey with no ground seen"
     pen.text((_MARGIN, 16), heading, _INK, ImageFont.load_default(22))
     for view, left in zip(views, np.cumsum([_MARGIN, *widths]).tolist(), strict=False):
         page.paste(view.image, (left, _HEAD))
@@ -80,8 +83,11 @@ class _View:
     def outline(self, trees: dict[str, np.ndarray], crowns: np.ndarray) -> None:
         pen, tops = ImageDraw.Draw(self.image), self.pixels(np.c_[trees["x"], trees["y"]])
         shown = ((tops > -100) & (tops < np.add(self.image.size, 100))).all(1)
-        for crown in crowns[shown & (trees["layer"] == "canopy")]:
+        visible = shown & (trees["layer"] == "canopy")
+        for crown, height in zip(crowns[visible], trees["height_m"][visible], strict=True):
             corners = self.pixels(shapely.get_coordinates(crown)).ravel().tolist()
+            if np.isnan(height):
+                pen.polygon(corners, _NO_HEIGHT)
             pen.line(corners, _PAPER, 1 if self.scale < 12 else 2)
         radius = float(np.clip(self.scale / 4, 1, 4))
         for (x, y), layer in zip(tops[shown], trees["layer"][shown], strict=True):

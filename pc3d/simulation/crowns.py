@@ -33,6 +33,12 @@ def grow_foliage(plants: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     reach *= rng.lognormal(0, tree["raggedness"]) * rng.random(count) ** 0.22
     reach = np.where(leader, 0, np.maximum(reach - 0.6 * r, 0))
 
+    # Some stands keep thin, dead branches on the stem below the crown.
+    dead = ~leader & (rng.random(count) < rng.choice([0, 0.05, 0.15]))
+    stem = tree["height"] / tree["length"] - 1
+    depth[dead] = (1 + stem * rng.uniform(0, 0.9, count))[dead]
+    reach[dead], r[dead] = (0.6 * tree["radius"] * rng.random(count))[dead], 0.7 * r[dead]
+
     clumps = np.zeros(count, CLUMP)
     clumps["plant"], clumps["r"] = owner, r
     clumps["rz"] = np.minimum(r * np.where(leader, 1.3, 0.8), tree["length"] / 2)
@@ -41,6 +47,7 @@ def grow_foliage(plants: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     clumps["y"] = tree["y"] + tree["lean_y"] * clumps["z"] + reach * np.sin(angle)
     shade = np.bincount(owner, r**2, len(plants))[owner] / tree["radius"] ** 2
     clumps["hits"] = tree["leafiness"] / shade * np.where(leader, 1.5, rng.lognormal(0, 0.3, count))
+    clumps["hits"][dead] *= 0.5
     return clumps[leader | _holds_its_space(clumps, plants, rng)]
 
 

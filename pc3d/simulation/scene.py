@@ -61,6 +61,7 @@ class Scene:
         self.plants = plants[self._clear_of_clutter(plants)]
         self.feet = self.terrain.z(self.plants["x"], self.plants["y"])
         self.clumps = grow_foliage(self.plants, rng)
+        self._bark = rng.uniform(0.4, 1.6)  # how readily stems give returns
 
     def stem_diameters(self) -> np.ndarray:
         """At breast height, in metres."""
@@ -118,7 +119,7 @@ class Scene:
     def _stems(self, density: float, tilt: np.ndarray, rng: np.random.Generator) -> Hits:
         plants, diameter = self.plants, self.stem_diameters()
         # Even an upright beam is wide enough to graze a stem.
-        exposed = (np.hypot(*tilt) + 0.04) * diameter * plants["height"] * 0.6
+        exposed = (np.hypot(*tilt) + 0.04) * (diameter + 0.1) * plants["height"] * self._bark
         counts = rng.poisson(density * exposed * (plants["form"] != SHRUB))
         owner = np.arange(len(plants), dtype=np.int32).repeat(counts)
         tree = plants[owner]

@@ -164,7 +164,7 @@ def plant(stand: Stand, size: float, rng: np.random.Generator) -> np.ndarray:
     else:
         canopy = canopy[_in_groups(canopy, stand.clumping, rng)]
     small = _storey(
-        stand, size, rng, stand.understory, (2.2, max(3, rng.uniform(0.25, 0.55) * top))
+        stand, size, rng, stand.understory, (3, max(3.5, rng.uniform(0.25, 0.55) * top))
     )
     trees = np.concatenate([canopy, small])
     trees = trees[_with_room(trees, stand.spacing)]
@@ -172,9 +172,9 @@ def plant(stand: Stand, size: float, rng: np.random.Generator) -> np.ndarray:
     trees["form"][dead] = SNAG
     trees["radius"][dead] *= rng.uniform(0.3, 0.7, dead.sum())
     trees["leafiness"][dead] *= 0.35
-    shrubs = _storey(stand, size, rng, 0.3 * stand.shrubs, (0.4, 1.7))
+    shrubs = _storey(stand, size, rng, 0.3 * stand.shrubs, (0.4, np.clip(top / 9, 1.5, 3.2)))
     shrubs["form"], shrubs["fullness"], shrubs["clump"] = SHRUB, 2, 0.45
-    shrubs["length"], shrubs["radius"] = shrubs["height"], rng.uniform(0.4, 1.6, len(shrubs))
+    shrubs["length"], shrubs["radius"] = shrubs["height"], rng.uniform(0.5, 1.8, len(shrubs))
     return np.concatenate([trees, shrubs])
 
 

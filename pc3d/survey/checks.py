@@ -15,7 +15,7 @@ from pc3d.voxels import BLOCK
 
 WIDEST = 200_000  # metres from one side of a cloud to the other
 
-_TOO_TALL = 75  # metres; a canopy this high is far likelier to be 75 feet
+_TOO_TALL = 65  # metres; a canopy this high is far likelier to be 65 feet
 
 
 def choose_ground(profile: Profile) -> str:

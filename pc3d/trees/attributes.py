@@ -54,8 +54,10 @@ def measure_trees(
     tops = canopy.points[segments.tops]
     heights = np.ascontiguousarray(tops[:, 2])
     owners = pick(labels, canopy.seen, -1)
-    above = owners.take(canopy.cells[segments.tops])
-    covered = (above >= 0) & (heights[above] > heights)
+    covered = _are_covered(owners, canopy.cells[segments.tops], heights)
+    # Of two tops in one cell, only one can be seen.
+    first = np.unique(canopy.cells[segments.tops] * ~covered, return_index=True)[1]
+    covered |= ~np.isin(np.arange(count), first)
     owners.put(canopy.cells[segments.tops[~covered]], np.flatnonzero(~covered))
     surface = np.zeros((count, 2))
     _keep_crowns(owners, canopy.chm.values, heights, surface)
@@ -64,7 +66,7 @@ def measure_trees(
         canopy.points, canopy.weights, labels, heights, edge.at(canopy.points), profiles, at_edge
     )
 
-    crowns = outline_crowns(canopy, segments, owners, wanted, surface[wanted, 1], corner)
+    crowns = outline_crowns(canopy, segments, owners, wanted, covered, surface[:, 1], corner)
     tops, heights, covered, surface = (one[wanted] for one in (tops, heights, covered, surface))
     area, below = shapely.area(crowns), profiles[wanted].cumsum(1)
     base = heights * (np.argmax(below > 0.1 * below[:, -1:], axis=1) + 0.5) / _BINS
@@ -88,6 +90,13 @@ def measure_trees(
         "confidence": segments.confidence[wanted],
         "crown": crowns,
     }
+
+
+def _are_covered(owners: np.ndarray, cells: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Whether taller trees are seen in each top's cell, or in most of the nine around it."""
+    steps = (np.arange(-1, 2)[:, None] * owners.shape[1] + np.arange(-1, 2)).ravel()
+    taller = pick(heights, owners.take(cells[:, None] + steps, mode="clip"), 0) > heights[:, None]
+    return taller[:, 4] | (taller.sum(1) >= 5)
 
 
 @serial

@@ -15,14 +15,16 @@ def outline_crowns(
     segments: Segments,
     owners: np.ndarray,
     wanted: np.ndarray,
+    covered: np.ndarray,
     seen: np.ndarray,
     corner: np.ndarray,
 ) -> np.ndarray:
     """Polygons in map coordinates for the `wanted` trees.
 
-    `owners` has each cell's tree, or -1, and `seen` counts each wanted tree's cells.
+    `owners` has each cell's tree, or -1, and `seen` counts each tree's cells.
     """
-    cell, count, tops = canopy.chm.cell, len(wanted), canopy.cells[segments.tops]
+    cell, count = canopy.chm.cell, len(wanted)
+    tops = np.where(covered, 0, canopy.cells[segments.tops])  # cell 0 is no tree's
     rounded = np.full_like(owners, -1)
     _round_off(owners, tops, rounded)
     corners = np.empty((4 * np.count_nonzero(rounded >= 0) + 2 * count + 8, 2))
@@ -30,7 +32,7 @@ def outline_crowns(
     _trace(rounded, wanted, tops[wanted], corners, ends, areas)
 
     # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
-    traced = areas > np.maximum(0.35 * seen, 1)
+    traced = areas > np.maximum(0.35 * seen[wanted], 1)
     lengths = np.diff(ends, prepend=0)
     rings = corners[: lengths.sum()][traced.repeat(lengths)] * cell + corner
     offsets = np.r_[0, lengths[traced].cumsum()], np.arange(traced.sum() + 1)
@@ -38,18 +40,27 @@ def outline_crowns(
     if traced.any():
         polygons[traced] = shapely.from_ragged_array(shapely.GeometryType.POLYGON, rings, offsets)
     if not traced.all():
-        polygons[~traced] = _hulls(canopy, segments, wanted[~traced], corner)
+        polygons[~traced] = _hulls(canopy, segments, owners, wanted[~traced], covered, corner)
     return polygons
 
 
-def _hulls(canopy: Canopy, segments: Segments, trees: np.ndarray, corner: np.ndarray) -> np.ndarray:
-    """Convex hulls of the cells that hold the trees' points."""
+def _hulls(
+    canopy: Canopy,
+    segments: Segments,
+    owners: np.ndarray,
+    trees: np.ndarray,
+    covered: np.ndarray,
+    corner: np.ndarray,
+) -> np.ndarray:
+    """Convex hulls of the cells that hold the trees' points; of a canopy tree, the open ones."""
     numbers = np.full(len(segments.tops) + 1, -1, np.int32)
     numbers[trees] = np.arange(len(trees))
     number = numbers.take(segments.labels)
     points = np.flatnonzero(number >= 0)
     heights, size = canopy.points[segments.tops[trees], 2], canopy.chm.values.size
     points = points[canopy.points[points, 2] >= SKIRT * heights[number[points]]]
+    tree, owner = segments.labels[points], owners.take(canopy.cells[points])
+    points = points[covered[tree] | (owner == tree) | (owner < 0)]
     pairs = np.unique(number[points].astype(np.int64) * size + canopy.cells[points])
     diamond = canopy.chm.cell / 2 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
     rims = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + corner

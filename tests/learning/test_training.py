@@ -26,7 +26,7 @@ def test_onnx_and_torch_say_the_same():
     rows, cells = features.describe_points(points, tops)
     context = network.encoder(torch.from_numpy(features.describe_cells(points, tops))[None])
     said = network.head(context.flatten(0, 2)[cells], torch.from_numpy(rows)).detach()
-    np.testing.assert_allclose(Network(model)(points, (64, 64)), said, atol=2e-3)
+    np.testing.assert_allclose(Network(model)(points, tops), said, atol=2e-3)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -29,6 +29,11 @@ def test_features_match_their_definitions():
             cell[[0, 3]], [own.max() ** 0.5 / 3, 1 - own.min() / own.max()], atol=1e-5
         )
         np.testing.assert_allclose(cell[4:], 2 * (1 - 0.6**bands), atol=1e-5)
+        around = np.c_[halves, points[:, 2].astype(int)] - [*halves[i], int(points[i, 2])]
+        layers = np.unique(around[(abs(around[:, :2]) <= 1).all(1)], axis=0)[:, 2]
+        below, level, above, higher = np.histogram(layers, [-3, 0, 1, 3, 7.5])[0]
+        expected = 4 / (2 + above) - 1, 4 / (2 + higher) - 1, 6 / (3 + below) - 1, level / 3 - 1
+        np.testing.assert_allclose(rows[i, 8:12], expected, atol=1e-5)
         assert rows[i, 6] == pytest.approx(4 * points[i, 2] / wide - 2.5, abs=1e-5)
 
 
@@ -39,7 +44,7 @@ def test_true_votes_give_the_true_trees():
     said[:, :2] = TREES[tree, :2] + 4 - np.floor(points[:, :2]) - 0.5
     said[:, 2:5] = np.log(np.c_[TREES[tree, 2] / points[:, 2], TREES[tree, 3], 0.2 + 0 * tree])
     said[:, features.IS_TREE] = np.where(tree == 0, -5, 5)
-    labels = gather_votes(points, said, (64, 64), 0.7, Cpu()).labels
+    labels = gather_votes(points, said, features.find_tops(points, (64, 64)), 0.7, Cpu()).labels
     assert ((labels == -1) == (tree == 0)).all()
     assert ((labels[:, None] == labels) == (tree[:, None] == tree)).all()
 
