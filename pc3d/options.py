@@ -8,7 +8,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
@@ -76,10 +76,16 @@ class Option:
         if self.choices and value not in self.choices:
             raise OptionError(f"{self.flag} must be one of {self.allowed}, not {value!r}")
         if self.within:
-            low, high = self.within
             number = numbers.Real if self.kind is float else numbers.Integral
-            values: Any = value if self.kind is Sequence and hasattr(value, "__len__") else [value]
-            if not all(isinstance(one, number) and low <= one <= high for one in values):  # type: ignore[operator]
+            values: Any = value if self.kind is Sequence else [value]
+            if not (
+                isinstance(values, Collection) and all(isinstance(one, number) for one in values)
+            ):
+                noun = {float: "a number", int: "a whole number"}.get(
+                    self.kind, "a list of numbers"
+                )
+                raise OptionError(f"{self.flag} must be {noun}, not {value!r}")
+            if not all(self.within[0] <= one <= self.within[1] for one in values):
                 raise OptionError(f"{self.flag} must be from {self.allowed}, not {value!r}")
 
 

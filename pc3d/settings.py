@@ -76,6 +76,10 @@ class SegmentOptions(GroundOptions):
                 cls.from_keywords(stored)
             except OptionError as error:
                 raise Pc3dError(f"{rest['config']}: {error}") from error
+            tuned = METHODS[stored.get("method", DEFAULT_METHOD)]
+            if rest.get("method", tuned.name) != tuned.name:  # its settings go with it
+                dropped = [one.name for one in tuned.declared()]
+                stored = {name: value for name, value in stored.items() if name not in dropped}
             rest = stored | rest
         name = rest.get("method", DEFAULT_METHOD)
         if not isinstance(name, str) or name not in METHODS:

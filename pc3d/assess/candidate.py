@@ -54,7 +54,9 @@ def from_folder(folder: PathLike) -> Candidate:
     if not table.is_file():
         raise Pc3dError(f"{folder}: not a folder with a trees.csv from `pc3d segment`")
     try:
-        trees = pd.read_csv(table, dtype=dict.fromkeys(["x", "y", "height_m", *BOX], float))
+        trees = pd.read_csv(
+            table, dtype=dict.fromkeys(["x", "y", "height_m", "crown_diameter_m", *BOX], float)
+        )
     except ValueError as error:
         raise Pc3dError(f"{table}: not as `pc3d segment` wrote it") from error
     if missing := [name for name in ("x", "y", "height_m", *BOX) if name not in trees]:

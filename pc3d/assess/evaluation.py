@@ -14,12 +14,13 @@ from pc3d.assess.matching import Matcher, Matching, MatchOptions, matcher_for
 from pc3d.assess.reference import Reference, read_reference
 from pc3d.assess.scores import errors, score
 from pc3d.errors import Pc3dError
-from pc3d.io.folder import result_folder
+from pc3d.io.folder import SCORES, result_folder
 from pc3d.io.mosaic import describe_box
 from pc3d.options import OutputOptions, PathLike, taking_two_and
 from pc3d.result import Segmentation
 
-FILES = _SCORES, _MATCHES = "evaluation.json", "matches.csv"
+_MATCHES = "matches.csv"
+FILES = SCORES, _MATCHES
 
 _HEIGHT_CLASSES = 0, 5, 10, 20, 30, np.inf
 _SHIFTS = 12
@@ -70,11 +71,11 @@ def evaluate(
     evaluation = Evaluation(scores, _matches(matching, true, own))
     if options.output is not None:
         with result_folder(
-            options.output, FILES, options.overwrite, [reference], last=_SCORES
+            options.output, FILES, options.overwrite, [reference], last=SCORES
         ) as staging:
             evaluation.matches.to_csv(staging.path_for(_MATCHES), index=False)
-            staging.path_for(_SCORES).write_text(
-                json.dumps(scores, indent=2) + "\n", encoding="utf-8"
+            staging.path_for(SCORES).write_text(
+                json.dumps(scores | {"files": FILES}, indent=2) + "\n", encoding="utf-8"
             )
     return evaluation
 

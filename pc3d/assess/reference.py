@@ -12,13 +12,16 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from pc3d.errors import Pc3dError
-from pc3d.io.field_tables import read_table, recognise
+from pc3d.io.field_tables import parse_number, read_table, recognise
 from pc3d.io.reading import read_cloud
 from pc3d.options import PathLike
+from pc3d.terrain.noise import TALLEST
 
 BOX = ["xmin", "ymin", "xmax", "ymax"]
 CLOUDS, MAPS = (".las", ".laz"), (".gpkg", ".shp", ".geojson", ".json", ".fgb")
 
+_TABLES = ".csv", ".tsv", ".txt"
+_LAYERS = "crowns", "stems", "trees"
 _ID_FIELDS = "treeid", "tree", "instance", "instanceid", "label"
 
 
@@ -42,7 +45,11 @@ def read_reference(path: PathLike, kind: str = "auto", crs: pyproj.CRS | None = 
     """A map layer that names its system is brought into `crs`."""
     path = Path(path)
     if not path.is_file():
-        raise Pc3dError(f"{path}: no such file")
+        raise Pc3dError(f"{path}: " + ("this is a folder" if path.is_dir() else "no such file"))
+    if path.suffix.lower() not in (*CLOUDS, *MAPS, *_TABLES):
+        raise Pc3dError(
+            f"{path}: a reference must be one of {', '.join((*CLOUDS, *MAPS, *_TABLES))}"
+        )
     if path.suffix.lower() in CLOUDS:
         reference = _from_cloud(path)
     else:
@@ -53,6 +60,14 @@ def read_reference(path: PathLike, kind: str = "auto", crs: pyproj.CRS | None = 
         raise Pc3dError(f"{path}: it holds {reference.kind}, not {kind}")
     if not len(reference.trees):
         raise Pc3dError(f"{path}: it holds no trees")
+    if "height_m" in reference.trees and reference.points is None:
+        heights = reference.trees["height_m"]
+        if heights.max() > TALLEST:
+            raise Pc3dError(
+                f"{path}: no tree is {heights.max():g} m tall; if heights are not in metres, "
+                "name the column so, as in height_dm"
+            )
+        reference.trees["height_m"] = heights.where(heights > 0)  # 0 and -9999 mean not measured
     return reference
 
 
@@ -98,17 +113,21 @@ def _from_table(path: Path, kind: str) -> Reference:
 
 def _from_map(path: Path, crs: pyproj.CRS | None) -> Reference:
     try:
-        about, _, wkb, fields = pyogrio.raw.read(path, layer=0, force_2d=True)
+        about, _, wkb, fields = pyogrio.raw.read(path, layer=_layer_of(path), force_2d=True)
     except (DataSourceError, DataLayerError) as error:
         raise Pc3dError(f"{path}: not a map layer, or a damaged one") from error
-    if wkb is None:
-        raise Pc3dError(f"{path}: its first layer has no geometry")
     shapes = shapely.from_wkb(wkb)
     present = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
     shapes, trees = shapes[present], pd.DataFrame(index=range(present.sum()))
     for name, (place, metres) in recognise(about["fields"]).items():
         values = fields[place][present]
-        trees[name] = values if name == "layer" else metres * pd.to_numeric(values, errors="coerce")
+        try:
+            texts = ("" if one is None else str(one) for one in values)
+            trees[name] = (
+                values if name == "layer" else [metres * parse_number(one) for one in texts]
+            )
+        except ValueError as error:
+            raise Pc3dError(f"{path}: a value of {about['fields'][place]} {error}") from None
     stated = about["crs"] and pyproj.CRS(about["crs"])
     # GeoJSON claims degrees whatever it holds.
     misnamed = stated and stated.is_geographic and (abs(shapely.bounds(shapes)) > 360).any()
@@ -119,9 +138,20 @@ def _from_map(path: Path, crs: pyproj.CRS | None) -> Reference:
     if dimensions == {2}:
         return _with_shapes(path, "crowns", trees, shapely.make_valid(shapes))
     if dimensions - {0}:
-        raise Pc3dError(f"{path}: its first layer must be all crown polygons, or all stem points")
+        raise Pc3dError(f"{path}: its layer must be all crown polygons, or all stem points")
     trees[["x", "y"]] = shapely.get_coordinates(shapely.centroid(shapes))
     return Reference(str(path), "stems", trees)
+
+
+def _layer_of(path: Path) -> str:
+    names = [name for name, geometry in pyogrio.list_layers(path) if geometry]
+    chosen = names if len(names) == 1 else [name for name in names if name.lower() in _LAYERS]
+    if len(chosen) != 1:
+        raise Pc3dError(
+            f"{path}: its layers are {', '.join(names) or 'all without geometry'}; "
+            f"it needs a single one, or just one that is named {' or '.join(_LAYERS)}"
+        )
+    return chosen[0]
 
 
 def _with_shapes(path: Path, kind: str, trees: pd.DataFrame, shapes: np.ndarray) -> Reference:

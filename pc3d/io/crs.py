@@ -35,6 +35,10 @@ class Frame:
             )
         if self.z_unit != METRE:
             return f"its elevations are in {plural(self.z_unit)}; " + advice.format("convert them")
+        if self.crs and (self.crs.is_geocentric or len(self.crs.axis_info) < 2):
+            return (
+                f"{self.crs.name} is not a map projection; reproject it, or correct it with --crs"
+            )
         if self.crs and (stretch := _stretch(self.crs, place)) > _MOST_STRETCH:
             return (
                 f"{self.crs.name} stretches lengths {stretch:.2f} times here; "

@@ -90,7 +90,7 @@ def _columns(
                 cells[place].removesuffix("m") if metres == 1 and name != "layer" else cells[place]
             )
             try:
-                value = cell.lower() if name == "layer" else metres * _number(cell, separator)
+                value = cell.lower() if name == "layer" else metres * parse_number(cell, separator)
                 if name in required and not np.isfinite(value):
                     raise ValueError("is missing")
             except ValueError as error:
@@ -104,7 +104,7 @@ def _columns(
     }
 
 
-def _number(cell: str, separator: str) -> float:
+def parse_number(cell: str, separator: str = ";") -> float:
     if cell.lower() in _BLANKS:
         return np.nan
     digits = re.sub(r"[\s'’]", "", cell).replace("−", "-")

@@ -11,7 +11,7 @@ from pathlib import Path
 from pc3d.errors import Pc3dError
 from pc3d.options import PathLike
 
-RUN = "run.json"
+RUN, SCORES = "run.json", "evaluation.json"
 
 _STAGING = ".pc3d-unfinished-"
 
@@ -74,6 +74,8 @@ def _to_replace(
     """The files that stand in the way or belong to an earlier run, `last` first."""
     if folder.exists() and not folder.is_dir():
         raise Pc3dError(f"{folder}: this is a file; the results need a folder")
+    if last == RUN:  # scores of the old trees would pass for scores of the new
+        wanted = wanted | _earlier_files(folder / SCORES)
     names = sorted(wanted | _earlier_files(folder / last), key=lambda name: (name != last, name))
     present = [folder / name for name in names if (folder / name).exists()]
     for old in present:

@@ -1,5 +1,6 @@
 """GeoTIFFs: the canopy and terrain models out, and a user's terrain model in."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,12 +67,17 @@ def read_terrain(
             rasterio.band(raster, 1),
             values,
             src_crs=system,
+            src_nodata=NO_DATA
+            if raster.nodata is None and raster.dtypes[0][0] != "u"
+            else raster.nodata,
             dst_crs=crs.to_2d().to_wkt() if crs and raster.crs else system,
             dst_transform=Affine(cell, 0, corner[0], 0, -cell, corner[1] + shape[0] * cell),
             dst_nodata=np.nan,
             resampling=Resampling.bilinear,
         )
-        return values[::-1] * np.float32(raster.scales[0]) + np.float32(raster.offsets[0])
+        values = values[::-1] * np.float32(raster.scales[0]) + np.float32(raster.offsets[0])
+    # No land is so high or low: these are no-data values that the file does not declare.
+    return np.where((values > -500) & (values < 9000), values, np.float32("nan"))
 
 
 def bounds_of(path: PathLike) -> tuple[float, ...]:
@@ -84,7 +90,11 @@ def _opened(path: PathLike) -> Iterator[rasterio.DatasetReader]:
     if not Path(path).exists():
         raise Pc3dError(f"{path}: no such file or directory")
     try:
-        with rasterio.open(path) as raster:
+        with warnings.catch_warnings(action="ignore"):
+            raster = rasterio.open(path)
+        with raster:
+            if raster.transform.is_identity:
+                raise Pc3dError(f"{path}: this raster has no map coordinates")
             yield raster
     except RasterioError as error:
         raise Pc3dError(f"{path}: not a raster, or a damaged one") from error

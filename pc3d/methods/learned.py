@@ -27,6 +27,7 @@ class Network:
         if {*model.graphs} != {ENCODER, HEAD} or len(model.card.get("confidence", ())) != EVIDENCE:
             raise Pc3dError(f"{model.name}: the model is incomplete")
         self._encoder, self._head = model.session(ENCODER), model.session(HEAD)
+        self._name = model.name
         self.calibration = np.array(model.card["confidence"])
 
     def __call__(self, points: np.ndarray, tops: features.Tops) -> np.ndarray:
@@ -40,6 +41,8 @@ class Network:
             rows, cells = features.describe_points(points[start : start + _BATCH], tops)
             given = {"context": context.take(cells, axis=0), "rows": rows}
             said[start : start + _BATCH] = self._head.run(None, given)[0]
+        if not np.isfinite(said.sum()):
+            raise Pc3dError(f"{self._name}: the model gives no usable answers; train it again")
         return said
 
 

@@ -10,6 +10,7 @@ from pc3d.settings import GroundOptions
 from pc3d.survey.join import Joined
 from pc3d.survey.scan import Survey
 from pc3d.survey.store import CLASSED, COLUMN, ROW
+from pc3d.terrain.classes import KEPT, NOISE, OTHER
 from pc3d.terrain.noise import TALLEST
 from pc3d.voxels import BLOCK
 
@@ -28,7 +29,8 @@ def check_survey(name: str, survey: Survey, options: GroundOptions) -> None:
         return
     if (width := np.ptp(runs[:, [COLUMN, ROW]], axis=0).max() * BLOCK) > WIDEST:
         raise Pc3dError(
-            f"{name}: it spans {width / 1000:,.0f} km; the limit is {WIDEST // 1000} km"
+            f"{name}: it spans {width / 1000:,.0f} km; the limit is {WIDEST // 1000} km. "
+            "If it should be smaller, the file is damaged"
         )
     if options.ground == "keep" and not runs[:, CLASSED].any():
         raise Pc3dError(f"{name}: --ground keep needs points of class 2, and there are none")
@@ -36,7 +38,7 @@ def check_survey(name: str, survey: Survey, options: GroundOptions) -> None:
 
 def check_heights(name: str, survey: Survey, options: GroundOptions, joined: Joined) -> None:
     """Heights that no forest has mean wrong units or a wrong terrain."""
-    heights = joined.heights[:: len(joined.heights) // 100_000 + 1]
+    heights = joined.heights[_sample(joined)]
     if not survey.profile.area:
         return
     known = heights[~np.isnan(heights)]
@@ -61,7 +63,7 @@ def check_heights(name: str, survey: Survey, options: GroundOptions, joined: Joi
         raise Pc3dError(
             f"{name}: --ground none needs heights above ground, but Z is near {middle:.0f}"
         )
-    wood = heights[(heights > 2) & (joined.classes[:: len(joined.heights) // 100_000 + 1] == 1)]
+    wood = heights[(heights > 2) & (joined.classes[_sample(joined)] == OTHER)]
     if survey.frame.crs is None and options.units == "auto" and len(wood) > 100:
         top = np.percentile(wood, 98)
         if top > _TOO_TALL:
@@ -90,15 +92,45 @@ def notes_on_input(survey: Survey, wants_trees: bool) -> list[str]:
 
 
 def notes_on_result(plan: Plan, joined: Joined) -> list[str]:
+    return _on_terrain(plan, joined) + _on_trees(plan, joined)
+
+
+def _on_terrain(plan: Plan, joined: Joined) -> list[str]:
+    sample = _sample(joined)
+    heights = joined.heights[sample]
+    notes: list[str] = []
+    known = heights[~np.isnan(heights)]
+    if not len(known):
+        return notes
+    cause = "the terrain model for gaps and its datum" if plan.ground == "dtm" else "the result"
+    if (noise := np.mean(joined.classes[sample] == NOISE)) > 0.02:
+        notes.append(
+            f"{noise:.0%} of the points were taken for noise, which is a lot: check {cause}."
+        )
+    # Laser pulses reach the ground here and there.
+    lowest = np.percentile(known, 0.5)
+    if plan.ground == "dtm" and plan.profile.multiple_returns and lowest > 1:
+        notes.append(
+            f"Hardly a point is within {lowest:.1f} m of the terrain model: check its datum."
+        )
+    return notes
+
+
+def _on_trees(plan: Plan, joined: Joined) -> list[str]:
     heights, advice = joined.trees["height_m"], "pass a terrain model with --dtm"
     if blank := np.isnan(heights).sum():
         return [
             f"{blank:,} of {len(heights):,} trees have no height, because no ground was seen near "
             f"them; {advice}{' that covers them' * (plan.ground == 'dtm')}."
         ]
-    unknown = np.isnan(joined.heights[:: len(joined.heights) // 100_000 + 1])
+    sample = _sample(joined)
+    unknown = np.isnan(joined.heights[sample]) & (joined.classes[sample] != KEPT)
     if plan.profile.area and unknown.mean() > 0.01:
         return [f"No ground was seen near {unknown.mean():.0%} of the points; {advice}."]
     if plan.method and not len(heights):
         return [f"Nothing that looks like a tree stands {plan.min_height:g} m above the ground."]
     return []
+
+
+def _sample(joined: Joined) -> slice:
+    return np.s_[:: len(joined.heights) // 100_000 + 1]

@@ -26,8 +26,9 @@ def drop_strays(store: Store) -> int:
 
 def profile_of(store: Store, returns: np.ndarray) -> Profile:
     runs = store.runs[store.runs[:, USABLE] > 0]
+    multiple_returns = bool(returns[2:].sum() > 0.01 * returns.sum())
     if not len(runs):
-        return Profile(1.0, 0.0, multiple_returns=False, ground_class=False, normalised=False)
+        return Profile(1.0, 0.0, multiple_returns, ground_class=False, normalised=False)
     area, (xyz, roles) = _area(runs), _sample(store, runs)
     distinct = len(np.unique(xyz.view(np.uint32) @ np.array([1, 2**21 + 7, 2**43 + 5], np.uint64)))
     density = runs[:, USABLE].sum() * distinct / len(xyz) / area
@@ -40,7 +41,7 @@ def profile_of(store: Store, returns: np.ndarray) -> Profile:
     return Profile(
         density=float(density),
         area=area,
-        multiple_returns=bool(returns[2:].sum() > 0.01 * returns.sum()),
+        multiple_returns=multiple_returns,
         ground_class=_is_everywhere(runs, density) and _is_ground(xyz[:, 2], roles, cell_of, cell),
         normalised=bool(near_zero.mean() > 0.6 and (abs(lowest[near_zero]) < 0.5).mean() > 0.85)
         and _is_level(xyz[:, 2], cell_of, near_zero),

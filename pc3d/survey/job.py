@@ -58,6 +58,7 @@ def run_job(
         checks.check_heights(cloud.name, survey, options, joined)
         if isinstance(options, SegmentOptions) and options.allometry:
             joined.trees.update(model_stems(options.allometry, joined.trees))
+        notes = checks.notes_on_input(survey, wants_trees) + checks.notes_on_result(plan, joined)
         rewritten = (survey.classes <= GROUND_CLASS) & (joined.classes != KEPT)
         joined = replace(joined, classes=np.where(rewritten, joined.classes, survey.classes))
         clock.lap("tiles")
@@ -71,8 +72,7 @@ def run_job(
             "settings": {**options.as_json(), **resolved},
             "detected": describe(survey),
             "counts": _counts(joined, wants_trees),
-            "notes": checks.notes_on_input(survey, wants_trees)
-            + checks.notes_on_result(plan, joined),
+            "notes": notes,
             "files": [*files] if staging else [],
         }
         if staging and spool:

@@ -7,7 +7,7 @@ import numpy as np
 import pyproj
 
 from cuda_ops.kernel import Device, serial
-from pc3d.grid import LARGEST_CELL, Raster, shape_of
+from pc3d.grid import LARGEST_CELL, Raster, dilate, shape_of
 from pc3d.io.mosaic import Patch
 from pc3d.options import PathLike
 from pc3d.pipeline import Box, Plan, Tile, is_within, process
@@ -93,7 +93,9 @@ def run_tile(
     if not inside.any():
         return None
     own = np.flatnonzero(inside)
-    surface = _given_terrain(dtm, crs, corner, (height, width), plan.profile) if dtm else None
+    surface = (
+        _given_terrain(dtm, crs, points.xyz, corner, (height, width), plan.profile) if dtm else None
+    )
     tile = Tile(points.xyz, points.roles, corner, (height, width), local, own, surface)
     clock.lap("fetch")
 
@@ -140,6 +142,7 @@ def _crop(raster: Raster, tile: Tile, data: np.ndarray | None) -> Patch | None:
 def _given_terrain(
     path: PathLike,
     crs: pyproj.CRS | None,
+    xyz: np.ndarray,
     corner: np.ndarray,
     extent: tuple[int, int],
     profile: Profile,
@@ -149,5 +152,8 @@ def _given_terrain(
     cell = profile.terrain_cell
     given = Raster(read_terrain(path, crs, corner, shape_of(extent, cell), cell), cell)
     has_data = np.isfinite(given.values)
+    # Zero is sea level only where the cloud is near it; elsewhere it is a gap, with blurred edges.
+    if np.percentile(xyz[:: len(xyz) // 999 + 1, 2], 1) > 45:
+        has_data &= ~dilate(given.values == 0, 3)
     filled = fit_surface(given.centres(np.flatnonzero(has_data)), extent, cell)
     return Surface(Raster(np.where(has_data, given.values, filled.z.values), cell), filled.distance)

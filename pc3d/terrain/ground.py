@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import Device
-from pc3d.grid import Extent, Raster, lowest_in_cells, shape_of
+from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, shape_of, smooth
 from pc3d.profile import Profile
-from pc3d.terrain.csf import drop_cloth
+from pc3d.terrain.csf import drop_cloth, reach_brinks
 from pc3d.terrain.noise import find_isolated
 from pc3d.terrain.support import find_supported
 from pc3d.terrain.surface import Surface, fit_surface
 
 TRUSTED = 15  # metres from real ground; farther away, the terrain is a guess
 
+_BRINK = 0.4  # metres that a cell stands over the smoothed terrain
 _GUESSED_DEPTH = 12  # metres from a closed canopy's valleys down to the ground
 
 
@@ -30,10 +31,12 @@ def by_cloth(
 ) -> Surface:
     cell, spacing = profile.terrain_cell, profile.spacing
     points = points.compress(~find_isolated(points, weights, extent, spacing), axis=0)
-    ground = points.take(drop_cloth(points, extent, cell, spacing, device), axis=0)
+    lowest = lowest_in_cells(points, points[:, 2], extent, cell)
+    ground = drop_cloth(points, lowest, extent, cell, spacing, device)
     if not profile.multiple_returns:
-        ground = ground.compress(find_supported(ground, points, extent, cell, spacing), axis=0)
-    return fit_surface(ground, extent, cell)
+        ground = ground[find_supported(points.take(ground, axis=0), points, extent, cell, spacing)]
+    ground = reach_brinks(points, lowest, ground, cell)
+    return fit_surface(points.take(ground, axis=0), extent, cell)
 
 
 def level(extent: Extent, cell: float) -> Surface:
@@ -53,7 +56,11 @@ def complete(surface: Surface, points: np.ndarray, extent: Extent, spacing: floa
         z = np.where(
             share > 0, (1 - share) * np.nan_to_num(z) + share * (guess - _GUESSED_DEPTH), z
         )
+    z = np.nan_to_num(z)  # under points that are not used, there may be nothing even to guess from
     # A point on a slope is farther from a raster than one on the flat, the more so if sparse.
-    band = 0.3 + 1.5 * min(spacing, 1) * np.fmin(Raster(z, cell).slope().values, 3)
+    band = 0.3 + 1.5 * min(spacing, 1) * np.minimum(Raster(z, cell).slope().values, 3)
+    # On the brink of a cliff, the raster is part of the way down.
+    brink = dilate(z - smooth(z, 2)) > _BRINK * cell
+    band = np.where(brink, np.maximum(band, dilate(z, 2) + dilate(-z) + 0.3), band)
     known, band = (np.where(distance <= trusted, one, np.float32("nan")) for one in (z, band))
     return Terrain(Raster(z, cell), surface.distance, Raster(known, cell), Raster(band, cell))

@@ -40,7 +40,14 @@ def find_floating(
     counts, cells = _histogram(points, slices, weights, extent, cell)
     floating = np.zeros(counts.shape, np.bool_)
     _mark_floating(counts, spacing, np.empty(_SLICES + _SMALLEST_GAP, np.int32), floating)
-    return floating.ravel()[cells * _SLICES + slices] | (heights > TALLEST)
+    places = cells * _SLICES + slices
+    found = floating.take(places)
+    # The rim of a high crown looks slight from beside it, but is held by the rest.
+    north, east, up = np.mgrid[-1:2, -1:2, -3:4].reshape(3, -1)
+    beside = places[found, None] + (north * counts.shape[1] + east) * _SLICES + up
+    held = (counts.take(beside, mode="clip") >= _COMPANY) & ~floating.take(beside, mode="clip")
+    found[found] = ~held.any(1)
+    return found | (heights > TALLEST)
 
 
 def _histogram(
@@ -89,14 +96,19 @@ def _mark_floating(
                     for level in range(_SLICES):
                         around[level] += counts[r, c, level]
             # Walk up through the clusters. `support` is the top of the last one that was real.
-            support = bottom = top = count = 0
+            support = bottom = top = count = total = 0
+            for level in range(len(around)):
+                total += around[level]
             for level in range(len(around)):
                 if around[level]:
                     bottom, top, count = bottom if count else level, level, count + around[level]
                 elif count and level - top >= _SMALLEST_GAP:
                     area = count * spacing * spacing
-                    base = support if count < _COMPANY else max(support, _BARE_STEM)
-                    if bottom - base > min(_SMALLEST_GAP * (1 + math.sqrt(area)), _WIDEST_GAP):
+                    gap = bottom - (support if count < _COMPANY else max(support, _BARE_STEM))
+                    # What stops much of the light is a crown, unless a whole forest is far below.
+                    solid = area > 3 and count > 0.25 * total
+                    solid &= support < _BARE_STEM or gap <= _WIDEST_GAP
+                    if gap > min(_SMALLEST_GAP * (1 + math.sqrt(area)), _WIDEST_GAP) and not solid:
                         for floats in range(bottom, top + 1):
                             floating[row, column, floats] = True
                     else:

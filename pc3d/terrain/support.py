@@ -6,11 +6,13 @@ with a patch that is.
 
 import numpy as np
 
-from pc3d.grid import Extent, Raster, cells_of, shape_of, smooth
+from pc3d.grid import Extent, Raster, cells_of, dilate, lowest_in_cells, pick, shape_of, smooth
 from pc3d.terrain.surface import fit_surface
 
 _ROUGHEST = 0.13  # metres, root mean square, about a surface four cells smooth
 _LEAST_SHARE = 0.5  # of the cells around, that the cloth must rest on
+_SOLID = 0.3  # the share of the cells around that must pass too
+_HEADROOM = 10  # metres
 _GROWTH_STEPS, _GROWTH_CELLS = 5, 12
 
 
@@ -34,6 +36,11 @@ def find_supported(
     )
     leeway = max(1, 2.4 * spacing)  # sparse points follow real ground less closely
     real = wide & (roughness < _ROUGHEST * leeway)
+    real &= around(cells, real) > _SOLID * min(1, (cell / spacing) ** 2 / 2)
+    # A surface under unbroken foliage was seen through it, and may be rougher and more patchy.
+    tops = pick(points[:, 2], lowest_in_cells(points, -points[:, 2], extent, cell), -np.inf)
+    roofed = -dilate(-tops, 2).take(cells) > resting[:, 2] + _HEADROOM
+    real |= (around(cells, roofed) > 0.2) & (roughness < 2.5 * _ROUGHEST * leeway)
     for _ in range(_GROWTH_STEPS):
         doubtful = resting[~real]
         surface = fit_surface(resting[real], extent, cell)

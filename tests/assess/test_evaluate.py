@@ -116,3 +116,23 @@ def test_it_agrees_with_the_independent_scorer(data, tmp_path, method):
         scores = pc3d.evaluate(folder, reference).scores
         expected = scorer.SCORERS[cloud.parent.name](cloud, folder)
         assert (scores["recalled"], scores["found"], scores["reference"]) == expected, cloud.name
+
+
+@pytest.mark.parametrize("kind", ["stems", "boxes", "crowns"])
+def test_a_result_with_no_trees_scores_zero_and_old_scores_go(five, plot, tmp_path, kind):
+    reference = write_reference(tmp_path, kind)
+    pc3d.evaluate(five.folder, reference, five.folder)
+    pc3d.segment(plot, five.folder, min_height=50, overwrite=True)
+    assert (
+        not (five.folder / "evaluation.json").exists()
+        and not (five.folder / "matches.csv").exists()
+    )
+    assert pc3d.evaluate(five.folder, reference).scores["f1"] == 0
+
+
+def test_heights_that_no_tree_has(five, tmp_path):
+    truth().assign(height_m=[-9999, 0, 15, 25, 9]).to_csv(path := tmp_path / "stems.csv")
+    assert pc3d.evaluate(five, path).scores["height_error_m"]["trees"] == 2
+    truth().eval("height_m = 10 * height_m").to_csv(path)
+    with pytest.raises(pc3d.Pc3dError, match="no tree is 250 m tall"):
+        pc3d.evaluate(five, path)

@@ -14,6 +14,7 @@ def test_tuned_settings_give_the_tuned_score(forest, tmp_path):
     assert result.run["settings"]["min_height"] == 3
     assert pc3d.evaluate(result, reference).scores["f1"] == tuning.tuned_f1
     assert pc3d.segment(cloud, config=path, min_height=9).trees["height_m"].min() >= 9
+    assert "window" not in pc3d.segment(cloud, config=path, method="ams3d").run["settings"]
     with pytest.raises(pc3d.Pc3dError, match="--overwrite"):
         pc3d.tune(cloud, reference, path)
 
@@ -33,7 +34,7 @@ def test_too_few_trees_to_split(forest, tmp_path):
     ("text", "message"),
     [
         ("min-hieght = 3", "did you mean 'min_height'"),
-        ("min_height = 'tall'", "must be from"),
+        ("min_height = 'tall'", "must be a number"),
         ("method = ams3d", "not a TOML"),
         ("overwrite = true", "cannot be set in a file"),
     ],

@@ -118,3 +118,45 @@ def test_a_normalised_cloud_keeps_its_heights():
 def test_a_ground_mode_that_cannot_apply_is_refused(mode, message):
     with pytest.raises(pc3d.Pc3dError, match=message):
         pc3d.ground(cones()[0], ground=mode)
+
+
+@pytest.mark.parametrize("height", [3, 5, 8])
+@pytest.mark.parametrize("run", [0.1, 5])
+def test_the_top_of_a_bank_is_ground(height, run):
+    xyz, labels = cones(
+        size=90, density=6, terrain=lambda x, y: height * ((x - 50) / run).clip(0, 1)
+    )
+    result = pc3d.segment(xyz, method="watershed")
+    assert result.trees["x"].max() < CORNER[0] + 45
+    assert (result.classes[labels == 0] == 2).mean() > 0.995
+
+
+def test_the_tallest_trees_are_not_noise():
+    result = pc3d.segment(cones(TREES * [1, 1, 4, 1.3])[0], units="m")
+    assert (result.classes == 7).mean() < 0.001
+    assert result.trees["height_m"].max() == pytest.approx(100, abs=0.3)
+
+
+@pytest.mark.parametrize("from_x", [0, 45])
+def test_tiles_with_no_usable_point(from_x):
+    xyz = cones(size=200, density=3)[0]
+    cloud = make_las(xyz, classification=np.where(xyz[:, 0] >= CORNER[0] + from_x, 6, 1))
+    result = pc3d.segment(cloud, tile_size=60)
+    assert (len(result.trees) > 0) == (from_x > 0) and (result.classes != 7).all()
+
+
+def test_gaps_in_a_terrain_model_give_blank_heights(tmp_path):
+    with rasterio.open(write_terrain(tmp_path / "dtm.tif"), "r+") as raster:
+        raster.write(np.full((160, 130), -9999, np.float32), 1, window=((0, 160), (30, 160)))
+    result = pc3d.segment(cones()[0], dtm=tmp_path / "dtm.tif")
+    assert result.trees["height_m"].isna().sum() >= 2 and (result.classes == 7).mean() < 0.001
+    low = pc3d.ground(
+        make_las(cones()[0], return_number=2), dtm=write_terrain(tmp_path / "low.tif", lift=-3)
+    )
+    assert "within 2.9 m of the terrain model" in low.run["notes"][0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lidar_without_return_numbers_keeps_its_heights(seed):
+    forest = pc3d.simulate(stand="closed", size=50, density=4, slope=15, seed=seed)
+    assert pc3d.segment(forest.cloud.xyz).trees["height_m"].notna().all()
