@@ -82,7 +82,8 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     found = plan.method(canopy, device) if plan.method and len(wood) else nothing
     clock.lap("segment")
 
-    segments = clean_up(canopy, found, plan.min_height)
+    elevations = tile.points[:, 2][voxels.top.take(wood)]
+    segments = clean_up(canopy, found, elevations, plan.min_height)
     owned = np.flatnonzero(is_within(canopy.points[segments.tops], tile.core))
     trees = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner)
     clock.lap("crowns")

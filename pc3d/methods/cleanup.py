@@ -20,8 +20,11 @@ class Segments:
     confidence: np.ndarray  # (m,) NaN from a method that cannot tell
 
 
-def clean_up(canopy: Canopy, found: Labels, min_height: float) -> Segments:
-    """Rejoin parts, trim to a crown's reach, and drop what is too low or too slight."""
+def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: float) -> Segments:
+    """Rejoin parts, trim to a crown's reach, and drop what is too low or too slight.
+
+    `elevations` are those of the canopy's points.
+    """
     labels, count = found.of_point, int(found.of_point.max(initial=-1)) + 1
     tops = highest_in(labels + 1, count + 1, canopy.points[:, 2])[1:]
     height = pick(canopy.points[:, 2], tops, 0)
@@ -35,7 +38,11 @@ def clean_up(canopy: Canopy, found: Labels, min_height: float) -> Segments:
     _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
     kept = (height >= min_height) & (returns >= fewest)
     numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
-    return Segments(pick(numbers, labels, -1), tops[kept], confidence[kept])
+    labels = pick(numbers, labels, -1)
+    # On a slope, the point highest over the ground is on the crown's downhill side, not its top.
+    upper = canopy.points[:, 2] >= pick(np.maximum(0.8 * height[kept], min_height), labels, np.inf)
+    tops = highest_in((labels + 1) * upper, kept.sum() + 1, elevations)[1:]
+    return Segments(labels, tops, confidence[kept])
 
 
 def _rejoin_parts(

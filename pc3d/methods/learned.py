@@ -57,14 +57,14 @@ class Learned(Method):
         KIND, "A folder from `pc3d train segmenter`, or a shipped model's name."
     )
     bandwidth: float = option(
-        0.7,
+        0.55,
         "Votes within this share of a crown's radius are drawn together. Lower splits more.",
         within=(0.3, 2),
-        tries=(0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.6),
+        tries=(0.35, 0.45, 0.7, 0.85, 1.1, 1.4),
     )
     min_confidence: float = option(
-        0.35,
-        "Trees less likely than this are left out.",
+        0.45,
+        "Trees less likely than this are left out, unless they stand out in the canopy.",
         within=(0, 0.9),
         tries=(0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6),
     )
@@ -81,7 +81,7 @@ class Learned(Method):
         tops = features.find_tops(points, canopy.extent)
         gathered = gather_votes(points, self.network(points, tops), tops, self.bandwidth, device)
         confidence = 1 / (1 + np.exp(-gathered.evidence @ self.network.calibration))
-        kept = np.where(
-            confidence >= self.min_confidence, np.arange(len(confidence), dtype=np.int32), -1
-        )
+        # A doubtful segment that fills a place in the canopy is still better than a hole there.
+        likely = (confidence >= self.min_confidence) | gathered.prominent
+        kept = np.where(likely, np.arange(len(confidence), dtype=np.int32), -1)
         return Labels(pick(kept, gathered.labels, -1).take(voxels.of_point), confidence)

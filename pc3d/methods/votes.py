@@ -11,17 +11,10 @@ from pc3d.grid import Raster, highest_in, pick
 from pc3d.methods.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH, Tops
 from pc3d.voxels import thin
 
-P = dict(
-    depth=0.35,
-    join=0.6,
-    power=0.6,
-    weak=1.0,
-    adopt=0.85,
-    adepth=0.55,
-    fill=0.2,
-    over=1.05,
-    over0=0.5,
-)
+_DEPTH = 0.6  # the cylinder's reach up and down, as a share of the top's height
+_JOIN = 0.25  # modes within this share of the cylinder's radius are one
+_ADOPT, _ADOPT_DEPTH = 0.87, 0.4  # a weak clump's reach, in shares of its radius and its height
+_PROMINENT = 30  # voxels within 3 m of the canopy's top
 
 EVIDENCE = 11  # columns
 
@@ -34,6 +27,7 @@ _COUNT, _HIGHEST, _SCATTER, _SPREAD = range(7, 11)
 class Gathered:
     labels: np.ndarray  # (n,) from 0, or -1
     evidence: np.ndarray  # (m, k), for a logistic model of whether a segment is a whole tree
+    prominent: np.ndarray  # (m,) whether it is a sizeable part of the canopy seen from above
 
 
 def gather_votes(
@@ -43,36 +37,40 @@ def gather_votes(
     extent = len(tops.wide), tops.wide.shape[1]
     votes = np.empty((len(points), 7), np.float32)
     scales = np.exp(said[:, LOG_RISE : LOG_ERROR + 1].clip(-4, 3))
-    _cast(points, said, scales, extent[1] - 0.01, extent[0] - 0.01, votes, P["power"])
+    _cast(points, said, scales, extent[1] - 0.01, extent[0] - 0.01, votes)
     places = votes[:, :3].copy()
     # Votes fall close together, so a few voxels stand for many.
     voxels = thin(places, votes[:, _SURE].copy(), (0.25, 1.5), homes=points)
     seeds = votes.take(voxels.top, axis=0)
-    cylinder = mean_shift.Cylinder(
-        bandwidth * seeds[:, _RADIUS] / seeds[:, _TOP], P["depth"], P["depth"]
-    )
-    found = mean_shift.cluster(
-        device, seeds[:, :3].copy(), voxels.weight, extent, cylinder, P["join"]
-    )
+    cylinder = mean_shift.Cylinder(bandwidth * seeds[:, _RADIUS] / seeds[:, _TOP], _DEPTH, _DEPTH)
+    found = mean_shift.cluster(device, seeds[:, :3].copy(), voxels.weight, extent, cylinder, _JOIN)
     labels = found.take(voxels.of_point)
 
     # A clump with too few votes for its crown's size is a part of a stronger one nearby.
     sums = _summarise(points, votes, labels)
-    weak = sums[:, _SURE] < P["weak"] * 10 * (sums[:, _RADIUS] ** 2) ** P["fill"]
+    weak = sums[:, _SURE] < 10 * sums[:, _RADIUS] ** 1.6
     modes = sums[:, [_X, _Y, _TOP, _SURE]].astype(np.float32)
-    reach = np.where(weak, P["adopt"] * sums[:, _RADIUS], 0)
-    labels = mean_shift.join_modes(device, modes, reach, P["adepth"], extent).take(labels)
+    reach = np.where(weak, _ADOPT * sums[:, _RADIUS], 0)
+    labels = mean_shift.join_modes(device, modes, reach, _ADOPT_DEPTH, extent).take(labels)
 
     sums = _summarise(points, votes, labels)
     trees = np.where(sums[:, _TREE] > 0.5, np.arange(len(sums), dtype=np.int32), -1)
-    # A point well over the top that its segment voted for is a branch of a taller neighbour,
-    # unless nothing around is higher.
-    highest = points[highest_in(labels, len(sums), points[:, 2])]
-    is_apex = highest[:, 2] >= Raster(tops.wide, 1).at(highest)
-    ceiling = np.where(is_apex, np.inf, P["over"] * sums[:, _TOP] + P["over0"]).astype(np.float32)
-    belongs = (said[:, IS_TREE] > -2) & (points[:, 2] < ceiling.take(labels))
+    belongs = (said[:, IS_TREE] > -2) & ~_are_overhanging(points, labels, tops, sums)
     labels = np.where(belongs, pick(trees, labels, -1), -1)
-    return Gathered(labels, _evidence(sums))
+    on_top = points[:, 2] > Raster(tops.wide, 1).at(points) - 3
+    prominent = np.bincount(labels[on_top] + 1, minlength=len(sums) + 1)[1:] >= _PROMINENT
+    return Gathered(labels, _evidence(sums), prominent)
+
+
+def _are_overhanging(
+    points: np.ndarray, labels: np.ndarray, tops: Tops, sums: np.ndarray
+) -> np.ndarray:
+    """A few points over the top that their segment voted for are a taller neighbour's branch."""
+    over = points[:, 2] > (1.025 * sums[:, _TOP] + 0.45).astype(np.float32).take(labels)
+    few = np.bincount(labels[over], minlength=len(sums)) < 0.15 * sums[:, _COUNT]
+    highest = points[highest_in(labels, len(sums), points[:, 2])]
+    has_taller_neighbour = highest[:, 2] < Raster(tops.wide, 1).at(highest)
+    return over & (few & has_taller_neighbour).take(labels)
 
 
 def _summarise(points: np.ndarray, votes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -111,7 +109,6 @@ def _cast(
     east: float,
     north: float,
     votes: np.ndarray,
-    power,
 ) -> None:
     for i in range(len(points)):
         # Whole millimetres are exact from any tile's origin.
@@ -121,7 +118,7 @@ def _cast(
         votes[i, _TOP] = points[i, 2] * max(scales[i, 0], 1)
         votes[i, _RADIUS], votes[i, _ERROR] = min(scales[i, 1], 10), scales[i, 2]
         votes[i, _TREE] = 1 / (1 + math.exp(-said[i, IS_TREE]))
-        votes[i, _SURE] = (0.01 + votes[i, _TREE]) * (0.3 / scales[i, 2]) ** power
+        votes[i, _SURE] = (0.01 + votes[i, _TREE]) * 0.3 / scales[i, 2]
 
 
 @serial

@@ -15,7 +15,7 @@ from pc3d.terrain.surface import Surface, fit_surface
 TRUSTED = 15  # metres from real ground; farther away, the terrain is a guess
 
 _BRINK = 0.4  # metres that a cell stands over the smoothed terrain
-_GUESSED_DEPTH = 12  # metres from a closed canopy's valleys down to the ground
+_GUESSED_HEIGHT = 18  # metres that a closed canopy is taken to stand
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,9 @@ def complete(surface: Surface, points: np.ndarray, extent: Extent, spacing: floa
     z, distance, cell = surface.z.values, surface.distance.values, surface.z.cell
     trusted = max(TRUSTED, 4 * cell)
     if surface.distance.at(points).max(initial=0) > trusted:
-        lowest = lowest_in_cells(points, points[:, 2], extent, 16)
-        valleys = fit_surface(points[lowest[lowest >= 0]], extent, 16).z
-        guess = valleys.under(surface.z.centres(np.arange(z.size))).reshape(z.shape)
+        guess = _guess(points, surface.z, extent)
         share = np.clip(distance / trusted - 1, 0, 1)
-        z = np.where(
-            share > 0, (1 - share) * np.nan_to_num(z) + share * (guess - _GUESSED_DEPTH), z
-        )
+        z = np.where(share > 0, (1 - share) * np.nan_to_num(z) + share * guess, z)
     z = np.nan_to_num(z)  # under points that are not used, there may be nothing even to guess from
     # A point on a slope is farther from a raster than one on the flat, the more so if sparse.
     band = 0.3 + 1.5 * min(spacing, 1) * np.minimum(Raster(z, cell).slope().values, 3)
@@ -64,3 +60,13 @@ def complete(surface: Surface, points: np.ndarray, extent: Extent, spacing: floa
     band = np.where(brink, np.maximum(band, dilate(z, 2) + dilate(-z) + 0.3), band)
     known, band = (np.where(distance <= trusted, one, np.float32("nan")) for one in (z, band))
     return Terrain(Raster(z, cell), surface.distance, Raster(known, cell), Raster(band, cell))
+
+
+def _guess(points: np.ndarray, like: Raster, extent: Extent) -> np.ndarray:
+    """A usual height under the canopy's smoothed surface."""
+    highest = lowest_in_cells(points, -points[:, 2], extent, 1)
+    canopy = points[highest[highest >= 0]]
+    # Twice, the second time without the birds and the gaps.
+    canopy = canopy[abs(fit_surface(canopy, extent, 16).z.under(canopy) - canopy[:, 2]) < 15]
+    surface = fit_surface(canopy, extent, 16).z.under(like.centres(np.arange(like.values.size)))
+    return surface.reshape(like.values.shape) - _GUESSED_HEIGHT

@@ -12,7 +12,7 @@ from pc3d.terrain.surface import fit_surface
 _ROUGHEST = 0.13  # metres, root mean square, about a surface four cells smooth
 _LEAST_SHARE = 0.5  # of the cells around, that the cloth must rest on
 _SOLID = 0.3  # the share of the cells around that must pass too
-_HEADROOM = 10  # metres
+_HEADROOM, _FLAT = 10, 0.4  # metres
 _GROWTH_STEPS, _GROWTH_CELLS = 5, 12
 
 
@@ -41,6 +41,12 @@ def find_supported(
     tops = pick(points[:, 2], lowest_in_cells(points, -points[:, 2], extent, cell), -np.inf)
     roofed = -dilate(-tops, 2).take(cells) > resting[:, 2] + _HEADROOM
     real |= (around(cells, roofed) > 0.2) & (roughness < 2.5 * _ROUGHEST * leeway)
+    # So is the floor of a small gap, if the cloud is dense enough to show that it is flat.
+    if spacing < 0.35 * cell:
+        floor = (tops.take(cells) < resting[:, 2] + _FLAT) & (
+            dilate(tops, 3).take(cells) > resting[:, 2] + 4
+        )
+        real |= floor & (around(cells, floor) > 0.1) & (roughness < 2 * _ROUGHEST)
     for _ in range(_GROWTH_STEPS):
         doubtful = resting[~real]
         surface = fit_surface(resting[real], extent, cell)

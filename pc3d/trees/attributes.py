@@ -14,9 +14,9 @@ Columns = dict[str, np.ndarray]
 
 COLUMNS = {
     "tree_id": "The tree's number, 1 to N, the same in every file. It runs from north to south.",
-    "x": "Easting of the top, in the input's system.",
+    "x": "Easting of the top: the tree's point of highest elevation.",
     "y": "Northing of the top.",
-    "height_m": "Height of the highest point over the terrain. Blank where the terrain is a guess.",
+    "height_m": "Height of the top over the terrain under it. Blank where the terrain is a guess.",
     "ground_z": "Elevation of the terrain under the top. Blank where it is a guess.",
     "crown_area_m2": "Area of the crown's polygon.",
     "crown_diameter_m": "Diameter of a circle of that area.",

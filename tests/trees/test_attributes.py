@@ -28,7 +28,7 @@ def test_rows_agree_with_points_and_polygons(forest, segmented):
     assert trees["tree_id"].tolist() == list(range(1, len(trees) + 1))
     assert (np.bincount(labels)[1:] == trees["points"]).all()
     highest = ndimage.maximum(segmented.heights, labels, trees["tree_id"])
-    np.testing.assert_allclose(trees["height_m"], highest, atol=0.15)
+    assert (highest - trees["height_m"]).between(-0.01, 1).all()
     assert shapely.is_valid(crowns).all()
     assert (shapely.distance(crowns, shapely.points(trees[["x", "y"]])) < 0.2).all()
     np.testing.assert_allclose(shapely.area(crowns), trees["crown_area_m2"], atol=0.006)
@@ -58,3 +58,13 @@ def test_allometry_leaves_out_crowns_at_the_edge():
     np.testing.assert_allclose(conifer["biomass_kg"], 0.109 * size**1.79 * 1.02103, atol=0.02)
     np.testing.assert_allclose(broadleaf["biomass_kg"], 0.016 * size**2.013 * 1.02103, atol=0.02)
     assert "dbh_cm" not in pc3d.segment(xyz).trees
+
+
+def test_a_dome_on_a_slope_has_its_top_over_its_stem():
+    xy = np.random.default_rng(0).uniform(0, 40, (40_000, 2))
+    out = np.hypot(*(xy - 20).T) / 5
+    crown = (out < 1) & (np.arange(len(xy)) % 4 > 0)
+    z = np.where(crown, 14 + 16 + 4 * np.sqrt(1 - out.clip(0, 1) ** 2), 0.7 * xy[:, 0])
+    (tree,) = pc3d.segment(np.c_[xy, z] + CORNER).trees.itertuples()
+    assert tree.x == pytest.approx(CORNER[0] + 20, abs=0.4)
+    assert tree.height_m == pytest.approx(20, abs=0.3)
