@@ -13,7 +13,7 @@ SPARSEST = 0.45  # points a m2; below this a crown is a handful of points
 class Profile:
     density: float  # distinct usable points a m2
     area: float  # m2 that hold points
-    multiple_returns: bool  # so the sensor saw through foliage
+    multiple_returns: bool  # so the sensor is a laser, which sees through foliage
     ground_class: bool  # the file has a ground class that can be relied on
     normalised: bool  # Z is already height above ground
 

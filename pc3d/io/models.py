@@ -38,7 +38,7 @@ class Model:
         settings = onnxruntime.SessionOptions()
         # Tiles already share out the cores, and one thread gives the same sums every time.
         settings.intra_op_num_threads = settings.inter_op_num_threads = 1
-        settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
+        settings.enable_mem_pattern = False  # it would plan anew for each size of tile
         return onnxruntime.InferenceSession(self.graphs[graph], settings, ["CPUExecutionProvider"])
 
 

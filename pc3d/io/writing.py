@@ -31,6 +31,7 @@ class Tally:
     low: np.ndarray  # (3,)
     high: np.ndarray
     returns: np.ndarray  # (16,) points by return number
+    split: int = 0  # points whose pulse had several returns
 
 
 class Spool:

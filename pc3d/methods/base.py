@@ -25,5 +25,8 @@ class Method(Options):
     def prepare(self) -> None:
         """Load what the method needs, so that a fault shows before the cloud is read."""
 
+    def release(self) -> None:
+        """Free that again: writing needs the memory."""
+
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
         raise NotImplementedError

@@ -76,6 +76,9 @@ class Learned(Method):
     def prepare(self) -> None:
         _ = self.network
 
+    def release(self) -> None:
+        vars(self).pop("network", None)
+
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
         points, voxels = canopy.thinned(features.VOXEL)
         tops = features.find_tops(points, canopy.extent)

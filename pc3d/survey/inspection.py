@@ -24,9 +24,8 @@ def drop_strays(store: Store) -> int:
     return int(sizes[stray].sum())
 
 
-def profile_of(store: Store, returns: np.ndarray) -> Profile:
+def profile_of(store: Store, multiple_returns: bool) -> Profile:
     runs = store.runs[store.runs[:, USABLE] > 0]
-    multiple_returns = bool(returns[2:].sum() > 0.01 * returns.sum())
     if not len(runs):
         return Profile(1.0, 0.0, multiple_returns, ground_class=False, normalised=False)
     area, (xyz, roles) = _area(runs), _sample(store, runs)

@@ -28,6 +28,8 @@ from pc3d.trees.allometry import model_stems
 
 FORMAT_VERSION = 1
 
+_SMALL = 4_000_000  # points; with more, memory is dearer than the time that imports take
+
 
 def run_job(
     source: Source, options: GroundOptions
@@ -123,10 +125,10 @@ def _run_tiles(
             lambda core: run_tile(store, core, plan, device, options.dtm, survey.frame.crs), cores
         )
         progress.report(stage := "Finding trees" if plan.method else "Finding the ground", 0)
+        if options.output is not None and len(store) < _SMALL:
+            import_writers()  # slow, so done while the kernels run
         for done, result in enumerate(running, 1):
             progress.report(stage, done / len(cores))
-            if options.output is not None and done == max(len(cores) - workers + 1, 1):
-                import_writers()  # slow, and a thread has just run out of tiles
             if result:
                 yield result
 
@@ -134,6 +136,8 @@ def _run_tiles(
         joined = join(results(), len(store), profile)
     finally:
         pool.shutdown(cancel_futures=True)
+        if plan.method:
+            plan.method.release()
     return joined, {
         "ground": plan.ground,
         "device": name,

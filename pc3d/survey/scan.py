@@ -50,7 +50,9 @@ def scan(
     ) -> tuple[np.ndarray, Tally]:
         piece = batch[offset : offset + _PIECE]
         xyz, codes = _coordinates(piece), np.asarray(piece.classification)
-        tally = Tally(xyz.min(1), xyz.max(1), np.bincount(piece.return_number, minlength=16))
+        returns = np.bincount(piece.return_number, minlength=16)
+        split = max(np.count_nonzero(np.asarray(piece.number_of_returns) > 1), returns[2:].sum())
+        tally = Tally(xyz.min(1), xyz.max(1), returns, split)
         if max(-tally.low.min(), tally.high.max()) > _FARTHEST:
             raise Pc3dError(
                 f"{cloud.name}: its coordinates are beyond any map; the file is damaged"
@@ -83,9 +85,18 @@ def scan(
         np.min([one.low for one in tallies], axis=0),
         np.max([one.high for one in tallies], axis=0),
         np.sum([one.returns for one in tallies], axis=0),
+        sum(one.split for one in tallies),
     )
     strays = drop_strays(store)
-    return Survey(store, frame, objection, profile_of(store, tally.returns), tally, classes, strays)
+    return Survey(
+        store,
+        frame,
+        objection,
+        profile_of(store, bool(tally.split > 0.01 * count)),
+        tally,
+        classes,
+        strays,
+    )
 
 
 def _coordinates(records: laspy.ScaleAwarePointRecord) -> np.ndarray:
