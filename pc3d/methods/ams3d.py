@@ -18,7 +18,7 @@ _WIDEST = 8  # metres of radius
 
 @dataclass(frozen=True)
 class Ams3d(Method):
-    """Moves points uphill to the densest place in their crown. Best on broad, open crowns."""
+    """Moves points uphill to the densest place in their crown."""
 
     name = "ams3d"
     kernel_seconds = 0.3

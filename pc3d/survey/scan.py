@@ -52,7 +52,7 @@ def scan(
         xyz, codes = _coordinates(piece), np.asarray(piece.classification)
         returns = np.bincount(piece.return_number, minlength=16)
         split = max(np.count_nonzero(np.asarray(piece.number_of_returns) > 1), returns[2:].sum())
-        tally = Tally(xyz.min(1), xyz.max(1), returns, split)
+        tally = Tally(xyz.min(1), xyz.max(1), returns, int(split))
         if max(-tally.low.min(), tally.high.max()) > _FARTHEST:
             raise Pc3dError(
                 f"{cloud.name}: its coordinates are beyond any map; the file is damaged"
