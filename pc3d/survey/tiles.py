@@ -20,6 +20,7 @@ from pc3d.voxels import BLOCK, UNUSED
 
 _POINTS_A_TILE = 300_000
 _SMALLEST, _LARGEST = 96, 288  # metres, for tiles that the user does not size
+_DENSE = 30  # points a m2
 _ALONE = 300_000  # points that are not worth cutting
 
 
@@ -48,7 +49,10 @@ def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
     if not len(store.runs):
         return []
     corners = store.runs[:, [COLUMN, ROW]] * BLOCK
-    low = corners.min(0) // LARGEST_CELL * LARGEST_CELL
+    # Rasters are whole numbers of the largest cell, so tiles of other sizes waste work on them.
+    # In a dense cloud the points are the work, and even shares matter more.
+    step = LARGEST_CELL if profile.density < _DENSE else 1
+    low = corners.min(0) // step * step
     span = corners.max(0) + BLOCK - low
     if size:
         sides = np.full(2, round(size))
@@ -58,11 +62,10 @@ def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
         across = np.maximum(np.round(span / side), 1)
         if across.prod() == 1 and points > _ALONE and span.max() > _SMALLEST:
             across[span.argmax()] = 2
-        # Rasters are whole numbers of the largest cell, so other sizes would waste work.
-        sides = np.ceil(span / across / LARGEST_CELL).astype(int) * LARGEST_CELL
+        sides = np.ceil(span / across / step).astype(int) * step
     # A block can straddle the tiles of all four of its corners.
     spots = [
-        (corners - low + step) // sides @ [1, 2**32] for step in product((0, BLOCK - 1), repeat=2)
+        (corners - low + shift) // sides @ [1, 2**32] for shift in product((0, BLOCK - 1), repeat=2)
     ]
     rows, columns = np.divmod(np.unique(spots), 2**32)
     starts = low + np.column_stack([columns, rows]) * sides
