@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +44,7 @@ def from_memory(result: Segmentation, source: Source | None = None) -> Candidate
             )
         return LabelledPoints(read_cloud(source).xyz, result.labels, result.heights)
 
-    return Candidate(result.trees, result.crs, result.chm, lambda: result.crowns, cache(points))
+    return Candidate(result.trees, result.crs, result.chm, lambda: result.crowns, points)
 
 
 def from_folder(folder: PathLike) -> Candidate:
@@ -70,6 +69,4 @@ def from_folder(folder: PathLike) -> Candidate:
         assert shapes is not None
         return shapes[trees["tree_id"].to_numpy(int) - 1]
 
-    return Candidate(
-        trees, crs, chm, cache(crowns), cache(lambda: labelled_points(folder / "points.laz"))
-    )
+    return Candidate(trees, crs, chm, crowns, lambda: labelled_points(folder / "points.laz"))

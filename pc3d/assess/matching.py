@@ -10,14 +10,13 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from pc3d.assess.candidate import Candidate
-from pc3d.assess.reference import BOX, Reference
+from pc3d.assess.reference import BOX, SAME_POINT, Reference
 from pc3d.errors import Pc3dError
 from pc3d.grid import highest_in
 from pc3d.options import Options, option
 
 _LOWEST = 2  # metres; points below are not scored
 _FEWEST = 10  # points; a reference tree with fewer counts as unlabelled
-_SAME_POINT = 0.05  # metres
 
 Move = Callable[[np.ndarray], np.ndarray]  # (n, 2) places to other places
 
@@ -69,15 +68,14 @@ def _by_points(found: Candidate, reference: Reference, options: MatchOptions) ->
         same, nearest = np.ones(len(truth.xyz), bool), np.arange(len(truth.xyz))
     else:
         distance, nearest = KDTree(result.xyz).query(truth.xyz)
-        same = distance < _SAME_POINT
+        same = distance < SAME_POINT
         if same.mean() < 0.05:
             raise Pc3dError(f"{reference.name}: its points are not those that were segmented")
     heights = truth.heights
-    if heights is None and result.heights is None:
-        raise Pc3dError(f"{reference.name}: neither it nor the result has HeightAboveGround")
-    if heights is None and result.heights is not None:
+    if heights is None:
+        if result.heights is None:
+            raise Pc3dError(f"{reference.name}: neither it nor the result has HeightAboveGround")
         heights = np.where(same, result.heights[nearest], np.where(truth.labels, np.nan, 0))
-    assert heights is not None
     high = ~(heights < _LOWEST)
     true = truth.labels[high]
     scored = np.bincount(true, minlength=len(reference.trees) + 1) >= _FEWEST

@@ -19,6 +19,7 @@ from pc3d.terrain.noise import TALLEST
 
 BOX = ["xmin", "ymin", "xmax", "ymax"]
 CLOUDS, MAPS = (".las", ".laz"), (".gpkg", ".shp", ".geojson", ".json", ".fgb")
+SAME_POINT = 0.05  # metres within which a labelled point is a cloud's point
 
 _TABLES = ".csv", ".tsv", ".txt"
 _LAYERS = "crowns", "stems", "trees"

@@ -90,13 +90,16 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     truth = read_reference(reference, options.kind, first.crs)
     check_overlap(first, truth)
     halves = Strips.sharing(truth.name, truth.trees, [0.5, 0.5])
+    start = tuple((name, values[0]) for name, values in ranges.items())
     expected = 2 * sum(map(len, ranges.values()))
 
     @cache
     def trial(setting: Setting) -> tuple[Score, Score]:
         progress.report("Trying settings", min(trial.cache_info().currsize / expected, 1))
-        with progress.muted():
-            found = from_memory(segment(source, **fixed, **dict(setting)), source)
+        found = first
+        if setting != start:
+            with progress.muted():
+                found = from_memory(segment(source, **fixed, **dict(setting)), source)
         matching = matcher_for(found, truth, options)(None)
         trees, rows = halves.of(truth.trees), halves.of(found.trees)
         return score(matching, trees == 0, rows == 0), score(matching, trees == 1, rows == 1)
@@ -104,7 +107,6 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     def overall(setting: Setting) -> float:
         return sum(trial(setting), Score()).f1
 
-    start = tuple((name, values[0]) for name, values in ranges.items())
     best = _search(start, ranges, overall)
     west = _search(start, ranges, lambda setting: trial(setting)[0].f1)
     east = _search(start, ranges, lambda setting: trial(setting)[1].f1)

@@ -88,12 +88,8 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
     """Muon for the hidden matrices, AdamW for the rest."""
     hidden = [one for one in model.parameters() if one.ndim == 2 and min(one.shape) >= 16]
     rest = [one for one in model.parameters() if not any(one is other for other in hidden)]
-    muon = (
-        [torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw")]
-        if hidden
-        else []
-    )
-    return [*muon, torch.optim.AdamW(rest, weight_decay=0)]
+    muon = torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw")
+    return [muon, torch.optim.AdamW(rest, weight_decay=0)]
 
 
 def _save(

@@ -10,7 +10,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from pc3d.api import ground
-from pc3d.assess.reference import CLOUDS, MAPS, Reference, read_reference
+from pc3d.assess.reference import CLOUDS, MAPS, SAME_POINT, Reference, read_reference
 from pc3d.errors import Pc3dError
 from pc3d.grid import highest_in
 from pc3d.io.reading import read_cloud
@@ -66,7 +66,7 @@ def read_site(cloud: Path, labelled: Path, options: InputOptions) -> Site:
     points = np.column_stack([xyz[:, :2], terrain.heights[usable]])
     if reference.points:
         distance, nearest = KDTree(reference.points.xyz).query(xyz)
-        labels = np.where(distance < 0.05, reference.points.labels[nearest], UNLABELLED)
+        labels = np.where(distance < SAME_POINT, reference.points.labels[nearest], UNLABELLED)
     elif reference.shapes is not None:
         labels = _inside_outlines(points, reference)
     else:

@@ -38,7 +38,9 @@ def join(results: Iterable[TileResult], count: int, profile: Profile) -> Joined:
         counts = np.zeros(len(tile.tops), np.int64)
         given = tile.index, tile.heights, tile.classes, tile.labels
         _scatter(*given, first, heights, classes, labels, counts)
-        tops, sizes, first = [*tops, tile.tops], [*sizes, counts], first + len(counts)
+        tops.append(tile.tops)
+        sizes.append(counts)
+        first += len(counts)
         tiles.append(replace(tile, index=gone, heights=gone, classes=gone, labels=gone))
 
     parts = [tile.trees for tile in tiles] or [{**no_trees(), "top": np.empty(0, np.int32)}]
