@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from pc3d.api import ground as ground
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pc3d.assess.evaluation import evaluate as evaluate
     from pc3d.assess.tuning import Tuning as Tuning
     from pc3d.assess.tuning import tune as tune
+    from pc3d.errors import IncompleteError as IncompleteError
     from pc3d.errors import OptionError as OptionError
     from pc3d.errors import Pc3dError as Pc3dError
     from pc3d.learning.training import train as train
@@ -29,7 +30,7 @@ _HOMES = {
     "assess.evaluation": ("Evaluation", "evaluate"),
     "assess.tuning": ("Tuning", "tune"),
     "learning.training": ("train",),
-    "errors": ("OptionError", "Pc3dError"),
+    "errors": ("IncompleteError", "OptionError", "Pc3dError"),
     "progress": ("watching",),
     "result": ("Ground", "Segmentation"),
     "simulation.demo": ("demo",),

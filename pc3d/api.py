@@ -1,52 +1,77 @@
 """The jobs as functions. Each takes the options of its command, as keywords."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
-from pc3d.io.reading import Source, open_cloud
+from pc3d.io.inputs import Source, list_inputs, name_of
 from pc3d.methods import DEFAULT_METHOD
 from pc3d.options import taking_source_and
 from pc3d.result import Ground, Segmentation
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
-from pc3d.survey import checks
+from pc3d.survey import notes
+from pc3d.survey import survey as surveys
+from pc3d.survey.cutting import cut
 from pc3d.survey.devices import count_cores
-from pc3d.survey.job import describe, run_job
-from pc3d.survey.scan import scan
-from pc3d.survey.tiles import cut
+from pc3d.survey.job import Finished, run_job
+from pc3d.survey.record import describe_survey
+from pc3d.survey.runners import on_threads
+from pc3d.survey.tile_files import split_bytes
+from pc3d.survey.tiling import choose_ground
+from pc3d.survey.workspace import workspace
 
 
 @taking_source_and(SegmentOptions)
 def segment(source: Source, options: SegmentOptions) -> Segmentation:
-    """Find the trees in a LAS or LAZ file, an (n, 3) array or a `laspy.LasData`.
+    """Find the trees in clouds: files, a folder, a `.vpc`, an (n, 3) array or a `laspy.LasData`.
 
     Files are written only if `output` names a folder.
     """
-    joined, crs, run = run_job(source, options)
+    finished = run_job(source, options, gather=True)
     import pandas as pd
 
-    common = joined.heights, joined.classes, joined.dtm, crs, run, _folder(options)
-    return Segmentation(
-        *common, pd.DataFrame(joined.trees), joined.crowns, joined.labels, joined.chm
+    kept = finished.gathered
+    assert kept and kept.crowns
+    result = Segmentation(
+        *_common(finished, options),
+        pd.DataFrame(kept.trees, copy=False),
+        kept.points["treeID"],
+        kept.rasters["chm"],
+        pd.DataFrame(kept.plots) if kept.plots else None,
+        partial(_polygons, *kept.crowns),
     )
+    finished.check(result)
+    return result
 
 
 @taking_source_and(GroundOptions)
 def ground(source: Source, options: GroundOptions) -> Ground:
     """Find the ground, the terrain and each point's height above it."""
-    joined, crs, run = run_job(source, options)
-    return Ground(joined.heights, joined.classes, joined.dtm, crs, run, _folder(options))
+    finished = run_job(source, options, gather=True)
+    finished.check(result := Ground(*_common(finished, options)))
+    return result
+
+
+def write_only(source: Source, options: GroundOptions) -> dict[str, Any]:
+    """Either job as its command runs it: nothing is kept but the content of `run.json`."""
+    finished = run_job(source, options)
+    finished.check(finished.run)
+    return finished.run
 
 
 @taking_source_and(InputOptions)
 def info(source: Source, options: InputOptions) -> dict[str, Any]:
-    """What a cloud holds, and what `segment` will make of it."""
-    with open_cloud(source) as cloud:
-        survey = scan(cloud, options, count_cores(), None, strict=False)
-    header, profile = cloud.header, survey.profile
+    """What a cloud or a survey holds, and what `segment` will make of it."""
+    inputs = list_inputs(source)
+    with workspace(None) as work, on_threads(count_cores(), None) as runner:
+        seen = surveys.glance_at(name_of(source), inputs, options, work, runner)
+        survey = surveys.scan(seen, options, work, runner, will_write=False)
+    profile, files = survey.profile, [*survey.files.values()]
     plan = {
-        "ground": checks.choose_ground(profile),
+        "ground": choose_ground(profile),
         "method": DEFAULT_METHOD if profile.shows_crowns else None,
         "tiles": len(cut(survey.store, profile, None)),
         "chm_cell": profile.canopy_cell,
@@ -54,19 +79,27 @@ def info(source: Source, options: InputOptions) -> dict[str, Any]:
     }
     if survey.objection:  # what was measured in other units would mislead
         plan = dict.fromkeys([*plan, "density", "area"])
+    classes = np.sum([one.classes for one in files], axis=0)
     return {
-        "input": cloud.name,
-        "version": str(header.version),
-        "point_format": header.point_format.id,
-        "points": len(survey.classes),
-        "classes": {str(code): int(n) for code, n in enumerate(np.bincount(survey.classes)) if n},
-        "extra_fields": list(header.point_format.extra_dimension_names),
-        **describe(survey),
+        "input": survey.name,
+        "files": len(files),
+        **files[0].heading.about,
+        "points": survey.count,
+        "classes": {str(code): int(count) for code, count in enumerate(classes) if count},
+        **describe_survey(survey),
         **plan,
         "refusal": survey.objection,
-        "notes": checks.notes_on_input(survey, wants_trees=True),
+        "failed": [*survey.failed.values()],
+        "notes": notes.on_input(survey, wants_trees=True),
     }
 
 
-def _folder(options: GroundOptions) -> Path | None:
-    return None if options.output is None else Path(options.output)
+def _common(finished: Finished, options: GroundOptions) -> tuple[Any, Any, Any, Any, Any, Any]:
+    kept, folder = finished.gathered, None if options.output is None else Path(options.output)
+    assert kept
+    heights, classes = kept.points["HeightAboveGround"], kept.points["classes"]
+    return heights, classes, kept.rasters["dtm"], finished.frame.crs, finished.run, folder
+
+
+def _polygons(joined: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    return shapely.from_wkb(split_bytes(joined, ends[:-1], ends[1:]))

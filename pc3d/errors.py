@@ -1,5 +1,7 @@
 """The errors that pc3d raises on purpose. Each message is one line, written for the user."""
 
+from typing import Any
+
 
 class Pc3dError(Exception):
     """Bad data, or a job that cannot be done here."""
@@ -7,3 +9,27 @@ class Pc3dError(Exception):
 
 class OptionError(Pc3dError, ValueError):
     """An option that is unknown, out of range or in conflict with another."""
+
+
+class DamagedError(Pc3dError):
+    """A file that cannot be read. A survey goes on without it."""
+
+
+class StoppedError(Pc3dError):
+    """The disk or the cluster gave out. The same call goes on from the finished tiles."""
+
+
+class IncompleteError(Pc3dError):
+    """Some files or tiles of a survey failed. `result` is what the others gave."""
+
+    result: Any = None
+
+
+def cause_of(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
+
+
+def missing_extra(job: str, extra: str) -> Pc3dError:
+    return Pc3dError(
+        f"{job} needs more packages; in pc3d's source folder, run: pip install '.[{extra}]'"
+    )

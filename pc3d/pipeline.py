@@ -53,8 +53,7 @@ class Found:
     tops: np.ndarray  # the index of its highest point
     owned: np.ndarray  # the trees whose tops are in the core
     trees: Columns  # their rows
-    dtm: Raster
-    chm: Raster
+    rasters: dict[str, Raster]  # dtm, chm, and 1 where it was scanned; NaN for no data
 
 
 def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
@@ -95,9 +94,10 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
         tile.points, tile.own, voxels.of_point, (roles, floating, label_of), terrain, anew, floor
     )
     dtm = coverage.mask(terrain.known)
-    chm = coverage.mask(canopy.chm, where=dtm)
+    scanned = Raster(np.ones(coverage.scanned.values.shape, np.float32), coverage.scanned.cell)
+    rasters = {"dtm": dtm, "chm": coverage.mask(canopy.chm, dtm), "scanned": coverage.mask(scanned)}
     clock.lap("label")
-    return Found(heights, classes, labels, voxels.top[wood[segments.tops]], owned, trees, dtm, chm)
+    return Found(heights, classes, labels, voxels.top[wood[segments.tops]], owned, trees, rasters)
 
 
 def is_within(points: np.ndarray, box: Box) -> np.ndarray:

@@ -1,6 +1,8 @@
 """What the jobs return."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +32,12 @@ class Segmentation(Ground):
     """The result of `pc3d.segment`."""
 
     trees: "pd.DataFrame" = field(repr=False)  # as in trees.csv
-    crowns: np.ndarray = field(repr=False)  # a shapely polygon for each row of `trees`
     labels: np.ndarray = field(repr=False)  # each point's tree_id, or 0
     chm: Mosaic
+    plots: "pd.DataFrame | None" = field(repr=False)  # as in plots.csv
+    _make_crowns: Callable[[], np.ndarray] = field(repr=False)
+
+    @cached_property
+    def crowns(self) -> np.ndarray:
+        """A shapely polygon for each row of `trees`."""
+        return self._make_crowns()

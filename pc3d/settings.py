@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.config import read_config
+from pc3d.memory import parse_size
 from pc3d.methods import DEFAULT_METHOD, METHODS, Method
 from pc3d.options import Options, OutputOptions, PathLike, option
 from pc3d.trees.allometry import ALLOMETRIES
+
+FILES = {"trees": "trees.csv", "points": "points.laz", "crowns": "crowns.gpkg"}
+FILES |= {"chm": "chm.tif", "dtm": "dtm.tif", "preview": "preview.png"}
+MACHINE = "workers", "memory", "scheduler", "device"  # options that say where, and not what
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,9 +22,10 @@ class InputOptions(Options):
     crs: str | None = option(
         None, "The coordinate system, such as EPSG:32632, in place of what the file says."
     )
-    units: Literal["auto", "m"] = option(
-        "auto", "`m` says that the coordinates are metres, whatever they or the file suggest."
+    units: Literal["auto", "m", "ft", "us-ft"] = option(
+        "auto", "The unit of the coordinates, whatever they or the file suggest."
     )
+    z_units: Literal["auto", "m", "ft", "us-ft"] = option("auto", "The unit of Z, if it differs.")
     ignore_classes: Sequence[int] = option(
         (6, 7, 9, 13, 14, 17, 18), "Classes that are never trees.", within=(0, 255)
     )
@@ -26,17 +33,41 @@ class InputOptions(Options):
 
 @dataclass(frozen=True)
 class GroundOptions(InputOptions, OutputOptions):
+    _OUTPUTS: ClassVar[tuple[str, ...]] = "points", "dtm"
+
     _: KW_ONLY
     ground: Literal["auto", "csf", "keep", "none"] = option(
         "auto",
         "`keep` uses the file's ground class, `csf` finds the ground anew, and `none` takes Z for "
         "height above ground. `auto` picks among them.",
     )
-    dtm: PathLike | None = option(None, "A terrain raster to use instead of the cloud's ground.")
+    dtm: PathLike | None = option(
+        None, "A terrain raster, or a LiDAR cloud, to use instead of the cloud's own ground."
+    )
+    dtm_offset: float | None = option(
+        None,
+        "What to add to that terrain. By default it is measured on bare ground.",
+        unit="m",
+        within=(-9000, 9000),
+    )
+    area: PathLike | None = option(None, "Polygons that the job is limited to.")
+    outputs: str | Sequence[str] | None = option(
+        None,
+        "The files to write, with commas between: `trees`, `points`, `crowns`, `chm`, `dtm`, "
+        "`preview`. By default, all that the command has.",
+    )
     device: Literal["auto", "cpu", "cuda"] = option(
         "auto", "Where kernels run. `auto` takes a GPU only for jobs long enough to gain from it."
     )
     workers: int | None = option(None, "Threads. By default, one a core.", within=(1, 1024))
+    memory: str | int | None = option(
+        None,
+        "The most that the job, or each Dask worker, may take, such as `4GB`. By default, half of "
+        "the machine's, or 70% of the worker's limit.",
+    )
+    scheduler: str | None = option(
+        None, "Run on the Dask cluster at this address, or in this scheduler file."
+    )
     tile_size: float | None = option(
         None,
         "Side of the tiles that the work is cut into. By default it follows the point density.",
@@ -48,19 +79,63 @@ class GroundOptions(InputOptions, OutputOptions):
         super().__post_init__()
         if self.dtm is not None and self.ground != "auto":
             raise OptionError(f"--dtm and --ground {self.ground} both give the terrain: choose one")
+        if self.dtm is None and self.dtm_offset is not None:
+            raise OptionError("--dtm-offset needs --dtm")
+        if self.memory is not None:
+            parse_size(self.memory)
+        _ = self.wanted
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The outputs, by their short names."""
+        if self.outputs is None:
+            return self._OUTPUTS
+        text = self.outputs if isinstance(self.outputs, str) else ",".join(map(str, self.outputs))
+        words = {*text.lower().replace(",", " ").split()} - {
+            "run",
+            "run.json",
+            "plots",
+            "plots.csv",
+        }
+        known = {word: name for name in self._OUTPUTS for word in (name, FILES[name])}
+        for word in sorted(words - known.keys()):
+            raise OptionError(f"--outputs are among {', '.join(self._OUTPUTS)}; not {word!r}")
+        return tuple(name for name in self._OUTPUTS if {name, FILES[name]} & words)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentOptions(GroundOptions):
+    _OUTPUTS: ClassVar[tuple[str, ...]] = tuple(FILES)
+
     method: str | Method = option(DEFAULT_METHOD, "How trees are told apart.", choices=[*METHODS])
     min_height: float = option(2.0, "The lowest tree.", unit="m", within=(0.5, 100))
-    allometry: str | None = option(
-        None, "Equations that add stem diameter and biomass.", choices=[*ALLOMETRIES]
+    allometry: PathLike | None = option(
+        None,
+        "Adds stem diameter and biomass: a table of your own field stems to fit them to, or "
+        f"the equations {' or '.join(f'`{name}`' for name in ALLOMETRIES)}.",
     )
-
+    plots: PathLike | None = option(
+        None, "Polygons, or centres with radii. Adds each tree's `plot_id`, and plots.csv."
+    )
+    plot_radius: float | None = option(
+        None, "The radius of centres that have none.", unit="m", within=(0.5, 1000)
+    )
     config: PathLike | None = option(
         None, "A TOML file of these options, as `pc3d tune` writes. Those given beside it win."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.plots is None and self.plot_radius is not None:
+            raise OptionError("--plot-radius needs --plots")
+        if self.allometry is None or Path(self.allometry).suffix:
+            return
+        if (name := str(self.allometry).lower()) not in ALLOMETRIES:
+            raise OptionError(
+                f"--allometry must be a table of stems, or one of {', '.join(ALLOMETRIES)}; "
+                f"not {self.allometry!r}"
+            )
+        object.__setattr__(self, "allometry", name)
 
     @property
     def segmenter(self) -> Method:

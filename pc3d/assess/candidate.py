@@ -1,26 +1,34 @@
 """The result that is being scored, from a folder or from memory."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyproj
+import shapely
 
-from pc3d.assess.reference import BOX, LabelledPoints, labelled_points, read_reference
+from pc3d.assess.reference import LabelledPoints, labelled_points, read_reference
 from pc3d.errors import Pc3dError
+from pc3d.io.folder import RUN
+from pc3d.io.frame import Frame
+from pc3d.io.inputs import Source
+from pc3d.io.layers import BOX
 from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import read_raster
-from pc3d.io.reading import Source, read_cloud
+from pc3d.io.reading import read_clouds
 from pc3d.options import PathLike
 from pc3d.result import Segmentation
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """In metres, but for the canopy model."""
+
     trees: pd.DataFrame
-    crs: pyproj.CRS | None
+    frame: Frame
     chm: Mosaic | None
     # Slow to read, and needed by one kind of reference each:
     crowns: Callable[[], np.ndarray]
@@ -29,22 +37,28 @@ class Candidate:
     @property
     def bounds(self) -> np.ndarray:
         if self.chm:
-            return np.array(self.chm.bounds)
+            return np.array(self.frame.shapes_to_metres(shapely.box(*self.chm.bounds)).bounds)
         boxes = self.trees[BOX].to_numpy()
         return np.r_[boxes[:, :2].min(0, initial=np.inf), boxes[:, 2:].max(0, initial=-np.inf)]
 
 
 def from_memory(result: Segmentation, source: Source | None = None) -> Candidate:
-    source = result.run["input"] if source is None else source
+    frame = Frame.from_json(result.run["frame"])
 
     def points() -> LabelledPoints:
-        if source is None:
+        files = [one["file"] for one in result.run["inputs"]]
+        if source is None and not all(files):
             raise Pc3dError(
                 "to score points, segment a file, or write the result and give its folder"
             )
-        return LabelledPoints(read_cloud(source).xyz, result.labels, result.heights)
+        clouds = read_clouds(files if source is None or all(files) else source)
+        xyz = frame.xyz_to_metres(np.concatenate([las.xyz for las in clouds]))
+        return LabelledPoints(xyz, result.labels, result.heights)
 
-    return Candidate(result.trees, result.crs, result.chm, lambda: result.crowns, points)
+    trees = _in_metres(result.trees, frame)
+    return Candidate(
+        trees, frame, result.chm, lambda: frame.shapes_to_metres(result.crowns), points
+    )
 
 
 def from_folder(folder: PathLike) -> Candidate:
@@ -61,12 +75,33 @@ def from_folder(folder: PathLike) -> Candidate:
     if missing := [name for name in ("x", "y", "height_m", *BOX) if name not in trees]:
         raise Pc3dError(f"{table}: not as `pc3d segment` wrote it: no {', '.join(missing)}")
     chm, crs = read_raster(folder / "chm.tif") if (folder / "chm.tif").exists() else (None, None)
+    try:
+        run = json.loads((folder / RUN).read_bytes())
+    except (OSError, ValueError):
+        run = {}
+    # Without these two keys, a result is of one file, in metres.
+    frame = Frame.from_json(run["frame"]) if "frame" in run else Frame(crs)
+    clouds = [
+        folder / (one["output"] or "points.laz") for one in run.get("inputs", [{"output": None}])
+    ]
 
     def crowns() -> np.ndarray:
-        shapes = (
-            read_reference(folder / "crowns.gpkg").shapes if len(trees) else np.empty(0, object)
-        )
+        if not len(trees):
+            return np.empty(0, object)
+        shapes = read_reference(folder / "crowns.gpkg", frame=frame).shapes
         assert shapes is not None
         return shapes[trees["tree_id"].to_numpy(int) - 1]
 
-    return Candidate(trees, crs, chm, crowns, lambda: labelled_points(folder / "points.laz"))
+    points = partial(labelled_points, clouds, frame)
+    return Candidate(_in_metres(trees, frame), frame, chm, crowns, points)
+
+
+def _in_metres(trees: pd.DataFrame, frame: Frame) -> pd.DataFrame:
+    if frame.is_metric:
+        return trees
+    boxes = frame.shapes_to_metres(shapely.box(*trees[BOX].to_numpy().T))
+    places = (
+        *frame.to_metres(trees["x"].to_numpy(), trees["y"].to_numpy()),
+        *shapely.bounds(boxes).T,
+    )
+    return trees.assign(**dict(zip(("x", "y", *BOX), places, strict=True)))

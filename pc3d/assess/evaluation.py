@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from pc3d import __version__
 from pc3d.assess.candidate import Candidate, from_folder, from_memory
@@ -15,7 +16,7 @@ from pc3d.assess.reference import Reference, read_reference
 from pc3d.assess.scores import errors, score
 from pc3d.errors import Pc3dError
 from pc3d.io.folder import SCORES, result_folder
-from pc3d.io.mosaic import describe_box
+from pc3d.io.frame import Frame, describe_box
 from pc3d.options import OutputOptions, PathLike, taking_two_and
 from pc3d.result import Segmentation
 
@@ -45,7 +46,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a result, or its folder, against labelled points, crowns, boxes or field stems."""
     found = from_memory(result) if isinstance(result, Segmentation) else from_folder(result)
-    truth = read_reference(reference, options.kind, found.crs)
+    truth = read_reference(reference, options.kind, found.frame)
     outside = check_overlap(found, truth)
     match = matcher_for(found, truth, options)
     matching, true, own = match(None), _completed(truth, found), _comparable(found, truth.kind)
@@ -68,7 +69,7 @@ def evaluate(
         "by_layer": _by_layer(matching, true["layer"].to_numpy(), own["layer"].to_numpy()),
         "reference_outside": outside,
     }
-    evaluation = Evaluation(scores, _matches(matching, true, own))
+    evaluation = Evaluation(scores, _matches(matching, true, own, found.frame))
     if options.output is not None:
         with result_folder(
             options.output, FILES, options.overwrite, [reference], last=SCORES
@@ -85,9 +86,10 @@ def check_overlap(found: Candidate, truth: Reference) -> int:
     xy, bounds = truth.trees[["x", "y"]].to_numpy(), found.bounds
     outside = ((xy < bounds[:2] - 2) | (xy > bounds[2:] + 2)).any(1) & np.isfinite(bounds).all()
     if outside.all():
+        boxes = found.frame.shapes_to_map(np.array([shapely.multipoints(xy), shapely.box(*bounds)]))
+        own, cloud = map(describe_box, shapely.bounds(boxes))
         raise Pc3dError(
-            f"{truth.name}: it does not overlap the cloud: it covers "
-            f"{describe_box((*xy.min(0), *xy.max(0)))}, and the cloud {describe_box(tuple(bounds))}"
+            f"{truth.name}: it does not overlap the cloud: it covers {own}, and the cloud {cloud}"
         )
     return int(outside.sum())
 
@@ -95,7 +97,8 @@ def check_overlap(found: Candidate, truth: Reference) -> int:
 def _completed(truth: Reference, found: Candidate) -> pd.DataFrame:
     """The reference trees, with the heights and layers that it lacks read off the canopy model."""
     trees = truth.trees.reindex(columns=["x", "y", "height_m", "crown_diameter_m", "layer"])
-    canopy = found.chm.at(trees["x"].to_numpy(), trees["y"].to_numpy()) if found.chm else np.nan
+    places = found.frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
+    canopy = found.chm.at(*places) if found.chm else np.nan
     covered = (canopy > 1.15 * trees["height_m"] + 1) & (truth.shapes is None)
     stated = trees["layer"].isin(["canopy", "understory"])
     trees["layer"] = np.where(stated, trees["layer"], np.where(covered, "understory", "canopy"))
@@ -148,7 +151,13 @@ def _by_group(
     return {name: one.as_json() for name, one in scores.items() if one.reference or one.found}
 
 
-def _matches(matching: Matching, true: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+def _matches(
+    matching: Matching, true: pd.DataFrame, own: pd.DataFrame, frame: Frame
+) -> pd.DataFrame:
+    true, own = (one.round(3) for one in (true, own))
+    for trees in true, own:
+        places = frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
+        trees["x"], trees["y"] = np.round(places, frame.digits)
     true = true.add_prefix("reference_").assign(row=matching.partner)
     true.insert(0, "reference_number", np.arange(1, len(true) + 1))
     own = own.assign(row=np.arange(len(own)))
@@ -156,4 +165,4 @@ def _matches(matching: Matching, true: pd.DataFrame, own: pd.DataFrame) -> pd.Da
     names = {"both": "matched", "left_only": "missed", "right_only": "extra"}
     table.insert(0, "outcome", table.pop("outcome").astype(str).map(names))
     table = table.drop(columns="row").astype({"reference_number": "Int64", "tree_id": "Int64"})
-    return table.sort_values(["reference_number", "tree_id"], ignore_index=True).round(3)
+    return table.sort_values(["reference_number", "tree_id"], ignore_index=True)

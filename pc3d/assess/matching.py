@@ -10,10 +10,12 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from pc3d.assess.candidate import Candidate
-from pc3d.assess.reference import BOX, SAME_POINT, Reference
+from pc3d.assess.reference import SAME_POINT, Reference
 from pc3d.errors import Pc3dError
 from pc3d.grid import highest_in
+from pc3d.io.layers import BOX
 from pc3d.options import Options, option
+from pc3d.trees.stems import TOLERANCE, TOLERANCE_SLOPE, pair_greedily, pair_stems
 
 _LOWEST = 2  # metres; points below are not scored
 _FEWEST = 10  # points; a reference tree with fewer counts as unlabelled
@@ -34,13 +36,13 @@ class MatchOptions(Options):
         within=(0.05, 0.95),
     )
     tolerance: float = option(
-        1.5,
+        TOLERANCE,
         "How far a top may be from its stem's, before height is added.",
         unit="m",
         within=(0.1, 20),
     )
     tolerance_slope: float = option(
-        0.1, "What each metre of the stem's height adds to that.", within=(0, 1)
+        TOLERANCE_SLOPE, "What each metre of the stem's height adds to that.", within=(0, 1)
     )
 
 
@@ -92,7 +94,7 @@ def _by_points(found: Candidate, reference: Reference, options: MatchOptions) ->
         sizes = np.bincount(rows, minlength=len(ids) + 1)
         iou = table.data / (np.bincount(true)[table.row] + sizes[table.col] - table.data)
         hit = (iou > (options.iou or 0.5)) & (table.row > 0) & (table.col > 0)
-        partner = _greedily(table.row[hit] - 1, table.col[hit] - 1, -iou[hit], len(scored) - 1)
+        partner = pair_greedily(table.row[hit] - 1, table.col[hit] - 1, -iou[hit], len(scored) - 1)
         # A segment that is mostly unlabelled may be a real tree that no one labelled.
         counted = (np.bincount(rows[true == 0], minlength=len(sizes)) <= sizes / 2) & (sizes > 0)
         return Matching(partner, scored[1:], _with(counted[1:], partner))
@@ -143,38 +145,19 @@ def _by_outline(found: Candidate, reference: Reference, options: MatchOptions) -
 
 
 def _by_distance(found: Candidate, reference: Reference, options: MatchOptions) -> Matcher:
-    """Nearest first, in 3D where both heights are known, within a reach that grows with height."""
     stems = reference.trees.reindex(columns=["x", "y", "height_m"]).to_numpy(float)
     tops = found.trees[["x", "y", "height_m"]].to_numpy()
     surveyed = shapely.convex_hull(shapely.multipoints(stems[:, :2]))
     shortest = stems[:, 2].min()  # NaN if any was not measured
-    tallest = np.nanmax(np.r_[stems[:, 2], tops[:, 2], 0])
-    index = KDTree(stems[:, :2])
 
     def match(move: Move | None) -> Matching:
         places = move(tops[:, :2]) if move else tops[:, :2]
-        farthest = options.tolerance + options.tolerance_slope * tallest
-        near = index.sparse_distance_matrix(KDTree(places), farthest, output_type="ndarray")
-        true, own = stems[near["i"], 2], tops[near["j"], 2]
-        height = np.nan_to_num(np.where(np.isnan(true), own, true))
-        ratio = np.hypot(near["v"], np.nan_to_num(true - own))
-        ratio /= options.tolerance + options.tolerance_slope * height
-        partner = _greedily(
-            near["i"][ratio < 1], near["j"][ratio < 1], ratio[ratio < 1], len(stems)
-        )
+        moved = np.c_[places, tops[:, 2]]
+        partner = pair_stems(stems, moved, options.tolerance, options.tolerance_slope)
         counted = shapely.intersects_xy(surveyed, places) & ~(tops[:, 2] < shortest)
         return Matching(partner, np.ones(len(stems), bool), _with(counted, partner))
 
     return match
-
-
-def _greedily(trees: np.ndarray, rows: np.ndarray, costs: np.ndarray, count: int) -> np.ndarray:
-    partner, taken = np.full(count, -1), set()
-    for pair in np.lexsort((rows, trees, costs)):
-        if partner[trees[pair]] < 0 and rows[pair] not in taken:
-            partner[trees[pair]] = rows[pair]
-            taken.add(rows[pair])
-    return partner
 
 
 def _most_shared(

@@ -1,27 +1,24 @@
 """The truth to score against: labelled points, crown polygons, boxes or field stems."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import laspy
 import numpy as np
 import pandas as pd
-import pyogrio
-import pyproj
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from pc3d.errors import Pc3dError
-from pc3d.io.field_tables import parse_number, read_table, recognise
-from pc3d.io.reading import read_cloud
+from pc3d.io.frame import Frame
+from pc3d.io.layers import BOX, LON_LAT, MAPS, POINT, TABLES, read_layer
+from pc3d.io.reading import read_clouds
 from pc3d.options import PathLike
-from pc3d.terrain.noise import TALLEST
+from pc3d.trees.stems import measured_heights
 
-BOX = ["xmin", "ymin", "xmax", "ymax"]
-CLOUDS, MAPS = (".las", ".laz"), (".gpkg", ".shp", ".geojson", ".json", ".fgb")
+CLOUDS = ".las", ".laz"
 SAME_POINT = 0.05  # metres within which a labelled point is a cloud's point
 
-_TABLES = ".csv", ".tsv", ".txt"
 _LAYERS = "crowns", "stems", "trees"
 _ID_FIELDS = "treeid", "tree", "instance", "instanceid", "label"
 
@@ -35,6 +32,8 @@ class LabelledPoints:
 
 @dataclass(frozen=True)
 class Reference:
+    """In metres."""
+
     name: str
     kind: str  # points, crowns, boxes or stems
     trees: pd.DataFrame  # x and y; height_m, crown_diameter_m and layer where they are known
@@ -42,38 +41,38 @@ class Reference:
     points: LabelledPoints | None = None  # whose labels are the rows of `trees`, from 1
 
 
-def read_reference(path: PathLike, kind: str = "auto", crs: pyproj.CRS | None = None) -> Reference:
-    """A map layer that names its system is brought into `crs`."""
-    path = Path(path)
-    if not path.is_file():
-        raise Pc3dError(f"{path}: " + ("this is a folder" if path.is_dir() else "no such file"))
-    if path.suffix.lower() not in (*CLOUDS, *MAPS, *_TABLES):
+def read_reference(path: PathLike, kind: str = "auto", frame: Frame | None = None) -> Reference:
+    """It is on the map of `frame`, unless it is a layer that names its own system."""
+    path, frame = Path(path), frame or Frame()
+    if path.is_file() and path.suffix.lower() not in (*CLOUDS, *MAPS, *TABLES):
         raise Pc3dError(
-            f"{path}: a reference must be one of {', '.join((*CLOUDS, *MAPS, *_TABLES))}"
+            f"{path}: a reference must be one of {', '.join((*CLOUDS, *MAPS, *TABLES))}"
         )
-    if path.suffix.lower() in CLOUDS:
-        reference = _from_cloud(path)
-    else:
-        reference = _from_map(path, crs) if path.suffix.lower() in MAPS else _from_table(path, kind)
+    is_cloud = path.suffix.lower() in CLOUDS
+    reference = _from_cloud(path, frame) if is_cloud else _from_layer(path, kind, frame)
     if kind == "boxes" and reference.shapes is not None:
-        reference = Reference(str(path), kind, reference.trees, shapely.envelope(reference.shapes))
+        reference = replace(reference, kind=kind, shapes=shapely.envelope(reference.shapes))
     if kind not in ("auto", reference.kind):
         raise Pc3dError(f"{path}: it holds {reference.kind}, not {kind}")
     if not len(reference.trees):
         raise Pc3dError(f"{path}: it holds no trees")
-    if "height_m" in reference.trees and reference.points is None:
-        heights = reference.trees["height_m"]
-        if heights.max() > TALLEST:
-            raise Pc3dError(
-                f"{path}: no tree is {heights.max():g} m tall; if heights are not in metres, "
-                "name the column so, as in height_dm"
-            )
-        reference.trees["height_m"] = heights.where(heights > 0)  # 0 and -9999 mean not measured
+    if "height_m" in reference.trees and not is_cloud:
+        heights = reference.trees["height_m"].to_numpy()
+        reference.trees["height_m"] = measured_heights(str(path), heights)
     return reference
 
 
-def labelled_points(path: Path) -> LabelledPoints:
-    las = read_cloud(path)
+def labelled_points(paths: list[Path], frame: Frame) -> LabelledPoints:
+    parts = [_labelled(path, las) for path in paths for las in read_clouds(path)]
+    heights = [one.heights for one in parts if one.heights is not None]
+    return LabelledPoints(
+        frame.xyz_to_metres(np.concatenate([one.xyz for one in parts])),
+        np.concatenate([one.labels for one in parts]),
+        np.concatenate(heights) if len(heights) == len(parts) else None,
+    )
+
+
+def _labelled(path: Path, las: laspy.LasData) -> LabelledPoints:
     fields = {
         re.sub("[^a-z]", "", name.lower()): name for name in las.point_format.extra_dimension_names
     }
@@ -90,8 +89,8 @@ def labelled_points(path: Path) -> LabelledPoints:
     return LabelledPoints(las.xyz, labels, heights)
 
 
-def _from_cloud(path: Path) -> Reference:
-    points = labelled_points(path)
+def _from_cloud(path: Path, frame: Frame) -> Reference:
+    points = labelled_points([path], frame)
     labels = np.unique(np.append(points.labels, 0), return_inverse=True)[1][:-1]
     table = pd.DataFrame(points.xyz, columns=["x", "y", "z"])[labels > 0]
     table["height_m"] = np.nan if points.heights is None else points.heights[labels > 0]
@@ -104,55 +103,19 @@ def _from_cloud(path: Path) -> Reference:
     )
 
 
-def _from_table(path: Path, kind: str) -> Reference:
-    needed = {"boxes": [BOX], "stems": [["x", "y"]]}.get(kind, [["x", "y"], BOX])
-    trees = pd.DataFrame(read_table(path, needed))
-    if kind != "boxes" and {"x", "y"} <= {*trees}:
-        return Reference(str(path), "stems", trees)
-    return _with_shapes(path, "boxes", trees, shapely.box(*trees[BOX].to_numpy().T))
-
-
-def _from_map(path: Path, crs: pyproj.CRS | None) -> Reference:
-    try:
-        about, _, wkb, fields = pyogrio.raw.read(path, layer=_layer_of(path), force_2d=True)
-    except (DataSourceError, DataLayerError) as error:
-        raise Pc3dError(f"{path}: not a map layer, or a damaged one") from error
-    shapes = shapely.from_wkb(wkb)
-    present = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
-    shapes, trees = shapes[present], pd.DataFrame(index=range(present.sum()))
-    for name, (place, metres) in recognise(about["fields"]).items():
-        values = fields[place][present]
-        try:
-            texts = ("" if one is None else str(one) for one in values)
-            trees[name] = (
-                values if name == "layer" else [metres * parse_number(one) for one in texts]
-            )
-        except ValueError as error:
-            raise Pc3dError(f"{path}: a value of {about['fields'][place]} {error}") from None
-    stated = about["crs"] and pyproj.CRS(about["crs"])
-    # GeoJSON claims degrees whatever it holds.
-    misnamed = stated and stated.is_geographic and (abs(shapely.bounds(shapes)) > 360).any()
-    if crs and stated and not misnamed:
-        change = pyproj.Transformer.from_crs(stated, crs.to_2d(), always_xy=True)
-        shapes = shapely.transform(shapes, change.transform, interleaved=False)
-    dimensions = set(shapely.get_dimensions(shapes))
-    if dimensions == {2}:
-        return _with_shapes(path, "crowns", trees, shapely.make_valid(shapes))
-    if dimensions - {0}:
-        raise Pc3dError(f"{path}: its layer must be all crown polygons, or all stem points")
-    trees[["x", "y"]] = shapely.get_coordinates(shapely.centroid(shapes))
+def _from_layer(path: Path, kind: str, frame: Frame) -> Reference:
+    forms = {"boxes": [BOX], "stems": [POINT, LON_LAT]}.get(kind, [POINT, BOX, LON_LAT])
+    layer = read_layer(path, ("height_m", "crown_diameter_m", "layer"), _LAYERS, forms)
+    shapes = layer.in_metres(frame)
+    placed = ~shapely.is_empty(shapes)
+    trees = pd.DataFrame(layer.columns, range(len(shapes)))[placed].reset_index(drop=True)
+    if "layer" in trees:
+        trees["layer"] = [one.lower() for one in trees["layer"]]
+    if layer.has_polygons:
+        kind = "crowns" if path.suffix.lower() in MAPS else "boxes"
+        return _with_shapes(path, kind, trees, shapes[placed])
+    trees[["x", "y"]] = shapely.get_coordinates(shapes)
     return Reference(str(path), "stems", trees)
-
-
-def _layer_of(path: Path) -> str:
-    names = [name for name, geometry in pyogrio.list_layers(path) if geometry]
-    chosen = names if len(names) == 1 else [name for name in names if name.lower() in _LAYERS]
-    if len(chosen) != 1:
-        raise Pc3dError(
-            f"{path}: its layers are {', '.join(names) or 'all without geometry'}; "
-            f"it needs a single one, or just one that is named {' or '.join(_LAYERS)}"
-        )
-    return chosen[0]
 
 
 def _with_shapes(path: Path, kind: str, trees: pd.DataFrame, shapes: np.ndarray) -> Reference:

@@ -20,9 +20,9 @@ from pc3d.assess.splits import Strips
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.config import config_text
 from pc3d.io.folder import result_folder
-from pc3d.io.reading import Source, open_cloud
+from pc3d.io.inputs import Source, given_paths
 from pc3d.options import PathLike, option, taking_two_and
-from pc3d.settings import SegmentOptions
+from pc3d.settings import MACHINE, SegmentOptions
 
 Setting = tuple[tuple[str, Any], ...]
 
@@ -67,7 +67,7 @@ def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     path = Path(options.output)
     if path.is_dir():
         raise Pc3dError(f"{path}: this is a folder; -o names the settings file")
-    inputs = [reference, source if isinstance(source, str | os.PathLike) else None]
+    inputs = [reference, *given_paths(source)]
     with result_folder(
         path.parent, [path.name], options.overwrite, inputs, last=path.name
     ) as staging:
@@ -84,10 +84,9 @@ def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
 
 def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     fixed, ranges = _given(options), _ranges(options)
-    with open_cloud(source):
-        read_reference(reference, options.kind)  # so that a bad file fails at once
+    read_reference(reference, options.kind)  # so that a bad file fails at once
     first = from_memory(segment(source, **fixed), source)
-    truth = read_reference(reference, options.kind, first.crs)
+    truth = read_reference(reference, options.kind, first.frame)
     check_overlap(first, truth)
     halves = Strips.sharing(truth.name, truth.trees, [0.5, 0.5])
     start = tuple((name, values[0]) for name, values in ranges.items())
@@ -117,7 +116,7 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
         ]
         for name, values in ranges.items()
     }
-    stored = {name: value for name, value in fixed.items() if name not in ("workers", "device")}
+    stored = {name: value for name, value in fixed.items() if name not in MACHINE}
     return Tuning(
         settings=stored | {name: value for name, value in best if value is not None},
         default_f1=round(overall(start), 4),
@@ -139,7 +138,8 @@ def _given(options: TuneOptions) -> dict[str, Any]:
         if one.name in ("output", "overwrite", "config", "method"):
             continue
         if (tuple(value) if isinstance(value, list) else value) != one.default:
-            given[one.name] = str(Path(value).resolve()) if one.kind is os.PathLike else value
+            is_path = one.kind is os.PathLike and Path(value).exists()
+            given[one.name] = str(Path(value).resolve()) if is_path else value
     return given
 
 

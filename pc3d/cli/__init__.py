@@ -1,7 +1,5 @@
 """The `pc3d` command. A subcommand's file is imported only when it is called."""
 
-import contextlib
-import ctypes
 import gc
 import importlib
 import os
@@ -9,9 +7,10 @@ import os
 import click
 
 from pc3d import __version__
+from pc3d.memory import return_freed_memory
 
 COMMANDS = {
-    "segment": "Find the trees in a LAS or LAZ file.",
+    "segment": "Find the trees in a cloud or a survey.",
     "ground": "Find only the ground and the terrain.",
     "info": "Say what a file holds, and what segment will make of it.",
     "evaluate": "Score a result against labelled points, crowns, boxes or stems.",
@@ -55,17 +54,8 @@ def run() -> None:
     # again at exit, costs a quarter of a second. So does starting threads for BLAS, which is idle.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    _return_freed_memory()
+    return_freed_memory()
     try:
         main()
     finally:
         gc.freeze()
-
-
-def _return_freed_memory() -> None:
-    """Stop glibc from hoarding each thread's large arrays, which adds a quarter to the peak."""
-    trim_threshold, mmap_threshold = -1, -3
-    with contextlib.suppress(OSError):
-        libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(mmap_threshold, 4 << 20)
-        libc.mallopt(trim_threshold, 64 << 20)

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -21,6 +20,14 @@ from pc3d.options import Option, Options
 Outcome = tuple[Any, list[str]]  # for --json, and for people
 
 
+class PartialError(Pc3dError):
+    """A failure that still has a summary to show."""
+
+    def __init__(self, message: str, outcome: Outcome) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
 def make_command(
     name: str, *options: type[Options], arguments: Iterable[click.Argument] = (), about: str = ""
 ) -> Callable[[Callable[..., Outcome]], click.Command]:
@@ -31,9 +38,14 @@ def make_command(
         def run(as_json: bool, debug: bool, **values: Any) -> None:
             debug |= click.get_current_context().find_root().params.get("debug", False)
             given = {key: value for key, value in values.items() if value is not None}
-            with _plain_errors(debug), progress_bar():
-                data, lines = job(**given)
-            click.echo(json.dumps(data, indent=2) if as_json else "\n".join(lines))
+            with _plain_errors(debug):
+                try:
+                    with progress_bar():
+                        outcome = job(**given)
+                except PartialError as error:
+                    _print(error.outcome, as_json)
+                    raise
+            _print(outcome, as_json)
 
         flags = [
             _flag(one, getattr(owner, "name", "")) for owner in options for one in owner.declared()
@@ -47,8 +59,8 @@ def make_command(
     return decorate
 
 
-def default_folder(source: str) -> str:
-    return f"{Path(source).stem}_pc3d"
+def _print(outcome: Outcome, as_json: bool) -> None:
+    click.echo(json.dumps(outcome[0], indent=2) if as_json else "\n".join(outcome[1]))
 
 
 def _flag(option: Option, method: str) -> click.Option:
@@ -87,7 +99,7 @@ def _plain_errors(debug: bool) -> Iterator[None]:
         if isinstance(error, OptionError):
             raise click.UsageError(str(error)) from error
         if isinstance(error, MemoryError):
-            raise click.ClickException("out of memory; try fewer --workers") from error
+            raise click.ClickException("out of memory; set a lower --memory") from error
         known = isinstance(error, Pc3dError)
         text = str(error) if known else f"unexpected {error!r}; --debug shows where"
         raise click.ClickException(text) from error

@@ -16,4 +16,4 @@ def command(output: str = "demo_pc3d", **options: Any) -> Outcome:
         f"understory trees, in {forest.folder}",
         "Look at": str(Path(output, "preview.png")),
     }
-    return result.run, summarise(result) + aligned(rows, [])
+    return result.run, summarise(result.run) + aligned(rows, [])

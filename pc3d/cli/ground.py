@@ -1,19 +1,15 @@
 from typing import Any
 
-import click
-
-import pc3d
-from pc3d.cli.common import Outcome, default_folder, make_command
-from pc3d.report.summary import summarise
+from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.surveys import ABOUT, INPUT, run_survey
 from pc3d.settings import GroundOptions
 
 
 @make_command(
     "ground",
     GroundOptions,
-    arguments=[click.Argument(["source"], metavar="INPUT")],
-    about="Writes points.laz, dtm.tif and run.json, by default in ./<input name>_pc3d.",
+    arguments=[INPUT],
+    about=f"{ABOUT} Writes points.laz, dtm.tif and run.json, by default in ./<input name>_pc3d.",
 )
-def command(source: str, **options: Any) -> Outcome:
-    result = pc3d.ground(source, **{"output": default_folder(source), **options})
-    return result.run, summarise(result)
+def command(sources: tuple[str, ...], **options: Any) -> Outcome:
+    return run_survey(sources, GroundOptions, options)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import pc3d
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Outcome, PartialError, make_command
 from pc3d.report.summary import describe
 from pc3d.settings import InputOptions
 
@@ -16,4 +16,7 @@ from pc3d.settings import InputOptions
 def command(sources: tuple[str, ...], **options: Any) -> Outcome:
     found = [pc3d.info(source, **options) for source in sources]
     lines = [line for one in found for line in (*describe(one), "")]
-    return found if len(found) > 1 else found[0], lines[:-1]
+    outcome = found if len(found) > 1 else found[0], lines[:-1]
+    for failure in (failure for one in found for failure in one["failed"]):
+        raise PartialError(failure, outcome)
+    return outcome

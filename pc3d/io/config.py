@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pc3d.errors import Pc3dError
+from pc3d.errors import Pc3dError, cause_of
 from pc3d.options import PathLike
 
 
@@ -13,7 +13,7 @@ def read_config(path: PathLike) -> dict[str, Any]:
     try:
         stored = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise Pc3dError(f"{path}: {(error.strerror or 'cannot be read').lower()}") from error
+        raise Pc3dError(f"{path}: {cause_of(error)}") from error
     except ValueError as error:
         raise Pc3dError(f"{path}: not a TOML settings file: {error}") from error
     settings = {name.replace("-", "_"): value for name, value in stored.items()}
@@ -22,7 +22,7 @@ def read_config(path: PathLike) -> dict[str, Any]:
             f"{path}: {name} cannot be set in a file; give --{name} on the command line"
         )
     # A file that is named in the settings lies beside them, wherever the command is run.
-    for name in settings.keys() & {"model", "dtm"}:
+    for name in settings.keys() & {"model", "dtm", "area", "plots", "allometry"}:
         if (beside := Path(path).parent / str(settings[name])).exists():
             settings[name] = beside
     return settings

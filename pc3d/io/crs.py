@@ -1,83 +1,59 @@
-"""Coordinate systems and units. Whatever is not true metres is refused here."""
+"""Working out a survey's frame from its headers, and from what the user says."""
 
 import contextlib
-from dataclasses import dataclass
+import math
+from dataclasses import replace
+from functools import lru_cache
 
 import laspy
 import numpy as np
 import pyproj
+from pyproj.crs.coordinate_operation import UTMConversion
 from pyproj.exceptions import CRSError, ProjError
 
-from pc3d.errors import OptionError
+from pc3d.errors import OptionError, Pc3dError
+from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 
-METRE, DEGREE = "metre", "degree"
+UNITS = {"m": METRE, "ft": FOOT, "us-ft": US_FOOT}
 
 # GeoTIFF keys, and the EPSG units that they name.
 _MODEL, _XY_UNIT, _Z_SYSTEM, _Z_UNIT = 1024, 3076, 4096, 4099
 _PROJECTED, _GEOGRAPHIC = 1, 2
-_UNITS = {9001: METRE, 9002: "foot", 9003: "US survey foot", 9005: "Clarke's foot"}
+_CODES = {9001: METRE, 9002: FOOT, 9003: US_FOOT, 9005: Unit("Clarke's foot", 0.3047972654)}
 
 _MOST_STRETCH = 1.03  # national equal-area and conic grids stay within this
 
 
-@dataclass(frozen=True)
-class Frame:
-    crs: pyproj.CRS | None
-    xy_unit: str
-    z_unit: str
-
-    def objection(self, place: np.ndarray) -> str | None:
-        """Why lengths around the x, y of `place` cannot be taken for metres."""
-        advice = "pc3d needs metres: {} first (or pass --units m if they are metres after all)"
-        if self.xy_unit != METRE:
-            return f"its coordinates are in {plural(self.xy_unit)}; " + advice.format(
-                "reproject it"
-            )
-        if self.z_unit != METRE:
-            return f"its elevations are in {plural(self.z_unit)}; " + advice.format("convert them")
-        if self.crs and (self.crs.is_geocentric or len(self.crs.axis_info) < 2):
-            return (
-                f"{self.crs.name} is not a map projection; reproject it, or correct it with --crs"
-            )
-        if self.crs and (stretch := _stretch(self.crs, place)) > _MOST_STRETCH:
-            return (
-                f"{self.crs.name} stretches lengths {stretch:.2f} times here; "
-                "reproject it to a local system such as UTM first"
-            )
-        return None
-
-
-def plural(unit: str) -> str:
-    return unit.replace("foot", "feet") if "foot" in unit else f"{unit}s"
-
-
-def frame_of(header: laspy.LasHeader, xyz: np.ndarray, crs: str | None, units: str) -> Frame:
-    """What the user, the header and, failing those, some (n, 3) coordinates say."""
+def stated_frame(header: laspy.LasHeader, crs: str | None, units: str, z_units: str) -> Frame:
+    """What the user and, failing that, the header say. `Frame()` is what silence gives."""
     keys = {
         key.id: key.value_offset
         for directory in header.vlrs.get("GeoKeyDirectoryVlr")
         for key in directory.geo_keys
         if key.tiff_tag_location == 0 and crs is None
     }
-    system = _stated(header, keys) if crs is None else parse_crs(crs)
-    if units == "m":
-        metric = system is None or _axis_units(system)[0] == METRE
-        return Frame(system if metric else None, METRE, METRE)
-    axes = _axis_units(system) if system else []
-    if (axes and axes[0] == DEGREE) or (
-        not axes and (keys.get(_MODEL) == _GEOGRAPHIC or _look_like_degrees(xyz))
-    ):
-        return Frame(system, DEGREE, _UNITS.get(keys.get(_Z_UNIT, 0), METRE))
-    # A unit key overrides the system's own unit: that is how a state plane in feet is often stored.
-    xy_unit = _UNITS.get(keys.get(_XY_UNIT, 0)) or (axes[0] if axes else METRE)
-    if xy_unit == METRE and axes and axes[0] != METRE:
-        system = None  # it would misplace the results
-    if _Z_SYSTEM in keys and len(axes) < 3:
+    system = _stated_system(header, keys) if crs is None else parse_crs(crs)
+    xy, z = units_of(system)
+    if _Z_SYSTEM in keys and not z:
         with contextlib.suppress(CRSError):
             if (vertical := pyproj.CRS.from_epsg(keys[_Z_SYSTEM])).is_vertical:
-                axes = [xy_unit, xy_unit, *_axis_units(vertical)]
-    z_unit = _UNITS.get(keys.get(_Z_UNIT, 0)) or (axes[2] if len(axes) > 2 else xy_unit)
-    return Frame(system, xy_unit, z_unit)
+                z = _unit_of(vertical.axis_info[0])
+    z = _CODES.get(keys.get(_Z_UNIT, 0), z)
+    # A unit key overrides the system's own unit: that is how a state plane in feet is often stored.
+    said = UNITS.get(units) or (xy != DEGREE and _CODES.get(keys.get(_XY_UNIT, 0))) or xy or METRE
+    if system and said != xy:
+        system = _in_unit(system, said) if system.is_projected else None
+    z = UNITS.get(z_units) or UNITS.get(units) or z or (METRE if said == DEGREE else said)
+    return Frame(system, said, z)
+
+
+def units_of(system: pyproj.CRS | None) -> tuple[Unit | None, Unit | None]:
+    """Across and up, where the system has them."""
+    if system is None:
+        return None, None
+    axes = system.axis_info
+    across = DEGREE if system.is_geographic else _unit_of(axes[0])
+    return across, _unit_of(axes[2]) if len(axes) > 2 else None
 
 
 def parse_crs(text: str) -> pyproj.CRS:
@@ -87,25 +63,58 @@ def parse_crs(text: str) -> pyproj.CRS:
         raise OptionError(f"--crs {text!r} is not a known coordinate system") from None
 
 
-def _stated(header: laspy.LasHeader, keys: dict[int, int]) -> pyproj.CRS | None:
+def agree(frames: dict[str, Frame]) -> Frame:
+    """The one frame of several files. A file that names no system takes the others'."""
+    stated = [one for one in frames.items() if not one[1].is_unstated]
+    if not stated:
+        return Frame()
+    name, first = max(stated, key=lambda one: len(one[1].crs.axis_info) if one[1].crs else 0)
+    for other, frame in stated:
+        if (frame.xy, frame.z) != (first.xy, first.z) or not _same(frame.crs, first.crs):
+            raise Pc3dError(
+                f"{name} is in {_described(first)}, but {other} is in {_described(frame)}; "
+                "reproject one, or pass --crs if a header is wrong"
+            )
+    return first
+
+
+def localised(name: str, frame: Frame, place: np.ndarray) -> Frame:
+    """Add a system to work in, if lengths around the x, y of `place` are not true on the map."""
+    system = frame.crs
+    if system is None:
+        return frame
+    if system.is_geocentric or len(system.axis_info) < 2:
+        raise Pc3dError(
+            f"{name}: {system.name} is not a map projection; reproject it, or correct it with --crs"
+        )
+    if frame.xy == DEGREE and (abs(place) > [360, 90]).any():
+        raise Pc3dError(
+            f"{name}: it claims to be in degrees, but lies at {place[0]:.0f}, {place[1]:.0f}; "
+            "name its system with --crs, or its unit with --units"
+        )
     try:
-        system = header.parse_crs()
-    except CRSError:
-        return None
-    # Of a projection that has no EPSG code, laspy returns only the datum's degrees.
-    if system and system.is_geographic and keys.get(_MODEL) == _PROJECTED:
-        return None
-    return system
+        datum = system.to_2d().geodetic_crs
+        inverse = pyproj.Transformer.from_crs(system.to_2d(), datum, always_xy=True)
+    except (ProjError, CRSError):
+        return frame
+    assert datum
+    step = 100 / frame.xy.metres
+    angles = inverse.transform(*(place + step * np.array([[0, 0], [1, 0], [0, 1]])).T)
+    lon, lat = np.degrees(np.multiply(angles, datum.axis_info[0].unit_conversion_factor))
+    if not np.isfinite([lon, lat]).all():
+        return frame
+    ratio = pyproj.Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2] / 100
+    most = 1 if "Pseudo Mercator" in system.to_wkt() else _MOST_STRETCH
+    if frame.xy != DEGREE and ((ratio < most) & (ratio > 1 / most)).all():
+        return frame
+    # UTM, since that is what most such clouds were made in, and so the grids are the same.
+    zone, half = int((lon[0] + 180) // 6) % 60 + 1, "N" if lat[0] >= 0 else "S"
+    conversion = UTMConversion(str(zone), half)
+    local = pyproj.crs.ProjectedCRS(conversion, f"UTM zone {zone}{half}", geodetic_crs=datum)
+    return replace(frame, local=pyproj.CRS(local.to_wkt()))
 
 
-def _axis_units(system: pyproj.CRS) -> list[str]:
-    units = [
-        METRE if one.unit_conversion_factor == 1 else one.unit_name for one in system.axis_info
-    ]
-    return [DEGREE, DEGREE, *units[2:]] if system.is_geographic else units
-
-
-def _look_like_degrees(xyz: np.ndarray) -> bool:
+def look_like_degrees(xyz: np.ndarray) -> bool:
     """Taken as metres, such a cloud would be a needle: under a metre wide, and far taller."""
     if len(xyz) < 10:
         return False
@@ -114,20 +123,48 @@ def _look_like_degrees(xyz: np.ndarray) -> bool:
     return bool((abs(high[:2]) <= [360, 90]).all() and width < 1 and height > 5 * width)
 
 
-def _stretch(system: pyproj.CRS, place: np.ndarray) -> float:
-    """The most that a short length differs between map and ground, as a ratio of 1 or more."""
-    if not system.is_projected:
-        return 1.0
-    x, y = place[0] + np.array([0, 100, 0]), place[1] + np.array([0, 0, 100])
+def _stated_system(header: laspy.LasHeader, keys: dict[int, int]) -> pyproj.CRS | None:
     try:
-        lon, lat = pyproj.Transformer.from_crs(
-            system, system.geodetic_crs, always_xy=True
-        ).transform(x, y)
-    except ProjError:
-        return 1.0
-    geod = pyproj.Geod(ellps="WGS84")
-    ratio = geod.inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2] / 100
-    in_degrees = (
-        system.geodetic_crs and system.geodetic_crs.axis_info[0].unit_name.lower() == DEGREE
-    )
-    return float(np.maximum(ratio, 1 / ratio).max()) if in_degrees and (ratio > 0).all() else 1.0
+        system = header.parse_crs()
+    except CRSError:
+        system = None
+    # Of a projection that has no EPSG code, laspy returns only the datum's degrees.
+    if system and system.is_geographic and keys.get(_MODEL) == _PROJECTED:
+        return None
+    return system or (pyproj.CRS(4326) if keys.get(_MODEL) == _GEOGRAPHIC else None)
+
+
+def _unit_of(axis: pyproj._crs.Axis) -> Unit:
+    """Writers spell a unit's name in many ways, so it is known by its length."""
+    metres = axis.unit_conversion_factor
+    known = (one for one in _CODES.values() if math.isclose(one.metres, metres, rel_tol=1e-7))
+    return next(known, Unit(axis.unit_name, metres))
+
+
+@lru_cache
+def _in_unit(system: pyproj.CRS, unit: Unit) -> pyproj.CRS:
+    """The same projection, with its axes in `unit`."""
+    flat = system.to_2d()
+    described = (flat.source_crs if flat.is_bound and flat.source_crs else flat).to_json_dict()
+    described.pop("id", None)
+    described["name"] += f" in {unit.plural}"
+    described["coordinate_system"].pop("id", None)
+    for axis in described["coordinate_system"]["axis"]:
+        axis["unit"] = {"type": "LinearUnit", "name": unit.name, "conversion_factor": unit.metres}
+    return pyproj.CRS.from_json_dict(described)
+
+
+@lru_cache
+def _same(one: pyproj.CRS | None, other: pyproj.CRS | None) -> bool:
+    """Writers word one system in many ways, and some leave out its vertical part."""
+    if one is None or other is None:
+        return True
+    if len(one.axis_info) != len(other.axis_info):
+        one, other = one.to_2d(), other.to_2d()
+    one, other = ((each.is_bound and each.source_crs) or each for each in (one, other))
+    return one.equals(other, ignore_axis_order=True) or (one.to_epsg() or 0) == other.to_epsg()
+
+
+def _described(frame: Frame) -> str:
+    units = frame.xy.plural + f", Z in {frame.z.plural}" * (frame.z != frame.xy)
+    return f"{frame.crs.name} ({units})" if frame.crs else units

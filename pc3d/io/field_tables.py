@@ -1,78 +1,130 @@
-"""Reading numbers from a table as people save it: any usual separator, title rows, own names."""
+"""Reading a table as people save it: any usual separator or spreadsheet, title rows, own names."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pc3d.errors import Pc3dError
 
-_NAMES = {
-    "x": ("x", "easting", "east", "xcoord", "coordx", "utmx", "utme", "pointx", "stemx"),
-    "y": ("y", "northing", "north", "ycoord", "coordy", "utmy", "utmn", "pointy", "stemy"),
-    "height_m": ("height", "treeheight", "totalheight", "ht", "h"),
-    "crown_diameter_m": ("crowndiameter", "crownwidth"),
-    "xmin": ("xmin", "minx", "left"),
-    "ymin": ("ymin", "miny", "bottom"),
-    "xmax": ("xmax", "maxx", "right"),
-    "ymax": ("ymax", "maxy", "top"),
-    "layer": ("layer",),
-}
-_METRES = {
-    "": 1.0,
-    "m": 1.0,
-    "metres": 1.0,
-    "meters": 1.0,
-    "dm": 0.1,
-    "cm": 0.01,
-    "ft": 0.3048,
-    "feet": 0.3048,
+TEXT_TABLES, SHEETS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls", ".ods")
+MOST_COLUMNS, MOST_BYTES = 5000, 200_000_000
+
+_LENGTHS = {"m": 1.0, "metres": 1.0, "meters": 1.0, "dm": 0.1, "cm": 0.01, "mm": 0.001}
+_LENGTHS |= {"ft": 0.3048, "feet": 0.3048, "in": 0.0254, "inches": 0.0254}
+# What may follow a name, and the factor that it implies.
+_METRES = {"": 1.0, **_LENGTHS}
+_CENTIMETRES = {"": 1.0, **{unit: 100 * metres for unit, metres in _LENGTHS.items()}}
+_ON_MAP = dict.fromkeys(("", "m", "metres", "meters", "ft", "feet", "deg", "dd", "wgs84"), 1.0)
+_TEXT = {"": 1.0}
+_COLUMNS = {
+    "x": (_ON_MAP, "x easting east xcoord coordx utmx utme pointx stemx centrex centerx plotx"),
+    "y": (_ON_MAP, "y northing north ycoord coordy utmy utmn pointy stemy centrey centery ploty"),
+    "z": (_ON_MAP, "z elevation elev zcoord coordz pointz altitude alt height"),
+    "lon": (_ON_MAP, "lon longitude long lng"),
+    "lat": (_ON_MAP, "lat latitude"),
+    "xmin": (_ON_MAP, "xmin minx left"),
+    "ymin": (_ON_MAP, "ymin miny bottom"),
+    "xmax": (_ON_MAP, "xmax maxx right"),
+    "ymax": (_ON_MAP, "ymax maxy top"),
+    "height_m": (_METRES, "height treeheight totalheight ht h"),
+    "crown_diameter_m": (_METRES, "crowndiameter crownwidth"),
+    "radius_m": (_METRES, "radius plotradius rad r"),
+    "dbh_cm": (_CENTIMETRES, "dbh stemdiameter diameter diam dia d130 d13 bhd d"),
+    "biomass_kg": ({"": 1.0, "kg": 1.0, "t": 1000.0}, "biomass agb"),
+    "layer": (_TEXT, "layer"),
+    "plot_id": (_TEXT, "plotid plot plotname plotno plotnr plotnumber standid stand name id"),
 }
 _BLANKS = {"", "na", "n/a", "nan", "null", "none", "-", "#n/a"}
 _TITLE_ROWS = 30
 
+Rows = Iterator[tuple[int, list[str]]]  # each with its line
 
-def recognise(headings: Iterable[str]) -> dict[str, tuple[int, float]]:
-    """For each known column that is there: its place, and the metres in its unit."""
+
+def recognise(headings: Iterable[str], wanted: Iterable[str]) -> dict[str, tuple[int, float]]:
+    """For each `wanted` column that is there: its place, and the factor to its unit."""
     plain = [re.sub(r"[^a-z0-9]", "", heading.lower()) for heading in headings]
     found: dict[str, tuple[int, float]] = {}
-    for column, names in _NAMES.items():
-        for name in names:
-            for unit, metres in _METRES.items():
+    for column in wanted:
+        units, names = _COLUMNS[column]
+        for name in names.split():
+            for unit, factor in units.items():
                 if name + unit in plain:
-                    found.setdefault(column, (plain.index(name + unit), metres))
+                    found.setdefault(column, (plain.index(name + unit), factor))
     return found
 
 
-def read_table(path: Path, needed: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
-    """The known columns of a table that has all of one of the `needed` sets."""
+def is_text(column: str) -> bool:
+    return _COLUMNS[column][0] is _TEXT
+
+
+def cell_text(value: object) -> str:
+    """A spreadsheet's or a layer's value as it was typed: plot 7 is not plot 7.0."""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else np.format_float_positional(value, trim="-")
+    return "" if value is None else str(value).strip()
+
+
+def read_table(
+    path: Path, needed: Sequence[Sequence[str]], optional: Sequence[str] = ()
+) -> dict[str, np.ndarray]:
+    """The named columns of a table that has all of one of the `needed` sets."""
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise Pc3dError(
+            f"{path}: {size // 10**6:,} MB; a table's limit is {MOST_BYTES // 10**6} MB"
+        )
+    wanted, first = [*dict.fromkeys(name for one in (*needed, optional) for name in one)], ""
+    for separator, rows in _sheets(path) if path.suffix.lower() in SHEETS else _readings(path):
+        for line, row in rows:
+            if len(row) > MOST_COLUMNS:
+                raise Pc3dError(f"{path}: {len(row):,} columns; the limit is {MOST_COLUMNS:,}")
+            first, places = first or separator.join(row).strip(), recognise(row, wanted)
+            if sets := [one for one in needed if places.keys() >= set(one)]:
+                others = (one for one in rows if one[1] != row)
+                return _columns(path, row, others, places, sets[0], separator)
+            if line > _TITLE_ROWS:
+                break
+    listed = "; or ".join(", ".join(one) for one in needed)
+    raise Pc3dError(
+        f"{path}: no usable columns: it needs {listed}. Its first line is {first[:80]!r}"
+    )
+
+
+def _readings(path: Path) -> Iterator[tuple[str, Rows]]:
+    """The rows that each usual separator would give."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise Pc3dError(f"{path}: not a text table in UTF-8; save it as 'CSV UTF-8'")
-    for separator in ",;\t| ":
+
+    def rows(separator: str) -> Rows:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
-            for row in reader:
-                places = recognise(row)
-                if sets := [one for one in needed if places.keys() >= set(one)]:
-                    rows = [(reader.line_num, cells) for cells in reader if cells != row]
-                    return _columns(path, row, rows, places, sets[0], separator)
-                if reader.line_num > _TITLE_ROWS:
-                    break
+            yield from ((reader.line_num, cells) for cells in reader)
         except csv.Error as error:
             raise Pc3dError(f"{path}, line {reader.line_num}: {error}") from error
-    wanted = "; or ".join(", ".join(one) for one in needed)
-    first = text.strip().partition("\n")[0][:80]
-    raise Pc3dError(f"{path}: no usable columns: it needs {wanted}. Its first line is {first!r}")
+
+    return ((separator, rows(separator)) for separator in ",;\t| ")
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            for name in book.sheet_names:
+                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                yield ";", enumerate(([*map(cell_text, row)] for row in rows), 1)
+    except CalamineError as error:
+        raise Pc3dError(f"{path}: not a spreadsheet, or a damaged one") from error
 
 
 def _columns(
     path: Path,
     headings: list[str],
-    rows: list[tuple[int, list[str]]],
+    rows: Rows,
     places: dict[str, tuple[int, float]],
     required: Sequence[str],
     separator: str,
@@ -85,12 +137,9 @@ def _columns(
         # Empty rows, totals and remarks place nothing.
         if not any(re.match(r"[-+−]?[.,]?\d", cells[places[name][0]]) for name in required):
             continue
-        for name, (place, metres) in places.items():
-            cell = (
-                cells[place].removesuffix("m") if metres == 1 and name != "layer" else cells[place]
-            )
+        for name, (place, factor) in places.items():
             try:
-                value = cell.lower() if name == "layer" else metres * parse_number(cell, separator)
+                value = parse_cell(name, cells[place], factor, separator)
                 if name in required and not np.isfinite(value):
                     raise ValueError("is missing")
             except ValueError as error:
@@ -99,9 +148,19 @@ def _columns(
                 ) from None
             columns[name].append(value)
     return {
-        name: np.array(values, object if name == "layer" else float)
+        name: np.array(values, object if is_text(name) else float)
         for name, values in columns.items()
     }
+
+
+def parse_cell(column: str, cell: str, factor: float, separator: str = ";") -> float | str:
+    """A unit that is typed after a number wins over the heading's."""
+    if is_text(column):
+        return cell
+    typed = re.fullmatch(r"(.*\d) *([a-z]+)", cell)
+    if typed and typed[2] in (units := _COLUMNS[column][0]):
+        cell, factor = typed[1], units[typed[2]]
+    return factor * parse_number(cell, separator)
 
 
 def parse_number(cell: str, separator: str = ";") -> float:

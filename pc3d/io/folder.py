@@ -8,12 +8,13 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pc3d.errors import Pc3dError
+from pc3d.errors import Pc3dError, StoppedError, cause_of
 from pc3d.options import PathLike
 
 RUN, SCORES = "run.json", "evaluation.json"
+UNFINISHED = ".pc3d-unfinished-"
 
-_STAGING = ".pc3d-unfinished-"
+_POINTS = "points"  # the only folder among results
 
 
 class Staging:
@@ -24,7 +25,24 @@ class Staging:
         self.files: dict[str, Path] = {}
 
     def path_for(self, name: str) -> Path:
-        return self.files.setdefault(name, self.folder / f"{name}.part")
+        return self.files.setdefault(name, self.folder / f"{name.replace('/', '-')}.part")
+
+
+@contextlib.contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Make the folder, unmake it if nothing comes of it, and name it when writing fails."""
+    if folder.exists() and not folder.is_dir():
+        raise Pc3dError(f"{folder}: this is a file; the results need a folder")
+    made = [one for one in (folder, *folder.parents) if not one.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise StoppedError(f"{folder}: cannot write here: {cause_of(error)}") from error
+    finally:
+        for one in made:
+            with contextlib.suppress(OSError):
+                one.rmdir()
 
 
 @contextlib.contextmanager
@@ -40,46 +58,45 @@ def result_folder(
     `last` is the file whose presence says that the others are whole.
     """
     folder, wanted = Path(output), {*names, last}
-    sources = [Path(one) for one in inputs if one is not None]
-    _to_replace(folder, wanted, last, overwrite, sources)
-    prefix = f"{_STAGING}{last}-"
-    made = [one for one in (folder, *folder.parents) if not one.exists()]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        staging = Staging(Path(tempfile.mkdtemp(prefix=prefix, dir=folder)))
+    sources = {_identity(Path(one)) for one in inputs if one is not None and Path(one).exists()}
+    with writing_in(folder):
+        _to_replace(folder, wanted, last, overwrite, sources)
+        staging = Staging(Path(tempfile.mkdtemp(prefix=f"{UNFINISHED}{last}-", dir=folder)))
         try:
             yield staging
             # Checked again, since another run may have finished here meanwhile.
             for old in _to_replace(folder, wanted, last, overwrite, sources):
                 old.unlink()
+                if old.parent != folder and not any(old.parent.iterdir()):
+                    old.parent.rmdir()
             for name in sorted(staging.files, key=lambda name: name == last):
+                (folder / name).parent.mkdir(exist_ok=True)
                 staging.files[name].replace(folder / name)
-            for left_by_killed_run in folder.glob(f"{glob.escape(prefix)}*"):
-                shutil.rmtree(left_by_killed_run, ignore_errors=True)
+            clear_staging(folder, last)
         finally:
             shutil.rmtree(staging.folder, ignore_errors=True)
-    except OSError as error:
-        raise Pc3dError(
-            f"{folder}: cannot write here: {(error.strerror or str(error)).lower()}"
-        ) from error
-    finally:
-        for one in made:
-            with contextlib.suppress(OSError):
-                one.rmdir()  # only if nothing came of it
+
+
+def clear_staging(folder: Path, last: str = RUN) -> None:
+    for left_by_killed_run in folder.glob(f"{UNFINISHED}{glob.escape(last)}-*"):
+        shutil.rmtree(left_by_killed_run, ignore_errors=True)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    about = path.stat()
+    return about.st_dev, about.st_ino
 
 
 def _to_replace(
-    folder: Path, wanted: set[str], last: str, overwrite: bool, sources: list[Path]
+    folder: Path, wanted: set[str], last: str, overwrite: bool, sources: set[tuple[int, int]]
 ) -> list[Path]:
     """The files that stand in the way or belong to an earlier run, `last` first."""
-    if folder.exists() and not folder.is_dir():
-        raise Pc3dError(f"{folder}: this is a file; the results need a folder")
     if last == RUN:  # scores of the old trees would pass for scores of the new
         wanted = wanted | _earlier_files(folder / SCORES)
     names = sorted(wanted | _earlier_files(folder / last), key=lambda name: (name != last, name))
     present = [folder / name for name in names if (folder / name).exists()]
     for old in present:
-        if any(source.exists() and old.samefile(source) for source in sources):
+        if _identity(old) in sources:
             raise Pc3dError(
                 f"{old}: the results would replace this input; choose another folder with -o"
             )
@@ -94,6 +111,8 @@ def _to_replace(
 
 def _earlier_files(listing: Path) -> set[str]:
     try:
-        return {Path(name).name for name in json.loads(listing.read_bytes())["files"]}
+        paths = [Path(name) for name in json.loads(listing.read_bytes())["files"]]
+        inner = (f"{_POINTS}/" * (one.parent == Path(_POINTS)) + one.name for one in paths)
+        return {name for name in inner if not (listing.parent / name).is_dir()}
     except (OSError, ValueError, KeyError, TypeError):
         return set()

@@ -46,10 +46,22 @@ def digest(graph: bytes) -> str:
     return hashlib.sha256(graph).hexdigest()
 
 
+def _is_shipped(name: PathLike) -> bool:
+    return isinstance(name, str) and name.isidentifier() and (SHIPPED / name / CARD).is_file()
+
+
+def locate(name: PathLike) -> Path:
+    return SHIPPED / name if _is_shipped(name) else Path(name)
+
+
+def portable(name: PathLike) -> PathLike:
+    """A name that holds on another machine, and in another working folder."""
+    return name if _is_shipped(name) else Path(name).absolute()
+
+
 def open_model(name: PathLike, kind: str) -> Model:
     """`name` is a shipped model's, or the path of a model's folder or of a file in it."""
-    shipped = isinstance(name, str) and name.isidentifier() and (SHIPPED / name / CARD).is_file()
-    path = SHIPPED / name if shipped else Path(name)
+    path = locate(name)
     if not path.exists():
         raise Pc3dError(f"{name}: no such model")
     folder = path if path.is_dir() else path.parent

@@ -1,44 +1,68 @@
-"""The tree table as CSV, and crowns and tops as a GeoPackage."""
+"""Tables as CSV, and crowns and tops as a GeoPackage. Each can be written part by part."""
 
 import csv
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyogrio.raw
 import pyproj
 import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+_FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*$))")
 
 
-def write_csv(path: Path, columns: dict[str, np.ndarray]) -> None:
-    cells = [
-        np.where(np.isnan(values), None, values) if values.dtype.kind == "f" else values  # type: ignore[call-overload]
-        for values in columns.values()
-    ]
-    with path.open("w", encoding="utf-8", newline="") as stream:
+def append_csv(path: Path, columns: dict[str, np.ndarray]) -> None:
+    with path.open("a", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(zip(*(values.tolist() for values in cells), strict=True))
+        if not stream.tell():
+            writer.writerow(columns)
+        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
 
 
-def write_crowns(
+def _cells(values: np.ndarray) -> list[object]:
+    if values.dtype.kind == "f":
+        return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
+    cells = values.tolist()
+    if values.dtype != object:
+        return cells
+    # A spreadsheet would run a label that looks like a formula; after a quote mark it is text.
+    safe = {one: f"'{one}" for one in {*cells} if isinstance(one, str) and _FORMULA.match(one)}
+    return [safe.get(one, one) for one in cells] if safe else cells
+
+
+def append_crowns(
     path: Path, columns: dict[str, np.ndarray], crowns: np.ndarray, crs: pyproj.CRS | None
 ) -> None:
+    """`crowns` are polygons as WKB."""
     named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
+    if more := path.exists():
+        path.replace(named)
     code = crs and crs.to_2d().to_epsg()  # GDAL prefers a code to its own wording of it
     system = f"EPSG:{code}" if code else crs and crs.to_2d().to_wkt()
-    tops = shapely.points(columns["x"], columns["y"])
+    tops = shapely.to_wkb(shapely.points(columns["x"], columns["y"]))
     brief = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
     layers = ("crowns", "Polygon", crowns, columns), ("tops", "Point", tops, brief)
     for layer, kind, shapes, fields in layers:
-        pyogrio.raw.write(
+        _write_layer(
             named,
-            shapely.to_wkb(shapes),
+            shapes,
             list(fields.values()),
             list(fields),
             layer=layer,
             driver="GPKG",
             geometry_type=kind,
             crs=system,
+            append=more,
             dataset_options={"VERSION": "1.3"},  # older GIS warn of 1.4
         )
     named.replace(path)
+
+
+def _write_layer(*arguments: Any, **keywords: Any) -> None:
+    try:
+        pyogrio.raw.write(*arguments, **keywords)
+    except (DataLayerError, DataSourceError) as error:
+        raise OSError(str(error)) from error

@@ -1,8 +1,7 @@
 """Writing the input's points back, with pc3d's fields beside their own."""
 
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,13 @@ from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr, LasZipVlr
 from laspy.vlrs.vlrlist import VLRList
 
 from pc3d import __version__
-from pc3d.io.reading import BATCH, Cloud
+from pc3d.io.reading import Cloud
 
-_FIELDS = {  # name: LAS data type, description, no-data
-    "treeID": (6, "Tree number, as in trees.csv", [0]),
-    "HeightAboveGround": (9, "Metres above the terrain", None),
+Added = dict[str, np.ndarray]  # `classes`, and the fields below
+
+_FIELDS = {  # name: type, LAS data type, description, no-data
+    "treeID": ("<i4", 6, "Tree number, as in trees.csv", [0]),
+    "HeightAboveGround": ("<f4", 9, "Metres above the terrain", None),
 }
 
 
@@ -31,67 +32,48 @@ class Tally:
     low: np.ndarray  # (3,)
     high: np.ndarray
     returns: np.ndarray  # (16,) points by return number
-    split: int = 0  # points whose pulse had several returns
-
-
-class Spool:
-    """The input's records on disk, so that they are neither held nor decompressed twice."""
-
-    def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-
-    def add(self, records: np.ndarray) -> None:
-        self._file.write(np.ascontiguousarray(records).data)
-
-    def replay(self, size: int) -> Iterator[np.ndarray]:
-        """(n, size) bytes at a time, each valid until the next."""
-        self._file.seek(0)
-        buffer = np.empty((BATCH, size), np.uint8)
-        while filled := self._file.readinto(buffer.data):
-            yield buffer[: filled // size]
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def write_points(
     path: Path,
     cloud: Cloud,
-    spool: Spool,
     tally: Tally,
-    classes: np.ndarray,
-    fields: dict[str, np.ndarray],
+    names: list[str],
+    batches: Iterable[tuple[np.ndarray, Added]],
     crs: pyproj.CRS | None,
-) -> Iterator[float]:
-    """Write a LAZ file, yielding the share done. `crs`, if given, replaces the input's."""
-    size, form = cloud.header.point_format.size, cloud.header.point_format.id
-    header, kept = _header_for(cloud.header, list(fields), tally, crs)
+) -> None:
+    """Write (n, size) bytes of records at a time, with the fields called `names`, as a LAZ file.
+
+    `crs`, if given, replaces the input's.
+    """
+    form = cloud.header.point_format.id
+    header, kept = _header_for(cloud.header, names, tally, crs)
     settings = lazrs.LazVlr.new_for_compression(form, header.point_format.num_extra_bytes)
     header.vlrs.append(LasZipVlr(settings.record_data()))
     class_byte, flag_bits = (15, 0xE0) if form < 6 else (16, 0)
     runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
     layout = [(f"run{i}", f"V{len(run)}") for i, run in enumerate(runs)]
-    layout += [(name, values.dtype.str) for name, values in fields.items()]
+    layout += [(name, _FIELDS[name][0]) for name in names]
 
-    def fill(records: np.ndarray, start: int) -> np.ndarray:
-        part, filled = np.s_[start : start + len(records)], np.empty(len(records), layout)
-        records[:, class_byte] = records[:, class_byte] & flag_bits | classes[part]
+    def fill(records: np.ndarray, added: Added, part: slice) -> np.ndarray:
+        records = records[part]
+        filled = np.empty(len(records), layout)
         for i, run in enumerate(runs):
             filled[f"run{i}"] = records[:, run[0] : run[-1] + 1].view(f"V{len(run)}")[:, 0]
-        for name, values in fields.items():
-            filled[name] = values[part]
+        for name in names:
+            filled[name] = added[name][part]
+        codes = filled.view(np.uint8).reshape(-1, filled.itemsize)[:, class_byte]
+        codes[:] = codes & flag_bits | added["classes"][part]
         return filled.view(np.uint8)
 
     # Not laspy's writer: that measures every batch again, and gets extra fields' ranges wrong.
     with path.open("wb") as stream, ThreadPoolExecutor(2) as pool:
         header.write_to(stream, encoding_errors="ignore")
-        compressor, start = lazrs.ParLasZipCompressor(stream, settings), 0
-        for records in spool.replay(size):
-            half = len(records) // 2
-            for filled in list(pool.map(fill, np.split(records, [half]), [start, start + half])):
+        compressor = lazrs.ParLasZipCompressor(stream, settings)
+        for records, added in batches:
+            halves = np.s_[: len(records) // 2], np.s_[len(records) // 2 :]
+            for filled in list(pool.map(fill, [records] * 2, [added] * 2, halves)):
                 compressor.compress_many(filled)
-            start += len(records)
-            yield start / header.point_count
         compressor.done()
         _append_trailing_records(stream, header, cloud)
         stream.seek(0)
@@ -105,7 +87,7 @@ def _header_for(
     form = laspy.PointFormat(old.point_format.id)
     described, kept = _carried_fields(old, form.size)
     for name in names:
-        kind, description, no_data = _FIELDS[name]
+        _, kind, description, no_data = _FIELDS[name]
         field = ExtraBytesStruct(name.encode(), kind, description.encode(), no_data=no_data)
         field.options &= ~(field.MIN_BIT_MASK | field.MAX_BIT_MASK)
         described.append(field)

@@ -10,10 +10,12 @@ import shapely
 from scipy.spatial import KDTree
 
 from pc3d.api import ground
-from pc3d.assess.reference import CLOUDS, MAPS, SAME_POINT, Reference, read_reference
+from pc3d.assess.reference import CLOUDS, SAME_POINT, Reference, read_reference
 from pc3d.errors import Pc3dError
 from pc3d.grid import highest_in
-from pc3d.io.reading import read_cloud
+from pc3d.io.frame import Frame
+from pc3d.io.layers import MAPS
+from pc3d.io.reading import read_clouds
 from pc3d.learning.samples import NOT_TREE, UNLABELLED
 from pc3d.options import PathLike
 from pc3d.settings import InputOptions
@@ -26,7 +28,7 @@ class Site:
     path: Path
     cloud: laspy.LasData
     reference: Reference
-    points: np.ndarray  # (n, 3) x and y on the map, and height above ground, of what is over 1 m
+    points: np.ndarray  # (n, 3) x and y in metres, and height above ground, of what is over 1 m
     labels: np.ndarray  # (n,) a row of the reference from 1, UNLABELLED or NOT_TREE
 
 
@@ -53,16 +55,15 @@ def find_files(data: Iterable[PathLike]) -> list[tuple[Path, Path]]:
 
 
 def read_site(cloud: Path, labelled: Path, options: InputOptions) -> Site:
-    terrain, las = ground(cloud, **options.of(InputOptions)), read_cloud(cloud)
-    reference = read_reference(
-        labelled, "boxes" if labelled.suffix == ".csv" else "auto", terrain.crs
-    )
+    terrain, (las,) = ground(cloud, **options.of(InputOptions)), read_clouds(cloud)
+    frame = Frame.from_json(terrain.run["frame"])
+    reference = read_reference(labelled, "boxes" if labelled.suffix == ".csv" else "auto", frame)
     usable = (
         (terrain.heights > 1)
         & ~np.isin(terrain.classes, (2, 7, 9, 18))
         & ~np.asarray(las.withheld, bool)
     )
-    xyz = las.xyz[usable]
+    xyz = frame.xyz_to_metres(las.xyz[usable])
     points = np.column_stack([xyz[:, :2], terrain.heights[usable]])
     if reference.points:
         distance, nearest = KDTree(reference.points.xyz).query(xyz)

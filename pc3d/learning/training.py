@@ -14,7 +14,7 @@ from pc3d.api import segment
 from pc3d.assess.candidate import from_memory
 from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.scores import Score, score
-from pc3d.errors import OptionError, Pc3dError
+from pc3d.errors import OptionError, missing_extra
 from pc3d.io import models
 from pc3d.io.folder import result_folder
 from pc3d.learning.plots import Site, find_files, read_site
@@ -50,9 +50,7 @@ def train(kind: str, data: PathLike | Iterable[PathLike], options: TrainOptions)
     if options.output is None:
         raise OptionError("give the folder for the model with -o")
     if not all(map(importlib.util.find_spec, ("torch", "onnx", "safetensors"))):
-        raise Pc3dError(
-            "training needs more packages; in pc3d's source folder, run: pip install '.[learn]'"
-        )
+        raise missing_extra("training", "learn")
     base = models.open_model(options.model, kind)
     files = find_files([data] if isinstance(data, str | os.PathLike) else data)
     checkpoint, inputs = (

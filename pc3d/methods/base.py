@@ -21,12 +21,10 @@ class Method(Options):
     name: ClassVar[str]
     # Seconds that one core spends, on a million points, in kernels that a GPU could run instead.
     kernel_seconds: ClassVar[float] = 0
+    bytes_a_m2: ClassVar[float] = 100  # of a tile, that it holds at its peak
 
     def prepare(self) -> None:
         """Load what the method needs, so that a fault shows before the cloud is read."""
-
-    def release(self) -> None:
-        """Free that again: writing needs the memory."""
 
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
         raise NotImplementedError

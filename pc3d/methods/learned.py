@@ -52,6 +52,7 @@ class Learned(Method):
 
     name = "learned"
     kernel_seconds = 0.05
+    bytes_a_m2 = 700
 
     model: PathLike = option(
         KIND, "A folder from `pc3d train segmenter`, or a shipped model's name."
@@ -75,9 +76,6 @@ class Learned(Method):
 
     def prepare(self) -> None:
         _ = self.network
-
-    def release(self) -> None:
-        vars(self).pop("network", None)
 
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
         points, voxels = canopy.thinned(features.VOXEL)

@@ -1,5 +1,6 @@
 """preview.png: the canopy with crown outlines, to see at a glance that the job worked."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,26 +18,29 @@ _NO_HEIGHT = 150, 156, 160
 
 
 def draw_preview(
-    path: Path, title: str, chm: Mosaic, trees: dict[str, np.ndarray], crowns: np.ndarray
+    path: Path,
+    heading: str,
+    chm: Mosaic,
+    middle: np.ndarray | None,
+    trees_within: Callable[[np.ndarray], dict[str, np.ndarray]],
 ) -> None:
+    """`middle` is where a close-up looks. All is in metres."""
     rows, columns = range(chm.shape[0]), range(chm.shape[1])
     step = -(-max(chm.shape) // _SIDE)
     whole = chm.read(rows[::step], columns[::step])
     tallest = 5 * np.ceil(np.percentile(np.append(whole[whole > 0], 1), 99.5) / 5)
     views = [_View(chm, rows, columns, whole, step, tallest)]
-    if views[0].scale < _LEAST_SCALE and len(crowns):
-        rows, columns = _close_up(chm, trees)
+    if views[0].scale < _LEAST_SCALE and middle is not None:
+        rows, columns = _close_up(chm, middle)
         views.append(_View(chm, rows, columns, chm.read(rows, columns), 1, tallest))
         views[0].frame(views[1])
-    views[-1].outline(trees, crowns)
+    if middle is not None:
+        views[-1].outline(trees_within(views[-1].box[None]))
 
     widths = [max(view.image.width, 240) + _MARGIN for view in views]
     bottom = _HEAD + max(view.image.height for view in views)
     page = Image.new("RGB", (max(sum(widths) + _MARGIN, 640), bottom + _FOOT), _PAPER)
     pen = ImageDraw.Draw(page)
-    heading = f"{title}: " * bool(title) + f"{len(crowns):,} tree" + "s" * (len(crowns) != 1)
-    if blank := np.isnan(trees["height_m"]).sum():
-        heading += f", {blank:,} in grey with no ground seen"
     pen.text((_MARGIN, 16), heading, _INK, ImageFont.load_default(22))
     for view, left in zip(views, np.cumsum([_MARGIN, *widths]).tolist(), strict=False):
         page.paste(view.image, (left, _HEAD))
@@ -61,6 +65,8 @@ class _View:
         self.west = chm.bounds[0] + columns[0] * chm.cell
         self.north = chm.bounds[3] - rows[0] * chm.cell
         self.scale = _SIDE / (max(len(rows), len(columns)) * chm.cell)
+        south, east = self.north - len(rows) * chm.cell, self.west + len(columns) * chm.cell
+        self.box = np.array([self.west - 16, south - 16, east + 16, self.north + 16])
         heights = np.nan_to_num(values)
         padded = np.pad(heights, 1, mode="edge")
         lit = np.tanh((padded[2:, 2:] - padded[:-2, :-2]) / (12 * chm.cell * step))
@@ -80,11 +86,12 @@ class _View:
             (left, top, left + width, top + height), None, _MARK, 3
         )
 
-    def outline(self, trees: dict[str, np.ndarray], crowns: np.ndarray) -> None:
+    def outline(self, trees: dict[str, np.ndarray]) -> None:
         pen, tops = ImageDraw.Draw(self.image), self.pixels(np.c_[trees["x"], trees["y"]])
         shown = ((tops > -100) & (tops < np.add(self.image.size, 100))).all(1)
         visible = shown & (trees["layer"] == "canopy")
-        for crown, height in zip(crowns[visible], trees["height_m"][visible], strict=True):
+        crowns = shapely.from_wkb(trees["crown"][visible])
+        for crown, height in zip(crowns, trees["height_m"][visible], strict=True):
             corners = self.pixels(shapely.get_coordinates(crown)).ravel().tolist()
             if np.isnan(height):
                 pen.polygon(corners, _NO_HEIGHT)
@@ -94,13 +101,8 @@ class _View:
             pen.circle((x, y), radius, _MARK if layer == "canopy" else None, _MARK)
 
 
-def _close_up(chm: Mosaic, trees: dict[str, np.ndarray]) -> tuple[range, range]:
-    """The rows and columns around the tree nearest the middle of them all."""
-    tree = np.hypot(trees["x"] - np.median(trees["x"]), trees["y"] - np.median(trees["y"])).argmin()
-    middle = (
-        (chm.bounds[3] - trees["y"][tree]) / chm.cell,
-        (trees["x"][tree] - chm.bounds[0]) / chm.cell,
-    )
+def _close_up(chm: Mosaic, place: np.ndarray) -> tuple[range, range]:
+    middle = (chm.bounds[3] - place[1]) / chm.cell, (place[0] - chm.bounds[0]) / chm.cell
     side = round(_DETAIL / chm.cell)
     rows, columns = (
         range(size)[max(0, min(int(at) - side // 2, size - side)) :][:side]

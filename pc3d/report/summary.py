@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
-from pc3d.io.crs import plural
+from pc3d.io.frame import Unit
 from pc3d.profile import plain
-from pc3d.result import Ground, Segmentation
 
 _GROUND = {
     "csf": "found by cloth simulation",
@@ -16,42 +13,71 @@ _GROUND = {
 }
 
 
-def summarise(result: Ground) -> list[str]:
-    run = result.run
+def summarise(run: dict[str, Any]) -> list[str]:
     counts, detected, settings = run["counts"], run["detected"], run["settings"]
     rows = {"Points": _points(counts["points"], detected), "Ground": _GROUND[settings["ground"]]}
+    if len(run["inputs"]) > 1:
+        rows["Points"] += f", in {len(run['inputs']):,} files"
     if not detected["area"]:
         del rows["Ground"]
     elif settings["ground"] == "csf":
         rows["Ground"] += f" ({counts['ground_points']:,} points)"
+    if detected["crs"] and {detected["xy_unit"], detected["z_unit"]} != {"metre"}:
+        rows["Units"] = f"coordinates in {_units(detected)}; sizes in metres"
+    if settings["area"]:
+        rows["Area"] = f"{run['area_m2'] / 1e4:,.2f} ha, within {settings['area']}"
     if counts["noise_points"]:
         rows["Noise"] = f"{counts['noise_points']:,} point" + "s" * (counts["noise_points"] > 1)
-    if isinstance(result, Segmentation):
+    if "trees" in counts:
         rows["Trees"] = f"{counts['trees']:,}"
         if counts["trees"]:
-            per_hectare = counts["trees"] / detected["area"] * 1e4
+            per_hectare = counts["trees"] / run["area_m2"] * 1e4
             rows["Trees"] += f" by {settings['method']}, {per_hectare:,.0f} a hectare"
-        if len(heights := result.trees["height_m"].dropna()):
-            rows["Height"] = f"median {np.median(heights):.1f} m, tallest {heights.max():.1f} m"
-    rows["Written"] = f"{result.folder} in {run['seconds']['total']:.1f} s"
-    return aligned(rows, run["notes"])
+    if heights := run["height_m"]:
+        rows["Height"] = f"median {heights['median']:.1f} m, tallest {heights['max']:.1f} m"
+    if fit := run["allometry_fit"]:
+        rows["DBH"] = (
+            f"fitted to {fit['matched']:,} of {fit['stems']:,} stems. On stems left out: RMSE "
+            f"{fit['held_out_rmse_cm']:.1f} cm, bias {fit['held_out_bias_cm']:+.1f} cm, "
+            f"R2 {fit['held_out_r2']:.2f} (global equation: RMSE {fit['global_rmse_cm']:.1f} cm)"
+        )
+    if run["resumed_tiles"]:
+        rows["Resumed"] = f"{run['resumed_tiles']:,} of {settings['tiles']:,} tiles were finished"
+    rows["Written"] = f"{settings['output']} in {run['seconds']['total']:.1f} s"
+    return aligned(rows, run["notes"]) + _failures(run["failed"])
+
+
+def _failures(failed: list[str]) -> list[str]:
+    return [f"{'Missing':9}{one}" for one in failed[:20]]
+
+
+def _units(detected: dict[str, Any]) -> str:
+    across, up = (Unit(detected[axis], 1).plural for axis in ("xy_unit", "z_unit"))
+    return across + f", Z in {up}" * (up != across)
 
 
 def describe(info: dict[str, Any]) -> list[str]:
-    units = plural(info["xy_unit"])
-    if info["z_unit"] != info["xy_unit"]:
-        units += f", Z in {plural(info['z_unit'])}"
+    form = f"LAS {info['version']}, point format {info['point_format']}"
+    form = (
+        f"{info['files']:,} files"
+        if info["files"] > 1
+        else form
+        if info["version"]
+        else info["format"]
+    )
     digits = (6, 6, 2) if info["xy_unit"] == "degree" else (2, 2, 2)
     rows = {
-        "File": f"{info['input']} (LAS {info['version']}, point format {info['point_format']})",
+        "File": f"{info['input']} ({form})",
         "Points": _points(info["points"], info),
-        "System": f"{info['crs'] or 'unknown'} ({units})",
+        "System": f"{info['crs'] or 'unknown'} ({_units(info)})"
+        + f", worked in {info['worked_in']}" * bool(info["worked_in"]),
         **{
             axis: f"{low:.{kept}f} to {high:.{kept}f}"
             for axis, low, high, kept in zip("XYZ", info["min"], info["max"], digits, strict=True)
         },
         "Classes": "; ".join(f"{code}: {count:,}" for code, count in info["classes"].items()),
         "Returns": "several a pulse" if info["multiple_returns"] else "one a pulse",
+        "Colour": f"{info['colour_bits']} bits" if info["colour_bits"] else "",
         "Extra": ", ".join(info["extra_fields"]),
     }
     if info["refusal"]:
@@ -62,7 +88,7 @@ def describe(info: dict[str, Any]) -> list[str]:
             f"{info['method'] or 'no trees'}, {info['tiles']} tile{'s' * (info['tiles'] != 1)}, "
             f"{info['chm_cell']:g} m canopy model, {info['dtm_cell']:g} m terrain model"
         )
-    return aligned(rows, info["notes"])
+    return aligned(rows, info["notes"]) + _failures(info["failed"])
 
 
 def aligned(rows: dict[str, str], notes: list[str]) -> list[str]:

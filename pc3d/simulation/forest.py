@@ -12,8 +12,8 @@ import pyproj
 
 from pc3d import __version__, progress
 from pc3d.errors import OptionError
+from pc3d.io.columns import las_from_array
 from pc3d.io.folder import RUN, result_folder
-from pc3d.io.reading import las_from_array
 from pc3d.options import OutputOptions, option, taking
 from pc3d.simulation.scene import GROUND, NOISE, ROCK, ROOF, WIRE, Scene
 from pc3d.simulation.sensors import SENSORS, stray_returns

@@ -32,6 +32,7 @@ def require(device: str) -> None:
 
 def choose(device: str, cpu_seconds: float, threads: int) -> tuple[str, Device]:
     """`cpu_seconds` is how long the job would wait for the CPU to run its kernels."""
+    require(device)
     if device == "cuda" or (device == "auto" and cpu_seconds > _WORTH_A_GPU and not why_no_gpu()):
         from cuda_ops.gpu import Gpu
 

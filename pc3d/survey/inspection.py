@@ -1,5 +1,9 @@
 """Working out a survey's profile from its blocks, and from a sample of its points."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from pc3d.profile import Profile
@@ -10,9 +14,8 @@ _SAMPLE = 150_000  # points
 _REGION = 32  # blocks: about half a kilometre
 
 
-def drop_strays(store: Store) -> int:
-    """Forget the odd point that lies a kilometre from the survey. Returns how many there were."""
-    runs = store.runs
+def without_strays(runs: np.ndarray) -> tuple[np.ndarray, int]:
+    """Forget the odd point that lies a kilometre from the survey, and say how many there were."""
     sizes = runs[:, STOP] - runs[:, START]
     regions, region_of = np.unique(_keys(runs, _REGION), return_inverse=True)
     counts, around = np.bincount(region_of, sizes), np.zeros(len(regions))
@@ -20,17 +23,33 @@ def drop_strays(store: Store) -> int:
         at = np.searchsorted(regions, regions + step).clip(max=len(regions) - 1)
         around += counts[at] * (regions[at] == regions + step)
     stray = (around < min(100, around.max(initial=0) / 100))[region_of]
-    store.runs = runs[~stray]
-    return int(sizes[stray].sum())
+    return runs[~stray] if stray.any() else runs, int(sizes[stray].sum())
 
 
-def profile_of(store: Store, multiple_returns: bool) -> Profile:
+def sample_blocks(runs: np.ndarray, points: int, fewest: int, most: int) -> np.ndarray:
+    """The runs of whole blocks from all over the survey, with about so many points."""
+    blocks, block_of = np.unique(_keys(runs, 1), return_inverse=True)
+    wanted = np.clip(len(blocks) * points // runs[:, USABLE].sum(), fewest, most)
+    return runs[np.isin(block_of, np.random.default_rng(0).permutation(len(blocks))[:wanted])]
+
+
+def profile_of(
+    store: Store, multiple_returns: bool, run: Callable[[Callable[[], Profile]], Profile]
+) -> Profile:
+    """`run` calls what reads points, wherever that is done."""
     runs = store.runs[store.runs[:, USABLE] > 0]
     if not len(runs):
         return Profile(1.0, 0.0, multiple_returns, ground_class=False, normalised=False)
-    area, (xyz, roles) = _area(runs), _sample(store, runs)
+    sample, count = store.only(sample_blocks(runs, _SAMPLE, 6, 10_000)), runs[:, USABLE].sum()
+    profile = run(partial(_from_sample, sample, int(count), _area(runs), multiple_returns))
+    everywhere = _is_everywhere(runs, profile.density)
+    return replace(profile, ground_class=profile.ground_class and everywhere)
+
+
+def _from_sample(sample: Store, count: int, area: float, multiple_returns: bool) -> Profile:
+    xyz, roles = _side_by_side(sample)
     distinct = len(np.unique(xyz.view(np.uint32) @ np.array([1, 2**21 + 7, 2**43 + 5], np.uint64)))
-    density = runs[:, USABLE].sum() * distinct / len(xyz) / area
+    density = count * distinct / len(xyz) / area
 
     # Cells wide enough to hold some ground, if the cloud has any.
     cell = np.clip(8 * density**-0.5, 4, BLOCK)
@@ -41,7 +60,7 @@ def profile_of(store: Store, multiple_returns: bool) -> Profile:
         density=float(density),
         area=area,
         multiple_returns=multiple_returns,
-        ground_class=_is_everywhere(runs, density) and _is_ground(xyz[:, 2], roles, cell_of, cell),
+        ground_class=_is_ground(xyz[:, 2], roles, cell_of, cell),
         normalised=bool(near_zero.mean() > 0.6 and (abs(lowest[near_zero]) < 0.5).mean() > 0.85)
         and _is_level(xyz[:, 2], cell_of, near_zero),
     )
@@ -68,12 +87,8 @@ def _area(runs: np.ndarray) -> float:
     return float(len(cover) * BLOCK**2)
 
 
-def _sample(store: Store, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole blocks from all over the survey, laid side by side."""
-    blocks, block_of = np.unique(_keys(runs, 1), return_inverse=True)
-    wanted = np.clip(len(blocks) * _SAMPLE // runs[:, USABLE].sum(), 6, 10_000)
-    chosen = np.isin(block_of, np.random.default_rng(0).permutation(len(blocks))[:wanted])
-    runs, place = runs[chosen], np.unique(block_of[chosen], return_inverse=True)[1]
+def _side_by_side(store: Store) -> tuple[np.ndarray, np.ndarray]:
+    runs, place = store.runs.copy(), np.unique(_keys(store.runs, 1), return_inverse=True)[1]
     runs[:, ROW], runs[:, COLUMN] = np.divmod(place, 100)
     points = store.fetch(runs, (0, 0, 100 * BLOCK, 100 * BLOCK), np.zeros(2, np.int64))
     usable = points.roles != UNUSED

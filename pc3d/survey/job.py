@@ -1,172 +1,163 @@
 """The `ground` and `segment` jobs from end to end: read, run the tiles, join, write."""
 
 import json
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyproj
+import shapely
 
-from pc3d import __version__, progress
+from pc3d import memory, progress
+from pc3d.errors import IncompleteError, OptionError, Pc3dError
 from pc3d.io.folder import RUN, result_folder
-from pc3d.io.reading import Source, open_cloud
-from pc3d.io.writing import Spool
-from pc3d.pipeline import Plan
-from pc3d.settings import GroundOptions, SegmentOptions
-from pc3d.survey import checks, devices
-from pc3d.survey.join import Joined, join
-from pc3d.survey.outputs import GROUND_FILES, SEGMENT_FILES, import_writers, write_outputs
-from pc3d.survey.scan import Survey, scan
-from pc3d.survey.store import Store
-from pc3d.survey.tiles import TileResult, buffer_for, cut, run_tile
-from pc3d.terrain.classes import GROUND_CLASS, KEPT, NOISE
-from pc3d.trees.allometry import model_stems
+from pc3d.io.frame import Frame
+from pc3d.io.inputs import Input, Source, given_paths, list_inputs, name_of, output_names
+from pc3d.io.layers import Layer
+from pc3d.settings import MACHINE, GroundOptions
+from pc3d.survey import checks, devices, record, tiling
+from pc3d.survey import survey as surveys
+from pc3d.survey.field_data import FieldData
+from pc3d.survey.gathering import Gathered, Gatherer
+from pc3d.survey.given_terrain import GivenTerrain, fit_terrain, is_cloud
+from pc3d.survey.outputs import INCOMPLETE, Outputs, file_names
+from pc3d.survey.runners import Runner, on_threads
+from pc3d.survey.survey import Survey
+from pc3d.survey.workspace import Workspace, key_of, stamp, workspace
 
-FORMAT_VERSION = 1
+_LONG = 20_000_000  # points; the work on so many is kept even after a refusal
+_NEAR = 80  # metres around an area whose points have a say in its trees
 
-_SMALL = 4_000_000  # points; with more, memory is dearer than the time that imports take
+
+@dataclass(frozen=True)
+class Finished:
+    run: dict[str, Any]  # as in run.json
+    frame: Frame
+    gathered: Gathered | None
+
+    def check(self, result: Any) -> None:
+        """An incomplete result is an error that carries it."""
+        if failed := self.run["failed"]:
+            more = f" (and {len(failed) - 1} more, listed in {RUN})" * (len(failed) > 1)
+            error = IncompleteError(f"the result is incomplete: {failed[0]}{more}")
+            error.result = result
+            raise error
 
 
 def run_job(
-    source: Source, options: GroundOptions
-) -> tuple[Joined, pyproj.CRS | None, dict[str, Any]]:
-    """The results, their coordinate system, and what `run.json` says of them."""
-    clock, workers = progress.Clock(), options.workers or devices.count_cores()
-    wants_trees = isinstance(options, SegmentOptions)
-    files = SEGMENT_FILES if wants_trees else GROUND_FILES
-    devices.require(options.device)
-    if isinstance(options, SegmentOptions):
-        options = replace(options, method=options.segmenter)
-        options.segmenter.prepare()
+    source: Source,
+    options: GroundOptions,
+    gather: bool = False,
+    within: Layer | None = None,
+    otherwise: Frame | None = None,
+) -> Finished:
+    """With `gather`, the results are also returned.
+
+    `within` stands in for `--area`, and `otherwise` is the frame of files that state none.
+    """
+    clock, inputs, name = progress.Clock(), list_inputs(source), name_of(source)
+    field, method = FieldData(options, within), tiling.checked_method(options)
     with ExitStack() as stack:
-        cloud, staging, spool = stack.enter_context(open_cloud(source)), None, None
+        work = stack.enter_context(workspace(options.output))
+        # What this very command left incomplete, it may replace.
+        mark = work.folder / f"wrote-{key_of(_command(source, options))}"
+        staging = None
         if options.output is not None:
-            folder = result_folder(
-                options.output, files, options.overwrite, [cloud.path, options.dtm]
-            )
-            staging = stack.enter_context(folder)
-            spool = stack.enter_context(closing(Spool(staging.folder)))
-        survey = scan(cloud, options, workers, spool, strict=True)
-        checks.check_survey(cloud.name, survey, options)
+            read = [*(one.path for one in inputs), options.dtm, *field.paths]
+            wanted, overwrite = file_names(options, inputs), options.overwrite or mark.exists()
+            staging = stack.enter_context(result_folder(options.output, wanted, overwrite, read))
+        runner = stack.enter_context(runner_for(options, inputs, work))
+
+        seen = surveys.glance_at(name, inputs, options, work, runner, otherwise)
+        area = field.area_in(seen.frame)
+        if area is not None and not (seen := surveys.near(whole := seen, area, _NEAR)).headings:
+            raise field.area_missed(seen.frame, name, whole.bounds)
+        will_write = bool(staging) and "points" in options.wanted
+        survey = surveys.scan(seen, options, work, runner, will_write)
+        work.is_needed = survey.count > _LONG
+        checks.check_survey(survey, options)
+        field.check_overlap(survey)
+        terrain = _terrain(options, survey, work, runner)
+        memory.trim()
         clock.lap("read")
 
-        plan = _plan(survey, options)
-        joined, resolved = _run_tiles(survey, plan, options, workers)
-        survey = replace(survey, store=Store(0))  # its memory is needed for writing
-        checks.check_heights(cloud.name, survey, options, joined)
-        if isinstance(options, SegmentOptions) and options.allometry:
-            joined.trees.update(model_stems(options.allometry, joined.trees))
-        notes = checks.notes_on_input(survey, wants_trees) + checks.notes_on_result(plan, joined)
-        rewritten = (survey.classes <= GROUND_CLASS) & (joined.classes != KEPT)
-        joined = replace(joined, classes=np.where(rewritten, joined.classes, survey.classes))
+        plan = tiling.plan_for(survey, options, method)
+        tiled = tiling.run_tiles(survey, plan, terrain, area, options, work, runner)
+        if area is not None and not tiled.scanned_m2:
+            raise field.area_missed(survey.frame, name, survey.bounds[:, :2].ravel())
+        checks.check_heights(survey, options, terrain, tiled.joined)
+        memory.trim()
         clock.lap("tiles")
 
-        run = {
-            "format_version": FORMAT_VERSION,
-            "pc3d_version": __version__,
-            "command": "segment" if wants_trees else "ground",
-            "date": datetime.now(UTC).isoformat(timespec="seconds"),
-            "input": cloud.path and str(cloud.path),
-            "settings": {**options.as_json(), **resolved},
-            "detected": describe(survey),
-            "counts": _counts(joined, wants_trees),
-            "notes": notes,
-            "files": [*files] if staging else [],
-        }
-        if staging and spool:
-            write_outputs(staging, files, cloud, spool, survey, joined, options.crs is not None)
-            clock.lap("write")
-        run["seconds"] = {"total": round(clock.seconds.total(), 3), **_rounded(clock.seconds)}
-        run["tile_seconds"] = _rounded(joined.seconds)
+        gatherer = Gatherer(runner.room) if gather else None
+        outputs = Outputs(survey, tiled, field, options, staging, gatherer)
+        written = outputs.write(output_names(inputs), runner)
+        clock.lap("write")
+        run = record.describe_run(source, options, survey, terrain, tiled, written, clock)
         if staging:
+            if run["failed"]:
+                lines = "This result is incomplete. These parts are missing:", "", *run["failed"]
+                staging.path_for(INCOMPLETE).write_text("\n".join(lines) + "\n", encoding="utf-8")
+            run["files"] = sorted(staging.files, key=[*wanted, INCOMPLETE].index)
             staging.path_for(RUN).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
-    return joined, survey.frame.crs, run
+            work.keep_only("wrote", ())
+            mark.touch()
+        work.is_needed = bool(run["failed"])
+        return Finished(run, survey.frame, gatherer.gathered(written.plots) if gatherer else None)
 
 
-def describe(survey: Survey) -> dict[str, Any]:
-    frame = survey.frame
-    return {
-        "crs": frame.crs and frame.crs.name,
-        "xy_unit": frame.xy_unit,
-        "z_unit": frame.z_unit,
-        "min": survey.tally.low.round(8).tolist(),
-        "max": survey.tally.high.round(8).tolist(),
-        **asdict(survey.profile),
-        "density": float(f"{survey.profile.density:.4g}") if survey.profile.area else 0.0,
-    }
-
-
-def _plan(survey: Survey, options: GroundOptions) -> Plan:
-    profile = survey.profile
-    ground = checks.choose_ground(profile) if options.ground == "auto" else options.ground
-    plan = Plan(profile, ground if options.dtm is None else "dtm", None, 2.0)
-    if isinstance(options, SegmentOptions) and profile.shows_crowns and profile.area:
-        return replace(plan, method=options.segmenter, min_height=options.min_height)
-    return plan
-
-
-def _run_tiles(
-    survey: Survey, plan: Plan, options: GroundOptions, workers: int
-) -> tuple[Joined, dict[str, Any]]:
-    store, profile = survey.store, survey.profile
-    cores = cut(store, profile, options.tile_size)
-    millions = profile.area * min(profile.density, 20) / 1e6  # denser clouds are thinned
-    cpu_seconds = (plan.method.kernel_seconds if plan.method else 0) * millions / workers
-    # Threads that have no tile of their own share the kernels of those that do.
-    name, device = devices.choose(options.device, cpu_seconds, -(-workers // max(len(cores), 1)))
-    pool = ThreadPoolExecutor(workers)
-
-    def results() -> Iterator[TileResult]:
-        running = pool.map(
-            lambda core: run_tile(store, core, plan, device, options.dtm, survey.frame.crs), cores
+def runner_for(
+    options: GroundOptions, inputs: list[Input], work: Workspace
+) -> AbstractContextManager[Runner]:
+    budget = None if options.memory is None else memory.parse_size(options.memory)
+    if options.scheduler is None:
+        devices.require(options.device)
+        return on_threads(options.workers or devices.count_cores(), budget)
+    if options.output is None or not inputs[0].path:
+        raise OptionError(
+            "--scheduler needs input files and an output folder that workers can reach"
         )
-        progress.report(stage := "Finding trees" if plan.method else "Finding the ground", 0)
-        if options.output is not None and len(store) < _SMALL:
-            import_writers()  # slow, so done while the kernels run
-        for done, result in enumerate(running, 1):
-            progress.report(stage, done / len(cores))
-            if result:
-                yield result
+    from pc3d.survey.cluster import on_cluster
 
-    try:
-        joined = join(results(), len(store), profile)
-    finally:
-        pool.shutdown(cancel_futures=True)
-        if plan.method:
-            plan.method.release()
-    return joined, {
-        "ground": plan.ground,
-        "device": name,
-        "workers": workers,
-        "tile_size": max(
-            (max(east - west, north - south) for west, south, east, north in cores), default=0
-        ),
-        "tile_buffer": buffer_for(profile),
-        "tiles": len(cores),
-        "chm_cell": profile.canopy_cell,
-        "dtm_cell": profile.terrain_cell,
-    }
+    present = next((one.path for one in inputs if one.path and one.path.exists()), work.folder)
+    return on_cluster(options.scheduler, budget, [work.folder, present])
 
 
-def _counts(joined: Joined, wants_trees: bool) -> dict[str, int]:
-    counts: dict[str, Any] = {
-        "points": len(joined.classes),
-        "ground_points": np.count_nonzero(joined.classes == GROUND_CLASS),
-        "noise_points": np.count_nonzero((joined.classes == NOISE) | (joined.classes == 18)),
-    }
-    if wants_trees:
-        counts |= {
-            "trees": len(joined.crowns),
-            "understory_trees": np.count_nonzero(joined.trees["layer"] == "understory"),
-            "trees_at_edge": np.count_nonzero(joined.trees["at_edge"]),
-            "trees_without_height": np.count_nonzero(np.isnan(joined.trees["height_m"])),
-        }
-    return {name: int(count) for name, count in counts.items()}
+def _command(source: Source, options: GroundOptions) -> Any:
+    settings = options.as_json()
+    for name in "output", "overwrite", *MACHINE:
+        del settings[name]
+    return [one.resolve() for one in given_paths(source)], settings
 
 
-def _rounded(seconds: dict[str, Any]) -> dict[str, float]:
-    return {stage: round(value, 3) for stage, value in seconds.items()}
+def _terrain(
+    options: GroundOptions, survey: Survey, work: Workspace, runner: Runner
+) -> GivenTerrain | None:
+    if options.dtm is None or not survey.profile.area:
+        return None
+    path = Path(options.dtm).absolute()
+    if is_cloud(path):
+        path = _terrain_of_cloud(options, survey, work) / "dtm.tif"
+    return fit_terrain(str(options.dtm), path, options.dtm_offset, survey, runner)
+
+
+def _terrain_of_cloud(options: GroundOptions, survey: Survey, work: Workspace) -> Path:
+    """The `ground` job, on the part of that cloud which is under this one."""
+    assert options.dtm
+    frame, bounds = survey.frame, survey.bounds[:, :2].ravel()
+    stamps = [stamp(one.source) for one in list_inputs(options.dtm) if one.path]
+    folder = work.folder / f"terrain-{key_of(stamps, bounds.tolist(), frame.as_json())}"
+    work.keep_only("terrain", [folder])
+    if (folder / RUN).exists() and not (folder / INCOMPLETE).exists():
+        return folder
+    box = shapely.box(*bounds).buffer(_NEAR / frame.xy.metres, join_style="mitre")
+    within = Layer(survey.name, np.array([box]), {}, frame.crs and frame.crs.to_2d())
+    kept = {name: getattr(options, name) for name in MACHINE}
+    ground = GroundOptions(folder, overwrite=True, outputs="dtm", **kept)
+    run = run_job(options.dtm, ground, within=within, otherwise=frame).run
+    if run["failed"]:
+        raise Pc3dError(run["failed"][0])
+    if run["settings"]["ground"] == "none":
+        raise Pc3dError(f"{options.dtm}: its Z is height above ground, so it shows no terrain")
+    return folder

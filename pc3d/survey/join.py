@@ -1,95 +1,150 @@
-"""Joining tiles' results: one id for each tree, and labels in the input's order."""
+"""Joining tiles' results: one id for each tree, from north to south. All stays on disk."""
 
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
-from cuda_ops.kernel import serial
+from pc3d.errors import Pc3dError
 from pc3d.io.mosaic import Mosaic
-from pc3d.profile import Profile
-from pc3d.survey.tiles import TileResult
-from pc3d.terrain.classes import NOISE
+from pc3d.survey.cutting import Cut
+from pc3d.survey.store import SLAB_BITS
+from pc3d.survey.tile_files import TileFile
 from pc3d.trees.attributes import COLUMNS, Columns, no_trees
 
-_COORDINATES = "x", "y", "xmin", "ymin", "xmax", "ymax"
+MOST_TREES = 2**31 - 2  # treeID has 32 bits, and lidR takes the largest for no tree
 
 
 @dataclass(frozen=True)
+class Ids:
+    """Where a tile's file is, and the id of each tree that its labels refer to."""
+
+    tile: Path
+    path: Path
+    start: int
+    count: int
+
+    def read(self) -> np.ndarray:
+        return np.fromfile(self.path, np.int32, self.count, offset=4 * self.start)
+
+
 class Joined:
-    trees: Columns
-    crowns: np.ndarray
-    labels: np.ndarray
-    heights: np.ndarray
-    classes: np.ndarray
-    dtm: Mosaic
-    chm: Mosaic
-    seconds: Counter[str]  # by stage, summed over tiles
+    def __init__(self, tiles: list[TileFile], cut: Cut, path: Path) -> None:
+        """The ids are kept at `path`."""
+        self.tiles = sorted(tiles, key=lambda one: (-one.core[1], one.core[0]))
+        self._bands = [list(band) for _, band in groupby(self.tiles, lambda one: one.core[1])]
+        self._firsts = np.cumsum([1, *(sum(t.about["trees"] for t in one) for one in self._bands)])
+        self.count = int(self._firsts[-1]) - 1
+        self.blank = sum(one.about["blank"] for one in tiles)  # trees without a height
+        self.has_terrain = any(one.about["has_terrain"] for one in tiles)
+        if self.count > MOST_TREES:
+            raise Pc3dError(f"{self.count:,} trees; the limit is {MOST_TREES:,}. Use --area")
+        self._points = np.zeros(self.count + 1, np.int32)
+        self._ids: dict[Path, Ids] = {}
+        self._number(path, cut.buffer)
+
+    def parts(self, size: int) -> Iterator[Columns]:
+        """The table, so many rows at a time, with each `crown` as WKB. There is at least one."""
+        for first in range(1, max(self.count, 1) + 1, size):
+            bands = np.searchsorted(self._firsts, [first, first + size - 1], "right") - 1
+            tiles = [one for band in self._bands[bands[0] : bands[1] + 1] for one in band]
+            yield self._rows(tiles, first, first + size)
+
+    def within(self, boxes: np.ndarray) -> Columns:
+        """The rows of all tiles that touch one of the (n, 4) boxes."""
+        tiles = [
+            one
+            for one in self.tiles
+            if ((boxes[:, :2] <= one.core[2:]) & (boxes[:, 2:] >= one.core[:2])).all(1).any()
+        ]
+        return self._rows(tiles, 1, self.count + 1)
+
+    def middle(self) -> np.ndarray | None:
+        """The x, y of a tree near the middle of them all."""
+        if not (tiles := [one for one in self.tiles if one.about["trees"]]):
+            return None
+        tile = tiles[_most_central(np.array([one.core for one in tiles]))]
+        tops = np.column_stack(tile.read("x", "y"))
+        return tops[_most_central(tops)]
+
+    def mosaic(self, name: str, otherwise: float = 1.0) -> Mosaic:
+        """`otherwise` is the cell of one with no data."""
+        tiles = [one for one in self.tiles if name in one.about["rasters"]]
+        cell = tiles[0].about["rasters"][name][0] if tiles else otherwise
+        return Mosaic(cell, [one.patch(name) for one in tiles])
+
+    def labels_of(self, file: int) -> dict[int, list[Ids]]:
+        """For each slab of an input, the tiles that have labelled its points."""
+        return dict(self._by_file[file])
+
+    @cached_property
+    def sample(self) -> list[np.ndarray]:
+        """The heights and classes of some points from all over."""
+        parts = [one.read("sampled_heights", "sampled_classes") for one in self.tiles]
+        return [np.concatenate(each) for each in zip([np.empty(0)] * 2, *parts, strict=True)]
+
+    @property
+    def seconds(self) -> Counter[str]:
+        """By stage, summed over tiles."""
+        return sum((Counter(one.about["seconds"]) for one in self.tiles), Counter())
+
+    @cached_property
+    def _by_file(self) -> dict[int, dict[int, list[Ids]]]:
+        found: dict[int, dict[int, list[Ids]]] = defaultdict(lambda: defaultdict(list))
+        for tile in self.tiles:
+            for key in tile.about["slabs"]:
+                found[key >> SLAB_BITS][key].append(self._ids[tile.path])
+        return found
+
+    def _number(self, path: Path, buffer: int) -> None:
+        """Band by band, since a tile sees only the trees of the bands within its buffer."""
+        spans = np.array([band[0].core[1::2] for band in self._bands]).reshape(-1, 2)
+
+        @lru_cache(12)
+        def listed(band: int) -> tuple[np.ndarray, np.ndarray]:
+            """The tops of a band's own trees, sorted, and their ids."""
+            parts = [one.read("tops", "owned", "x", "y", "height_m") for one in self._bands[band]]
+            owned = ([tops[own], *rest] for tops, own, *rest in parts)
+            tops, x, y, heights = map(np.concatenate, zip(*owned, strict=True))
+            tops = tops[np.lexsort((heights, x, -y))]
+            return np.sort(tops), self._firsts[band] + np.argsort(tops)
+
+        with path.open("wb") as stream:
+            for band, (south, north) in zip(self._bands, spans, strict=True):
+                near = np.flatnonzero(
+                    (spans[:, 0] < north + buffer) & (spans[:, 1] > south - buffer)
+                )
+                for tile in band:
+                    tops, counts = tile.read("tops", "counts")
+                    ids = sum(_looked_up(tops, *listed(one)) for one in near.tolist())
+                    self._points[ids] += counts * (ids > 0)
+                    self._ids[tile.path] = Ids(tile.path, path, stream.tell() // 4, len(tops))
+                    stream.write(np.asarray(ids, np.int32).data)
+
+    def _rows(self, tiles: list[TileFile], first: int, stop: int) -> Columns:
+        parts = []
+        for tile in tiles:
+            ids = self._ids[tile.path].read()[tile.read("owned")[0]]
+            if (wanted := (ids >= first) & (ids < stop)).any():
+                parts.append(tile.rows(wanted) | {"tree_id": ids[wanted]})
+        parts = parts or [no_trees() | {"tree_id": np.empty(0, np.int32)}]
+        order = np.argsort(np.concatenate([one["tree_id"] for one in parts]))
+        trees = {name: np.concatenate([one[name] for one in parts])[order] for name in parts[0]}
+        trees["points"] = self._points[trees["tree_id"]].astype(np.int64)
+        return {name: trees[name] for name in (*COLUMNS, *trees)}
 
 
-def join(results: Iterable[TileResult], count: int, profile: Profile) -> Joined:
-    # A point that no tile takes is a stray.
-    heights, classes = np.full(count, np.nan, np.float32), np.full(count, NOISE, np.uint8)
-    labels, tiles, gone = np.zeros(count, np.int32), [], np.empty(0)
-    # Until all trees are known, a label is a place in the tiles' lists of tops, end to end.
-    tops, sizes, first = [np.array([-1])], [np.array([0])], 1
-    for tile in results:
-        counts = np.zeros(len(tile.tops), np.int64)
-        given = tile.index, tile.heights, tile.classes, tile.labels
-        _scatter(*given, first, heights, classes, labels, counts)
-        tops.append(tile.tops)
-        sizes.append(counts)
-        first += len(counts)
-        tiles.append(replace(tile, index=gone, heights=gone, classes=gone, labels=gone))
-
-    parts = [tile.trees for tile in tiles] or [{**no_trees(), "top": np.empty(0, np.int32)}]
-    trees = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    order = np.lexsort((trees["height_m"], trees["x"], -trees["y"]))
-    trees = {name: values[order] for name, values in trees.items()}
-    ids = _ids_of(np.concatenate(tops), trees["top"])
-    for part in np.array_split(labels, count // 250_000 + 1):
-        part[:] = ids.take(part)
-    points = np.bincount(ids, np.concatenate(sizes), len(order) + 1)[1:].astype(np.int64)
-    trees |= {"tree_id": np.arange(1, len(order) + 1, dtype=np.int32), "points": points}
-    return Joined(
-        {name: _rounded(name, trees[name]) for name in COLUMNS},
-        trees["crown"],
-        labels,
-        heights,
-        classes,
-        Mosaic(profile.terrain_cell, [tile.dtm for tile in tiles if tile.dtm]),
-        Mosaic(profile.canopy_cell, [tile.chm for tile in tiles if tile.chm]),
-        sum((tile.clock.seconds for tile in tiles), Counter()),
-    )
+def _most_central(places: np.ndarray) -> int:
+    return int(np.linalg.norm(places - np.median(places, axis=0), axis=1).argmin())
 
 
-def _rounded(name: str, values: np.ndarray) -> np.ndarray:
-    return values.round(3 if name in _COORDINATES else 2) if values.dtype.kind == "f" else values
-
-
-def _ids_of(tops: np.ndarray, listed: np.ndarray) -> np.ndarray:
-    """Each top's row in `listed`, from 1. One that its own tile did not take for a top gets 0."""
-    order = np.argsort(listed)
-    at = np.searchsorted(listed[order], tops)
-    found = np.append(listed[order], -2)[at] == tops
-    return (np.append(order + 1, 0)[at] * found).astype(np.int32)
-
-
-@serial
-def _scatter(
-    index: np.ndarray,
-    heights: np.ndarray,
-    classes: np.ndarray,
-    labels: np.ndarray,
-    first: int,
-    all_heights: np.ndarray,
-    all_classes: np.ndarray,
-    all_labels: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    for i in range(len(index)):
-        all_heights[index[i]], all_classes[index[i]] = heights[i], classes[i]
-        if labels[i] >= 0:
-            all_labels[index[i]] = first + labels[i]
-            counts[labels[i]] += 1
+def _looked_up(tops: np.ndarray, listed: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """A top that its own tile did not take for one gets 0."""
+    if not len(listed):
+        return np.zeros(len(tops), np.int64)
+    at = np.searchsorted(listed, tops).clip(max=len(listed) - 1)
+    return ids[at] * (listed[at] == tops)

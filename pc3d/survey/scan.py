@@ -1,102 +1,174 @@
-"""The one pass over the input, which fills the store and says what the cloud is."""
+"""The one pass over a file, which sorts its points into the store and says what they are."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import laspy
 import numpy as np
 
 from pc3d import progress
-from pc3d.errors import Pc3dError
-from pc3d.io.crs import Frame, frame_of
-from pc3d.io.reading import Cloud
-from pc3d.io.writing import Spool, Tally
-from pc3d.profile import Profile
+from pc3d.errors import DamagedError
+from pc3d.io.crs import look_like_degrees
+from pc3d.io.frame import Frame
+from pc3d.io.reading import batch_for, open_cloud
+from pc3d.io.writing import Tally
 from pc3d.settings import InputOptions
-from pc3d.survey.inspection import drop_strays, profile_of
-from pc3d.survey.store import Store
+from pc3d.survey.headings import Heading
+from pc3d.survey.store import PLACE, Sorter
+from pc3d.survey.workspace import making
 from pc3d.voxels import FREE, GROUND, UNUSED, WATER
 
+# What a scan leaves in its folder. RECORDS spares decompressing the file a second time.
+POINTS, RUNS, CLASSES, RECORDS, _ABOUT = "points", "runs", "classes", "records", "about.json"
+
 _PIECE = 125_000  # points; a thread's share of a batch
+_BATCHES = 4  # in a slab
 _FARTHEST = 1e9  # metres from the origin; no map is this large
+_NOTHING: dict[str, Any] = {"low": [0.0] * 3, "high": [0.0] * 3, "split": 0, "brightest": 0}
+_NOTHING |= {"returns": [0] * 16, "classes": [0] * 256}
 
 
 @dataclass(frozen=True)
-class Survey:
-    store: Store
-    frame: Frame
-    objection: str | None  # why it cannot be worked on
-    profile: Profile
+class Scanned:
+    heading: Heading
+    folder: Path
+    batch: int  # points that were read at a time
+    slabs: list[int]  # the points in each
     tally: Tally
-    classes: np.ndarray  # of each point, as the input has them
-    strays: int  # points far from all the rest, which the store leaves out
+    split: int  # points whose pulse had several returns
+    classes: np.ndarray  # (256,) points by class
+    brightest: int  # of its colours
+    in_degrees: bool  # though nothing says so
+
+    @property
+    def colour_bits(self) -> int | None:
+        """LAS asks for 16, but many files hold 8, or only zeros."""
+        return None if not self.brightest else 8 if self.brightest < 256 else 16
 
 
-def scan(
-    cloud: Cloud, options: InputOptions, workers: int, spool: Spool | None, strict: bool
-) -> Survey:
-    """If `strict`, a cloud that is not in metres is refused before the rest of it is read."""
-    count = cloud.header.point_count
-    store, classes = Store(count), np.empty(count, np.uint8)
+def batch_within(room: int, heading: Heading) -> int:
+    """The points to take at a time in reading or writing a file."""
+    fitting = room // 2 // bytes_for(heading, 1) // 50_000 * 50_000
+    return min(batch_for(heading.record_size), max(fitting, 50_000))
+
+
+def bytes_for(heading: Heading, batch: int) -> int:
+    return (3 * heading.record_size + 16 * _BATCHES) * max(min(batch, heading.count), 1)
+
+
+def scan_file(
+    heading: Heading,
+    frame: Frame,
+    options: InputOptions,
+    folder: Path,
+    batch: int,
+    threads: int,
+    keep_records: bool,
+) -> Scanned:
+    if not folder.exists():
+        with making(folder) as draft:
+            draft.mkdir()
+            about = _scan(heading, frame, options, draft, batch, threads, keep_records)
+            (draft / _ABOUT).write_text(json.dumps(about, default=lambda one: one.tolist()))
+    about = json.loads((folder / _ABOUT).read_bytes())
+    tally = Tally(*(np.array(about.pop(name)) for name in ("low", "high", "returns")))
+    return Scanned(heading, folder, tally=tally, classes=np.array(about.pop("classes")), **about)
+
+
+def _scan(
+    heading: Heading,
+    frame: Frame,
+    options: InputOptions,
+    folder: Path,
+    step: int,
+    threads: int,
+    keep_records: bool,
+) -> dict[str, Any]:
+    name, size = heading.given.name, min(_BATCHES * step, PLACE + 1)
+    sorter = Sorter(min(size, heading.count))
+    take = partial(_take, name, sorter, frame, _roles_by_class(options))
+    slabs: list[int] = []
+    parts, start, in_degrees = [], 0, False
+    facts: list[dict[str, Any]] = []
+    with ExitStack() as stack:
+        cloud = stack.enter_context(open_cloud(heading.given, batch=step))
+        pool = stack.enter_context(ThreadPoolExecutor(threads))
+        names = POINTS, RUNS, CLASSES, *[RECORDS] * keep_records
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
+        for batch in cloud.batches:
+            if not facts and frame.crs is None and options.units == "auto":
+                in_degrees = look_like_degrees(_coordinates(batch[:: len(batch) // 5000 + 1]).T)
+            offsets = range(0, len(batch), _PIECE)
+            taken = pool.map(partial(take, batch, start), offsets)
+            if keep_records:
+                files[RECORDS].write(np.ascontiguousarray(batch.array).data)
+            for runs, classes, about in taken:
+                files[CLASSES].write(classes.data)
+                parts.append(runs)
+                facts.append(about)
+            start += len(batch)
+            done = sum(slabs) + start
+            if start + step > size or done == heading.count:
+                files[RUNS].write(sorter.flush(parts, files[POINTS]).data)
+                slabs, parts, start, facts = [*slabs, start], [], 0, [_merged(facts)]
+            progress.report("Reading", done / heading.count)
+    return {
+        "batch": step,
+        "slabs": slabs,
+        "in_degrees": in_degrees,
+        **(facts[0] if facts else _NOTHING),
+    }
+
+
+def _roles_by_class(options: InputOptions) -> np.ndarray:
     role_of = np.full(256, FREE, np.uint8)
     role_of[list(options.ignore_classes)] = UNUSED
     # Ground and water show where the terrain is, even when they cannot be trees.
     role_of[2] = GROUND if role_of[2] == FREE else WATER
     role_of[9] = FREE if role_of[9] == FREE else WATER
+    return role_of
 
-    def take(
-        batch: laspy.ScaleAwarePointRecord, start: int, offset: int
-    ) -> tuple[np.ndarray, Tally]:
-        piece = batch[offset : offset + _PIECE]
-        xyz, codes = _coordinates(piece), np.asarray(piece.classification)
-        returns = np.bincount(piece.return_number, minlength=16)
-        split = max(np.count_nonzero(np.asarray(piece.number_of_returns) > 1), returns[2:].sum())
-        tally = Tally(xyz.min(1), xyz.max(1), returns, int(split))
-        if max(-tally.low.min(), tally.high.max()) > _FARTHEST:
-            raise Pc3dError(
-                f"{cloud.name}: its coordinates are beyond any map; the file is damaged"
-            )
-        classes[start + offset : start + offset + len(piece)] = codes
-        roles = np.where(piece.withheld, np.uint8(UNUSED), role_of.take(codes))
-        return store.add(start + offset, xyz, roles), tally
 
-    frame, objection = frame_of(cloud.header, np.empty((0, 3)), options.crs, options.units), None
-    pieces: list[tuple[np.ndarray, Tally]] = []
-    start = 0
-    with ThreadPoolExecutor(workers) as pool:
-        for batch in cloud.batches:
-            if not start:
-                first = _coordinates(batch[:: len(batch) // 5000 + 1]).T
-                frame = frame_of(cloud.header, first, options.crs, options.units)
-                objection = frame.objection(np.median(first, axis=0))
-                if objection and strict:
-                    raise Pc3dError(f"{cloud.name}: {objection}")
-            taken = pool.map(partial(take, batch, start), range(0, len(batch), _PIECE))
-            if spool:
-                spool.add(batch.array)
-            pieces += taken
-            start += len(batch)
-            progress.report("Reading", start / count)
+def _take(
+    name: str,
+    sorter: Sorter,
+    frame: Frame,
+    role_of: np.ndarray,
+    batch: laspy.ScaleAwarePointRecord,
+    start: int,
+    offset: int,
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    piece = batch[offset : offset + _PIECE]
+    xyz, codes = _coordinates(piece), np.ascontiguousarray(piece.classification)
+    returns = np.bincount(piece.return_number, minlength=16)
+    colours = [one for one in ("red", "green", "blue") if one in piece.array.dtype.names]
+    about = {
+        "low": xyz.min(1),
+        "high": xyz.max(1),
+        "returns": returns,
+        "split": max(np.count_nonzero(np.asarray(piece.number_of_returns) > 1), returns[2:].sum()),
+        "classes": np.bincount(codes, minlength=256),
+        "brightest": max((piece.array[one][::7].max() for one in colours), default=0),
+    }
+    if not max(-about["low"].min(), about["high"].max()) <= _FARTHEST:
+        raise DamagedError(f"{name}: its coordinates are beyond any map; the file is damaged")
+    roles = np.where(piece.withheld, np.uint8(UNUSED), role_of.take(codes))
+    if not frame.is_metric:
+        xyz[:2] = frame.to_metres(xyz[0], xyz[1])
+        xyz[:2, ~(abs(xyz[:2]) <= _FARTHEST).all(0)] = -_FARTHEST  # off the globe, so a stray
+    if frame.z.metres != 1:
+        xyz[2] *= frame.z.metres
+    return sorter.add(start + offset, xyz, roles), codes, about
 
-    store.close([runs for runs, _ in pieces])
-    tallies = [tally for _, tally in pieces] or [Tally(np.zeros(3), np.zeros(3), np.zeros(16, int))]
-    tally = Tally(
-        np.min([one.low for one in tallies], axis=0),
-        np.max([one.high for one in tallies], axis=0),
-        np.sum([one.returns for one in tallies], axis=0),
-        sum(one.split for one in tallies),
-    )
-    strays = drop_strays(store)
-    return Survey(
-        store,
-        frame,
-        objection,
-        profile_of(store, bool(tally.split > 0.01 * count)),
-        tally,
-        classes,
-        strays,
-    )
+
+def _merged(facts: list[dict[str, Any]]) -> dict[str, Any]:
+    how = {"low": np.min, "high": np.max, "brightest": np.max}
+    return {name: how.get(name, np.sum)([one[name] for one in facts], axis=0) for name in facts[0]}
 
 
 def _coordinates(records: laspy.ScaleAwarePointRecord) -> np.ndarray:

@@ -1,19 +1,31 @@
-"""Every point of a cloud in 13 bytes, sorted into blocks, so that any rectangle is quick to fetch.
+"""Every point of a survey on disk in 12 bytes, sorted into blocks for quick fetching.
 
 Coordinates are whole 1/1024 m. They are therefore exact in float32 from any tile's corner, and
 the way a cloud is cut cannot change a result through rounding.
+
+A file is taken a slab of consecutive points at a time. A point is known by its slab's key and its
+place in that slab.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from cuda_ops.kernel import serial
 from pc3d.pipeline import Box
+from pc3d.survey.workspace import fill
 from pc3d.voxels import BLOCK, GROUND, UNUSED, WATER
 
-# A run is the points of one block that came in one piece of the input.
-COLUMN, ROW, START, STOP, USABLE, CLASSED, COVER = range(7)  # COVER has a bit for each 2 m cell
+# A run is the points of one block in one slab. COVER has a bit for each 2 m cell.
+COLUMN, ROW, START, STOP, USABLE, CLASSED, COVER, SLAB = range(8)
+
+PLACE_BITS = 22  # for a point's place in its slab
+SLAB_BITS = 21  # for a slab's number in its file; its key has the file's number above them
+PLACE = (1 << PLACE_BITS) - 1
 
 _GRAIN = 1024
 _SIDE = BLOCK * _GRAIN
@@ -23,46 +35,102 @@ _SIDE = BLOCK * _GRAIN
 class Points:
     xyz: np.ndarray  # (n, 3) float32
     roles: np.ndarray
-    index: np.ndarray  # each point's place in the input
+    index: np.ndarray  # each point's place in its slab, and above that, the slab's in `slabs`
+    slabs: np.ndarray  # their keys
+
+    def keys(self, chosen: np.ndarray) -> np.ndarray:
+        """What any tile knows these points by."""
+        index = self.index[chosen]
+        return self.slabs[index >> PLACE_BITS] << PLACE_BITS | index & PLACE
 
 
-class Store:
-    def __init__(self, count: int) -> None:
-        self._xy, self._z = np.empty((count, 2), np.uint16), np.empty(count, np.float32)
-        self._roles, self._index = np.empty(count, np.uint8), np.empty(count, np.int32)
-        self.runs = np.empty((0, 7), np.int64)
+class Sorter:
+    """Takes one file's points, and writes them slab by slab."""
 
-    def __len__(self) -> int:
-        return len(self._z)
+    def __init__(self, size: int) -> None:
+        self._taken = np.empty((size, 3), np.uint32)  # x and y; z; place and role
+        self._sorted = np.empty((1 << 18, 3), np.uint32)
+        self._written = self._slabs = 0
 
     def add(self, start: int, xyz: np.ndarray, roles: np.ndarray) -> np.ndarray:
-        """Store the input's (3, n) points from `start` on. Returns their runs, for `close`."""
+        """Take the slab's (3, n) points from `start` on. Returns their runs, for `flush`."""
         count = len(roles)
-        runs, run_of = np.empty((count, 7), np.int64), np.empty(count, np.int32)
+        runs, run_of = np.empty((count, 8), np.int64), np.empty(count, np.int32)
         table = np.full(1 << (2 * count).bit_length(), -1, np.int32)
         runs = runs[: _find_runs(xyz, roles, table, runs, run_of)].copy()
         runs[:, START] = runs[:, STOP] = start + np.cumsum(runs[:, STOP]) - runs[:, STOP]
-        _place(xyz, roles, start, run_of, runs, self._xy, self._z, self._roles, self._index)
+        _place(xyz, roles, start, run_of, runs, self._taken, self._taken.view(np.float32))
         return runs
 
-    def close(self, runs: list[np.ndarray]) -> None:
-        joined = np.concatenate([self.runs, *runs])
-        self.runs = joined[np.lexsort((joined[:, COLUMN], joined[:, ROW]))]
+    def flush(self, parts: list[np.ndarray], stream: BinaryIO) -> np.ndarray:
+        """Write the slab block by block. Returns its runs, now one a block."""
+        parts_of = in_order(np.concatenate(parts))
+        done = 0
+        while done < len(parts_of):
+            taken, count = _copy_runs(parts_of[done:], self._taken, self._sorted)
+            stream.write(self._sorted[:count].data)
+            done += taken
+        firsts = np.flatnonzero(np.r_[True, np.diff(parts_of[:, :2], axis=0).any(1)])
+        runs, sums = parts_of[firsts], np.add.reduceat(parts_of, firsts)
+        runs[:, [USABLE, CLASSED]], sizes = (
+            sums[:, [USABLE, CLASSED]],
+            sums[:, STOP] - sums[:, START],
+        )
+        runs[:, COVER] = np.bitwise_or.reduceat(parts_of[:, COVER], firsts)
+        runs[:, STOP] = self._written + np.cumsum(sizes)
+        runs[:, START], runs[:, SLAB] = runs[:, STOP] - sizes, self._slabs
+        self._written, self._slabs = int(runs[-1, STOP]), self._slabs + 1
+        return runs
+
+
+def in_order(runs: np.ndarray) -> np.ndarray:
+    return runs[np.lexsort((runs[:, COLUMN], runs[:, ROW]))]
+
+
+@dataclass(frozen=True)
+class Store:
+    files: dict[int, Path]  # by number
+    runs: np.ndarray  # in order
+
+    def only(self, runs: np.ndarray) -> "Store":
+        """A part that is small enough to send to a worker."""
+        numbers = np.unique(runs[:, SLAB] >> SLAB_BITS).tolist()
+        return Store({number: self.files[number] for number in numbers}, runs)
 
     def runs_in(self, box: Box) -> np.ndarray:
         west, south, east, north = box
-        first, last = np.searchsorted(self.runs[:, ROW], [south // BLOCK, -(-north // BLOCK)])
-        runs = self.runs[first:last]
-        return runs[(runs[:, COLUMN] >= west // BLOCK) & (runs[:, COLUMN] * BLOCK < east)]
+        rows = np.arange(south // BLOCK, -(-north // BLOCK))[:, None] << 32
+        spans = np.searchsorted(self._blocks, np.add(rows, [west // BLOCK, -(-east // BLOCK)]))
+        return np.concatenate([self.runs[first:last] for first, last in spans.tolist()])
 
     def fetch(self, runs: np.ndarray, box: Box, corner: np.ndarray) -> Points:
         """The points of `runs` that are within `box`, measured from `corner`."""
-        most = int((runs[:, STOP] - runs[:, START]).sum())
-        xyz, roles = np.empty((most, 3), np.float32), np.empty(most, np.uint8)
-        index, limits = np.empty(most, np.int32), (np.array(box) - np.tile(corner, 2)) * _GRAIN
-        stored = self._xy, self._z, self._roles, self._index
-        count = _copy_out(runs, corner, limits, *stored, xyz, roles, index)
-        return Points(xyz[:count], roles[:count], index[:count])
+        stored, runs = self._read(runs)
+        slabs, runs[:, SLAB] = np.unique(runs[:, SLAB], return_inverse=True)
+        xyz, roles = np.empty((len(stored), 3), np.float32), np.empty(len(stored), np.uint8)
+        index, limits = np.empty(len(stored), np.int64), (box - np.tile(corner, 2)) * _GRAIN
+        count = _copy_out(runs, corner, limits, stored, stored.view(np.float32), xyz, roles, index)
+        return Points(xyz[:count], roles[:count], index[:count], slabs)
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        return (self.runs[:, ROW] << 32) + self.runs[:, COLUMN]
+
+    def _read(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their records, read in as few stretches as can be, and the runs as places in those."""
+        order = np.lexsort((runs[:, START], runs[:, SLAB]))
+        files, starts, stops = runs[order, SLAB] >> SLAB_BITS, *runs[order][:, [START, STOP]].T
+        places = np.r_[0, np.cumsum(stops - starts)]
+        stored, moved = np.empty((places[-1], 3), np.uint32), runs.copy()
+        moved[order, START], moved[order, STOP] = places[:-1], places[1:]
+        apart = (files != np.roll(files, 1)) | (starts != np.roll(stops, 1))
+        stretches = pairwise([*np.flatnonzero(apart).tolist(), len(runs)])
+        for number, spans in groupby(stretches, lambda span: files[span[0]]):
+            with self.files[number].open("rb") as stream:
+                for first, last in spans:
+                    stream.seek(12 * starts[first])
+                    fill(stream, stored[places[first] : places[last]])
+        return stored, moved
 
 
 @serial
@@ -99,17 +167,29 @@ def _place(
     start: int,
     run_of: np.ndarray,
     runs: np.ndarray,
-    stored_xy: np.ndarray,
-    stored_z: np.ndarray,
-    stored_roles: np.ndarray,
-    stored_index: np.ndarray,
+    stored: np.ndarray,
+    as_floats: np.ndarray,
 ) -> None:
     for i in range(len(roles)):
         at = runs[run_of[i], STOP]
         runs[run_of[i], STOP] = at + 1
-        for axis in range(2):
-            stored_xy[at, axis] = int(np.rint(xyz[axis, i] * _GRAIN)) % _SIDE
-        stored_z[at], stored_roles[at], stored_index[at] = xyz[2, i], roles[i], start + i
+        x, y = int(np.rint(xyz[0, i] * _GRAIN)), int(np.rint(xyz[1, i] * _GRAIN))
+        stored[at, 0], as_floats[at, 1] = x % _SIDE | y % _SIDE << 16, xyz[2, i]
+        stored[at, 2] = start + i | int(roles[i]) << PLACE_BITS
+
+
+@serial
+def _copy_runs(runs: np.ndarray, stored: np.ndarray, copied: np.ndarray) -> tuple[int, int]:
+    """As many as fit. Returns how many those are, and their points."""
+    count = 0
+    for run in range(len(runs)):
+        if count + runs[run, STOP] - runs[run, START] > len(copied):
+            return run, count
+        for at in range(runs[run, START], runs[run, STOP]):
+            for word in range(3):
+                copied[count, word] = stored[at, word]
+            count += 1
+    return len(runs), count
 
 
 @serial
@@ -117,10 +197,8 @@ def _copy_out(
     runs: np.ndarray,
     corner: np.ndarray,
     limits: np.ndarray,
-    stored_xy: np.ndarray,
-    stored_z: np.ndarray,
-    stored_roles: np.ndarray,
-    stored_index: np.ndarray,
+    stored: np.ndarray,
+    as_floats: np.ndarray,
     xyz: np.ndarray,
     roles: np.ndarray,
     index: np.ndarray,
@@ -130,9 +208,11 @@ def _copy_out(
     for run in range(len(runs)):
         left = runs[run, COLUMN] * _SIDE - corner[0] * _GRAIN
         bottom = runs[run, ROW] * _SIDE - corner[1] * _GRAIN
+        slab = runs[run, SLAB] << PLACE_BITS
         for at in range(runs[run, START], runs[run, STOP]):
-            x, y = left + stored_xy[at, 0], bottom + stored_xy[at, 1]
-            xyz[count, 0], xyz[count, 1], xyz[count, 2] = x / _GRAIN, y / _GRAIN, stored_z[at]
-            roles[count], index[count] = stored_roles[at], stored_index[at]
+            across, rest = np.int64(stored[at, 0]), np.int64(stored[at, 2])
+            x, y = left + (across & 0xFFFF), bottom + (across >> 16)
+            xyz[count, 0], xyz[count, 1], xyz[count, 2] = x / _GRAIN, y / _GRAIN, as_floats[at, 1]
+            roles[count], index[count] = rest >> PLACE_BITS, slab | rest & PLACE
             count += (west <= x) & (x < east) & (south <= y) & (y < north)
     return count

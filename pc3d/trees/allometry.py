@@ -1,5 +1,6 @@
 """Stem diameter and biomass from height and crown diameter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,9 @@ COLUMNS = {
     "biomass_kg": "Dry mass above ground. Blank where the diameter is.",
 }
 
+Equation = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of height and crown diameter
+Allometry = tuple[Equation, Equation]  # diameter in cm, and biomass in kg
+
 
 @dataclass(frozen=True)
 class PowerLaw:
@@ -19,26 +23,25 @@ class PowerLaw:
     power: float
     scatter: float
 
-    def __call__(self, size: np.ndarray) -> np.ndarray:
-        return self.scale * size**self.power * np.exp(self.scatter**2 / 2)
+    def __call__(self, height: np.ndarray, crown: np.ndarray) -> np.ndarray:
+        return self.scale * (height * crown) ** self.power * np.exp(self.scatter**2 / 2)
 
 
-# Jucker et al. 2017: (diameter in cm, biomass in kg).
+# Jucker et al. 2017.
 _GLOBAL_DBH = PowerLaw(0.557, 0.809, 0.056)
-ALLOMETRIES = {
+ALLOMETRIES: dict[str, Allometry] = {
     "jucker-conifer": (_GLOBAL_DBH, PowerLaw(0.016 + 0.093, 2.013 - 0.223, 0.204)),
     "jucker-broadleaf": (_GLOBAL_DBH, PowerLaw(0.016, 2.013, 0.204)),
 }
 
 
-def model_stems(name: str, trees: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    # A crown that the edge cuts is too small, and would give too thin a stem.
-    size = np.where(trees["at_edge"], np.nan, trees["height_m"] * trees["crown_diameter_m"])
-    dbh, biomass = ALLOMETRIES[name]
-    source = np.full(len(size), "modelled", object)
-    source[np.isnan(size)] = None
-    return {
-        "dbh_cm": dbh(size).round(2),
-        "dbh_source": source,
-        "biomass_kg": biomass(size).round(2),
-    }
+def usable_sizes(trees: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """A crown that the edge cuts is too small, and would give too thin a stem."""
+    return np.where(trees["at_edge"], np.nan, trees["height_m"]), trees["crown_diameter_m"]
+
+
+def model_stems(allometry: Allometry, trees: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    dbh, biomass = (equation(*usable_sizes(trees)).round(2) for equation in allometry)
+    source = np.full(len(dbh), "modelled", object)
+    source[np.isnan(dbh)] = None
+    return {"dbh_cm": dbh, "dbh_source": source, "biomass_kg": biomass}

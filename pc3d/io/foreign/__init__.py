@@ -1,0 +1,39 @@
+"""Clouds in other formats. Each is made into a LAS file, so that all the rest knows one format."""
+
+import importlib
+import itertools
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+from pc3d.errors import DamagedError, cause_of
+from pc3d.io.columns import Layout
+
+# Each module has `read(name, path)`, which gives a system, or None, and batches of columns.
+READERS = {
+    **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"), "text"),
+    **dict.fromkeys((".ply", ".pcd"), "by_open3d"),
+    **dict.fromkeys((".e57", ".bpf", ".json"), "by_pdal"),
+}
+
+
+def is_foreign(path: Path) -> bool:
+    return path.suffix.lower() in READERS
+
+
+def convert(name: str, path: Path, target: Path) -> None:
+    try:
+        with path.open("rb") as stream:
+            if not stream.read(1):
+                raise DamagedError(f"{name}: the file is empty")
+    except OSError as error:
+        raise DamagedError(f"{name}: {cause_of(error)}") from error
+    crs, batches = importlib.import_module(f"{__name__}.{READERS[path.suffix.lower()]}").read(
+        name, path
+    )
+    first = next(batches, dict.fromkeys("xyz", np.empty(0)))
+    layout = Layout(name, first, crs)
+    with laspy.open(target, "w", header=layout.header, do_compress=False) as writer:
+        for columns in itertools.chain([first], batches):
+            writer.write_points(layout.records(columns))

@@ -1,0 +1,144 @@
+"""Clouds as text, a point to a line: XYZ, CSV and PTS."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pc3d.errors import DamagedError, Pc3dError
+from pc3d.io.columns import MOST_COLUMNS, Columns
+from pc3d.io.field_tables import parse_number, recognise
+
+_SEPARATORS = ";", "\t", " ", ",", "|"  # commas late, since they may be decimal marks
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?")
+_CELLS = 2_000_000  # in a batch
+
+
+@dataclass(frozen=True)
+class _Form:
+    skipped: int  # lines before the points
+    separator: str
+    names: list[str]
+    decimal: str
+
+
+def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        start = stream.read(1 << 16)
+    if "\0" in start:
+        raise DamagedError(f"{name}: not text in UTF-8; save it as 'CSV UTF-8'")
+    return None, _batches(name, path, _form_of(name, start.split("\n")[:200]))
+
+
+def _form_of(name: str, lines: list[str]) -> _Form:
+    """By the first line that is either headings, or at least three numbers."""
+    for number, line in enumerate(lines):
+        for separator in _SEPARATORS:
+            cells = _split(line.lstrip("/#% "), separator)
+            places = recognise(cells, ("x", "y", "z", "lon", "lat"))
+            axes = next(
+                (one for one in (("x", "y"), ("lon", "lat")) if places.keys() >= {*one}), ()
+            )
+            if axes and "z" in places and len(cells) >= len(_split(line, ",")):
+                named = {places[old][0]: new for old, new in zip((*axes, "z"), "xyz", strict=True)}
+                number += 1
+            elif _are_numbers(cells[:3]) and line.lstrip()[:1] not in "/#%":
+                _refuse_unnamed(name, lines[:number], lines[number:], separator)
+                named, cells = dict(enumerate("xyz")), [""] * len(cells)
+            else:
+                continue
+            if len(cells) > MOST_COLUMNS:
+                raise Pc3dError(f"{name}: {len(cells):,} columns; the limit is {MOST_COLUMNS}")
+            names = [
+                named.get(at)
+                or (cell if cell and [*cells, *"xyz"].count(cell) == 1 else f"column_{at + 1}")
+                for at, cell in enumerate(cells)
+            ]
+            commas = separator != "," and any("," in one for one in lines[number:])
+            dots = any(re.search(r"\d\.\d", one) for one in lines[number:])
+            return _Form(number, separator, names, "," if commas and not dots else ".")
+    raise DamagedError(
+        f"{name}: not a point cloud: it needs columns x, y and z. "
+        f"Its first line is {lines[0].strip()[:80]!r}"
+    )
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = line.strip().expandtabs() if separator == " " else line
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    return len(cells) >= 3 and all(map(_NUMBER.fullmatch, cells))
+
+
+def _refuse_unnamed(name: str, before: list[str], lines: list[str], separator: str) -> None:
+    """Without headings the first three columns are x, y and z, unless something says otherwise."""
+    rows = [_split(line, separator) for line in lines[:20] if line.strip()]
+    headings = _split(before[-1].lstrip("/#% "), separator) if before else []
+    if len(headings) == len(rows[0]) and recognise(headings, ("x", "y", "z")):
+        raise Pc3dError(f"{name}: it needs columns named x, y and z; it has {', '.join(headings)}")
+    first = [row[0] for row in rows]
+    if len(rows[0]) > 3 and len(rows) > 3 and first[0].isdecimal():
+        counted = [str(int(first[0]) + step) for step in range(len(rows))]
+        if first == counted:
+            raise Pc3dError(
+                f"{name}: its first column counts the rows; add a first line that names the "
+                "columns, such as: id x y z"
+            )
+
+
+def _batches(name: str, path: Path, form: _Form) -> Iterator[Columns]:
+    numeric: list[str] = []
+    try:
+        with pd.read_csv(
+            path,
+            sep=r"\s+" if form.separator == " " else form.separator,
+            decimal=form.decimal,
+            names=[*form.names, "\0"],  # one more, for separators at the ends of lines
+            skiprows=form.skipped,
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,  # so that rows can be traced to lines
+            encoding_errors="replace",
+            chunksize=_CELLS // len(form.names),
+            low_memory=False,
+        ) as tables:
+            for table in tables:
+                table.index += form.skipped + 1
+                xyz = _coordinates(name, table, form)
+                numeric = numeric or [*table[form.names].select_dtypes("number"), "x"]
+                others = table.loc[xyz.index, [one for one in numeric if one not in xyz]]
+                both = xyz.join(others.apply(pd.to_numeric, errors="coerce"))
+                if len(both):
+                    yield {column: both[column].to_numpy(float) for column in both}
+    except pd.errors.ParserError as error:
+        raise DamagedError(f"{name}: {str(error).rpartition('error: ')[2].strip()}") from error
+
+
+def _coordinates(name: str, table: pd.DataFrame, form: _Form) -> pd.DataFrame:
+    """Of the rows that are points. Remarks, repeated headings and counts are not."""
+    if table["\0"].notna().any():
+        line = table["\0"].first_valid_index()
+        if re.match(r"[-+]?\d", str(table.loc[line, "x"])):
+            raise DamagedError(
+                f"{name}, line {line}: more values than columns; are decimals commas?"
+            )
+    xyz = table[["x", "y", "z"]]
+    if len(xyz.select_dtypes("number").columns) < 3:
+        xyz = xyz.astype(object).where(xyz.notna(), "").astype(str)
+        xyz = xyz[xyz.apply(lambda cells: cells.str.match(r"\s*[-+−]?[.,]?\d")).sum(axis=1) > 1]
+        try:
+            xyz = xyz.map(lambda cell: parse_number(cell, form.separator)).astype(float)
+        except ValueError as error:
+            raise DamagedError(f"{name}: a coordinate {error}") from None
+    known = np.isfinite(xyz).sum(axis=1)
+    count = (known == 1) & (xyz.iloc[:, 0] % 1 == 0) & (xyz.index < table.index[-1])
+    if (broken := known.between(1, 2) & ~count).any():
+        raise DamagedError(f"{name}, line {broken.idxmax()}: a coordinate is missing")
+    return xyz[known == 3]

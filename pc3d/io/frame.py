@@ -1,0 +1,95 @@
+"""Between a survey's own coordinates, its map, and the true metres that all the work is done in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyproj
+import shapely
+
+XY = tuple[np.ndarray, np.ndarray]
+
+
+class Unit(NamedTuple):
+    name: str
+    metres: float
+
+    @property
+    def plural(self) -> str:
+        return self.name.replace("foot", "feet") if "foot" in self.name else f"{self.name}s"
+
+
+METRE, FOOT, US_FOOT = Unit("metre", 1.0), Unit("foot", 0.3048), Unit("US survey foot", 1200 / 3937)
+DEGREE = Unit("degree", 111_000.0)
+
+
+@dataclass(frozen=True)
+class Frame:
+    crs: pyproj.CRS | None = None
+    xy: Unit = METRE
+    z: Unit = METRE
+    local: pyproj.CRS | None = None  # the system to work in, where no factor gives true metres
+
+    @property
+    def is_metric(self) -> bool:
+        """Whether x and y need no converting."""
+        return self.xy == METRE and self.local is None
+
+    @property
+    def is_unstated(self) -> bool:
+        return self.crs is None and self.xy == self.z == METRE
+
+    @property
+    def digits(self) -> int:
+        """Decimals that keep a millimetre."""
+        return 9 if self.xy == DEGREE else 3
+
+    def to_metres(self, x: np.ndarray, y: np.ndarray) -> XY:
+        if self.local:
+            return self._projection.transform(x, y)
+        return x * self.xy.metres, y * self.xy.metres
+
+    def to_map(self, x: np.ndarray, y: np.ndarray) -> XY:
+        if self.local:
+            return self._projection.transform(x, y, direction="INVERSE")
+        return x / self.xy.metres, y / self.xy.metres
+
+    def xyz_to_metres(self, xyz: np.ndarray) -> np.ndarray:
+        if self.is_metric and self.z == METRE:
+            return xyz
+        return np.column_stack([*self.to_metres(xyz[:, 0], xyz[:, 1]), xyz[:, 2] * self.z.metres])
+
+    def shapes_to_metres(self, shapes: Any) -> Any:
+        if self.is_metric:
+            return shapes
+        return shapely.transform(shapes, self.to_metres, interleaved=False)
+
+    def shapes_to_map(self, shapes: Any) -> Any:
+        if self.is_metric:
+            return shapes
+        return shapely.transform(shapes, self.to_map, interleaved=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "wkt": self.crs and self.crs.to_wkt(),
+            "xy_unit": list(self.xy),
+            "z_unit": list(self.z),
+            "worked_in_wkt": self.local and self.local.to_wkt(),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Frame":
+        crs, local = (stored[key] and pyproj.CRS(stored[key]) for key in ("wkt", "worked_in_wkt"))
+        return cls(crs, Unit(*stored["xy_unit"]), Unit(*stored["z_unit"]), local)
+
+    @cached_property
+    def _projection(self) -> pyproj.Transformer:
+        assert self.crs
+        return pyproj.Transformer.from_crs(self.crs.to_2d(), self.local, always_xy=True)
+
+
+def describe_box(bounds: Any) -> str:
+    digits = 4 if max(map(abs, bounds)) <= 360 else 0  # they may be degrees
+    west, south, east, north = (f"{side:.{digits}f}" for side in bounds)
+    return f"x {west} to {east}, y {south} to {north}"

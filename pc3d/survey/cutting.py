@@ -1,0 +1,116 @@
+"""Cutting a survey into buffered tiles that fit the memory budget."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import shapely
+
+from pc3d.errors import Pc3dError
+from pc3d.grid import LARGEST_CELL
+from pc3d.memory import RESERVED, describe_size
+from pc3d.pipeline import Box, Plan
+from pc3d.profile import Profile
+from pc3d.survey.store import COLUMN, ROW, START, STOP, USABLE, Store
+from pc3d.survey.survey import Survey
+from pc3d.voxels import BLOCK
+
+REACH = 16  # metres from a top; no crown is wider
+
+_POINTS_A_TILE = 300_000
+_SMALLEST, _LARGEST = 96, 288  # metres, for tiles that the user does not size
+_SHRUNK = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # likewise, where memory is short
+_DENSE = 30  # points a m2
+_ALONE = 300_000  # points that are not worth cutting
+_POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 42, 60, 60  # at a tile's peak
+
+
+@dataclass(frozen=True)
+class Cut:
+    cores: list[Box]
+    sizes: list[int]  # the bytes that each needs
+    buffer: int
+
+    @property
+    def side(self) -> int:
+        return max(
+            (max(east - west, north - south) for west, south, east, north in self.cores[:1]),
+            default=0,
+        )
+
+
+def buffer_for(profile: Profile) -> int:
+    """Wide enough for a crown and its neighbours; sparse clouds need more for the terrain."""
+    return int(np.clip(48 * profile.spacing, 24, 64))
+
+
+def widened(box: Box, reach: int) -> Box:
+    return box[0] - reach, box[1] - reach, box[2] + reach, box[3] + reach
+
+
+def cut_to_fit(
+    survey: Survey, plan: Plan, side: float | None, area: shapely.Geometry | None, room: int
+) -> Cut:
+    """Tiles shrink only if a single one would not fit, so few budgets have a say in them."""
+    store, buffer = survey.store, buffer_for(survey.profile)
+    sides, limit = [side] if side else [None, *_SHRUNK], np.inf
+    for side in sides:
+        if side and side >= limit:
+            continue
+        cores = cut(store, survey.profile, side)
+        if len(cores) > 1000 and survey.count < 10 * len(cores):
+            raise Pc3dError(f"{survey.name}: its points are scattered at random; it is damaged")
+        if area is not None and cores:
+            near = shapely.dwithin(area, shapely.box(*np.transpose(cores)), REACH)
+            cores = [core for core, wanted in zip(cores, near, strict=True) if wanted]
+        found = Cut(cores, [_size(store, widened(core, buffer), plan) for core in cores], buffer)
+        if max(found.sizes, default=0) <= room:
+            return found
+        limit = found.side
+    advice = "use a smaller --tile-size, or " * (len(sides) == 1)
+    raise Pc3dError(
+        f"{survey.name}: a tile of {limit} m does not fit in memory; "
+        f"{advice}allow --memory {describe_size(RESERVED + max(found.sizes))}"
+    )
+
+
+def _size(store: Store, box: Box, plan: Plan) -> int:
+    runs = store.runs_in(box)
+    if not len(runs):
+        return 0
+    points = int((runs[:, STOP] - runs[:, START]).sum())
+    spans = np.minimum(np.ptp(runs[:, [COLUMN, ROW]], axis=0) * BLOCK + BLOCK, box[2] - box[0])
+    cells = (spans + LARGEST_CELL).prod() * (plan.profile.canopy_cell**-2)
+    rasters = (
+        _CELL_BYTES * cells
+        + (plan.method.bytes_a_m2 if plan.method else 0) * (spans + LARGEST_CELL).prod()
+    )
+    return int(_POINT_BYTES * points + _VOXEL_BYTES * min(points, 150 * spans.prod()) + rasters)
+
+
+def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
+    """The cores of the tiles that hold points. The number of threads has no say in them."""
+    if not len(store.runs):
+        return []
+    corners = store.runs[:, [COLUMN, ROW]] * BLOCK
+    # Rasters are whole numbers of the largest cell, so tiles of other sizes waste work on them.
+    # In a dense cloud the points are the work, and even shares matter more.
+    step = LARGEST_CELL if profile.density < _DENSE else 1
+    low = corners.min(0) // step * step
+    span = corners.max(0) + BLOCK - low
+    if size:
+        sides = np.full(2, round(size))
+    else:
+        points = store.runs[:, USABLE].sum()
+        side = np.clip(profile.spacing * _POINTS_A_TILE**0.5, _SMALLEST, _LARGEST)
+        across = np.maximum(np.round(span / side), 1)
+        if across.prod() == 1 and points > _ALONE and span.max() > _SMALLEST:
+            across[span.argmax()] = 2
+        sides = np.ceil(span / across / step).astype(int) * step
+    # A block can straddle the tiles of all four of its corners.
+    spots = [
+        (corners - low + shift) // sides @ [1, 2**32] for shift in product((0, BLOCK - 1), repeat=2)
+    ]
+    rows, columns = np.divmod(np.unique(spots), 2**32)
+    starts = low + np.column_stack([columns, rows]) * sides
+    return [tuple(box) for box in np.hstack([starts, starts + sides]).tolist()]

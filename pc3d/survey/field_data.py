@@ -1,0 +1,89 @@
+"""The user's own layers beside the cloud: the area, the plots and the field stems."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+
+from pc3d.errors import Pc3dError
+from pc3d.io.frame import Frame
+from pc3d.io.layers import BOX, Layer, read_layer
+from pc3d.settings import GroundOptions, SegmentOptions
+from pc3d.survey.join import Joined
+from pc3d.survey.survey import Survey
+from pc3d.trees.allometry import ALLOMETRIES, Allometry
+from pc3d.trees.plots import Plots
+from pc3d.trees.stems import Stems, check_diameters, fit_allometry
+
+_MARGIN = 10  # metres from a stem in which its top is sought
+
+
+class FieldData:
+    """Read before the cloud is, so that a fault in them costs no time."""
+
+    def __init__(self, options: GroundOptions, area: Layer | None = None) -> None:
+        self._area, self._plots, self._stems = area, None, None
+        self._named: Allometry | None = None
+        self._radius: float | None = None
+        if options.area is not None:
+            self._area = read_layer(options.area, (), ("area", "boundary", "stands"), [BOX])
+            if not self._area.has_polygons:
+                raise Pc3dError(f"{options.area}: --area needs polygons, and it holds none")
+        if not isinstance(options, SegmentOptions):
+            return
+        if options.plots is not None:
+            self._plots = read_layer(options.plots, ("plot_id", "radius_m"), ("plots", "stands"))
+            self._radius = options.plot_radius
+            self.plots_in(Frame())
+        if options.allometry in ALLOMETRIES:
+            self._named = ALLOMETRIES[str(options.allometry)]
+        elif options.allometry is not None:
+            columns = "height_m", "dbh_cm", "biomass_kg"
+            self._stems = read_layer(options.allometry, columns, ("stems", "trees"))
+            check_diameters(self._stems_in(Frame()))
+
+    @property
+    def paths(self) -> list[str]:
+        return [one.name for one in (self._area, self._plots, self._stems) if one]
+
+    def area_in(self, frame: Frame) -> shapely.Geometry | None:
+        if self._area is None:
+            return None
+        area = shapely.union_all(shapely.make_valid(self._area.in_metres(frame)))
+        shapely.prepare(area)
+        return area
+
+    def area_missed(
+        self, frame: Frame, cloud: str, bounds: Sequence[float] | np.ndarray
+    ) -> Pc3dError:
+        assert self._area
+        return self._area.elsewhere(frame, cloud, [*bounds])
+
+    def plots_in(self, frame: Frame) -> Plots | None:
+        return Plots(self._plots, frame, self._radius) if self._plots else None
+
+    def check_overlap(self, survey: Survey) -> None:
+        bounds = survey.bounds[:, :2].ravel()
+        cloud = survey.frame.shapes_to_metres(shapely.box(*bounds))
+        for layer in self._plots, self._stems:
+            if layer and not shapely.dwithin(layer.in_metres(survey.frame), cloud, _MARGIN).any():
+                raise layer.elsewhere(survey.frame, survey.name, [*bounds])
+
+    def allometry(
+        self, frame: Frame, joined: Joined
+    ) -> tuple[Allometry | None, dict[str, Any] | None]:
+        """The equations, and how well they fit if they were fitted."""
+        if self._stems is None:
+            return self._named, None
+        stems = self._stems_in(frame)
+        xy = stems.places[:, :2]
+        return fit_allometry(stems, joined.within(np.c_[xy - _MARGIN, xy + _MARGIN]))
+
+    def _stems_in(self, frame: Frame) -> Stems:
+        assert self._stems
+        shapes = shapely.centroid(self._stems.in_metres(frame))
+        columns = {
+            name: one[~shapely.is_empty(shapes)] for name, one in self._stems.columns.items()
+        }
+        return Stems.checked(self._stems.name, shapely.get_coordinates(shapes), columns)
