@@ -1,16 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get -qq
 
-.PHONY: demo test docs benchmark
+.PHONY: demo test test-pdal docs benchmark
 
 demo: .venv/base
 	$(BIN)/pc3d demo --overwrite
 
-test: .venv/dev
+test: .venv/dev test-pdal
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
+
+# PDAL has no wheel, so its tests run in an environment from conda-forge.
+ifneq ($(CONDA)$(CI),)
+test-pdal: .venv/pdal/ready
+	.venv/pdal/bin/python -c 'import pdal'
+	PROJ_DATA=$(CURDIR)/.venv/pdal/share/proj .venv/pdal/bin/python -m pytest -q tests/io/test_pdal.py
+else
+test-pdal:
+	@echo "Skipping the PDAL tests: they need micromamba, mamba or conda."
+endif
 
 docs: .venv/base
 	$(BIN)/python tools/reference.py
@@ -24,5 +36,14 @@ benchmark: .venv/base
 	touch $@
 
 .venv/dev: .venv/base
-	$(BIN)/pip install --quiet --editable '.[dev,learn]'
+	$(BIN)/pip install --quiet --editable '.[dev,learn,dask,open3d]'
+	$(BIN)/python -c 'import open3d' 2>/dev/null || \
+		($(APT) update && $(APT) install -y libusb-1.0-0 libegl1 libgl1 libgomp1)
+	touch $@
+
+.venv/pdal/ready: .venv/base
+	rm -rf .venv/pdal
+	$(or $(CONDA),micromamba) create --yes --quiet --prefix $(CURDIR)/.venv/pdal \
+		--override-channels --channel conda-forge python=3.11 pip python-pdal libpdal-e57
+	.venv/pdal/bin/python -m pip install --quiet --editable . pytest
 	touch $@

@@ -11,6 +11,9 @@ import numpy as np
 from cuda_ops.kernel import serial
 
 LARGEST_CELL = 32
+# Points are moved this far east and north of where they are. Most are stored in whole centimetres,
+# so many would lie on a cell's side, where the rounding of a conversion would decide their cell.
+NUDGE = 5 / 1024
 
 Extent = tuple[int, int]  # a tile's metres north and east
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from pc3d.errors import OptionError
 
-RESERVED = 370_000_000  # bytes for Python, the libraries, the kernels and a model
-LEAST = RESERVED + 130_000_000
+RESERVED = 290_000_000  # bytes for Python, the kernels and a model
+GDAL = 120_000_000  # more, once rasters or layers are read or written
+LEAST = 500_000_000
 
 _FACTORS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -52,11 +53,12 @@ def default_budget() -> int:
 
 def return_freed_memory() -> None:
     """Stop glibc from hoarding each thread's large arrays, which adds a quarter to the peak."""
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
     with contextlib.suppress(OSError):
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(mmap_threshold, 4 << 20)
         libc.mallopt(trim_threshold, 64 << 20)
+        libc.mallopt(most_arenas, 1)
 
 
 def trim() -> None:

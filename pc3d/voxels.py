@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial
+from pc3d.grid import NUDGE
 
 # What the input says a point may be.
 FREE, GROUND, WATER, UNUSED = range(4)
@@ -73,7 +74,8 @@ def _group(
             table[slot] = -1
         for i in range(start, stop):
             column, row = int(points[i, 0] * per_width) & 255, int(points[i, 1] * per_width) & 255
-            key = int(np.floor(points[i, 2] * per_depth)) << 18 | kinds[i] << 16 | row << 8 | column
+            layer = int(np.floor((points[i, 2] + NUDGE) * per_depth))
+            key = layer << 18 | kinds[i] << 16 | row << 8 | column
             slot = (key * 0x9E3779B97F4A7C1 >> 32) & (size - 1)
             while table[slot] >= 0 and keys[table[slot]] != key:
                 slot = (slot + 1) & (size - 1)

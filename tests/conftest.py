@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -38,3 +39,16 @@ def run(tmp_path, monkeypatch):
     """Runs a pc3d command in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, [str(word) for word in words])
+
+
+@pytest.fixture(scope="session")
+def survey(tmp_path_factory):
+    """A folder of four files, and beside it their points in one."""
+    folder = tmp_path_factory.mktemp("survey") / "tiles"
+    folder.mkdir()
+    las = pc3d.simulate(size=130, density=5, seed=7).cloud
+    quarter = (las.x > np.median(las.x)) * 2 + (las.y > np.median(las.y))
+    for number in range(4):
+        las[quarter == number].write(folder / f"part {number}.laz")
+    las[np.argsort(quarter, kind="stable")].write(folder.parent / "merged.laz")
+    return folder

@@ -2,11 +2,15 @@
 
 import laspy
 import numpy as np
+import pyogrio.raw
 import pyproj
+import shapely
 from scipy.spatial import KDTree
 
 from pc3d.canopy import model_canopy
 from pc3d.voxels import BLOCK
+
+_DATED = ".json", ".gpkg"
 
 CORNER = np.array([500_000.0, 5_400_000.0, 300.0])
 TREES = np.array(  # x, y, height, crown radius
@@ -67,3 +71,29 @@ def share_found(trees, others, across=0.01, up=0.2):
     distance, nearest = KDTree(others[["x", "y"]]).query(trees[["x", "y"]])
     rise = abs(others["height_m"].to_numpy()[nearest] - trees["height_m"].to_numpy())
     return np.mean((distance <= across) & (rise <= up))
+
+
+def write_layer(path, shapes, crs="EPSG:32632", **fields):
+    values = [np.array(one, object if isinstance(one[0], str) else None) for one in fields.values()]
+    kind = shapes[0].geom_type
+    pyogrio.raw.write(path, shapely.to_wkb(shapes), values, [*fields], geometry_type=kind, crs=crs)
+    return path
+
+
+def moved(shapes, crs, source="EPSG:32632"):
+    change = pyproj.Transformer.from_crs(source, crs, always_xy=True)
+    return shapely.transform(shapes, change.transform, interleaved=False)
+
+
+def contents(folder):
+    """The results' bytes, less the two files that hold dates."""
+    files = (one for one in folder.rglob("*") if one.is_file() and one.suffix not in _DATED)
+    return {one.relative_to(folder).as_posix(): one.read_bytes() for one in files}
+
+
+def closed_canopy():
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(0, 60, (50_000, 2))
+    tops = np.mgrid[2:62:7, 2:62:7].reshape(2, -1).T + rng.normal(0, 1, (81, 2))
+    domes = rng.uniform(20, 26, 81) - 0.3 * ((xy[:, None] - tops) ** 2).sum(2)
+    return np.c_[xy, slope(*xy.T) + domes.max(1)] + CORNER

@@ -4,7 +4,7 @@ import pytest
 from scipy import ndimage
 
 from pc3d.canopy import model_canopy
-from pc3d.grid import Raster, dilate, highest_in, smooth
+from pc3d.grid import NUDGE, Raster, dilate, highest_in, smooth
 from pc3d.voxels import thin
 from tests.helpers import in_blocks
 
@@ -34,7 +34,7 @@ def test_thinning_matches_a_group_by(seed):
     kinds = rng.integers(0, 2, 4000, np.uint8)
     voxels = thin(points, np.ones(4000, np.float32), (0.5, 1), kinds)
     groups = pd.Series(points[:, 2]).groupby(
-        [*np.floor(points / [0.5, 0.5, 1]).T, kinds], sort=False
+        [*np.floor((points + np.array([0, 0, NUDGE])) / [0.5, 0.5, 1]).T, kinds], sort=False
     )
     assert (voxels.of_point == groups.ngroup()).all()
     assert (voxels.top == groups.idxmax()).all() and (voxels.bottom == groups.idxmin()).all()

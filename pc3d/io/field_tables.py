@@ -115,7 +115,8 @@ def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
     try:
         with CalamineWorkbook.from_path(path) as book:
             for name in book.sheet_names:
-                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                rows = sheet.to_python(skip_empty_area=False)
                 yield ";", enumerate(([*map(cell_text, row)] for row in rows), 1)
     except CalamineError as error:
         raise Pc3dError(f"{path}: not a spreadsheet, or a damaged one") from error

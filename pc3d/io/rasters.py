@@ -93,19 +93,17 @@ def placing(
 ) -> dict[str, object]:
     """The keywords that make `reproject` fill a grid in the frame's metres."""
     own, cloud = _systems(raster, frame)
-    shrink = Affine.scale(1 if frame.local else 1 / frame.xy.metres)
+    unit = 1 if frame.local else frame.xy.metres
     return {
         "src_crs": own,
         "dst_crs": frame.local.to_wkt() if frame.local else cloud,
-        "dst_transform": shrink * Affine(cell, 0, west, 0, -cell, north),
+        "dst_transform": Affine(*np.divide([cell, 0, west, 0, -cell, north], unit)),
     }
 
 
 def bounds_on_map(raster: rasterio.DatasetReader, frame: Frame) -> tuple[float, ...]:
-    x, y = raster.transform * (
-        np.array([0, 0, 1, 1]) * raster.width,
-        np.array([0, 1] * 2) * raster.height,
-    )
+    corners = [0, 0, raster.height, raster.height], [0, raster.width] * 2
+    x, y = np.array(raster.xy(*corners, offset="ul"))
     box, (own, cloud) = (x.min(), y.min(), x.max(), y.max()), _systems(raster, frame)
     return box if own == cloud else transform_bounds(own, cloud, *box)
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,7 @@ def append_crowns(
     named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
     if more := path.exists():
         path.replace(named)
-    code = crs and crs.to_2d().to_epsg()  # GDAL prefers a code to its own wording of it
-    system = f"EPSG:{code}" if code else crs and crs.to_2d().to_wkt()
+    system = crs and _for_gdal(crs.to_2d())
     tops = shapely.to_wkb(shapely.points(columns["x"], columns["y"]))
     brief = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
     layers = ("crowns", "Polygon", crowns, columns), ("tops", "Point", tops, brief)
@@ -59,6 +59,17 @@ def append_crowns(
             dataset_options={"VERSION": "1.3"},  # older GIS warn of 1.4
         )
     named.replace(path)
+
+
+@lru_cache
+def _for_gdal(crs: pyproj.CRS) -> str:
+    if code := crs.to_epsg():  # GDAL prefers a code to its own wording of it
+        return f"EPSG:{code}"
+    if not crs.utm_zone or crs.is_bound:
+        return crs.to_wkt()
+    # It would give a UTM zone in feet the code of the zone in metres, unless it has one of its own.
+    own = crs.to_json_dict() | {"id": {"authority": "pc3d", "code": 100_000}}
+    return pyproj.CRS.from_json_dict(own).to_wkt()
 
 
 def _write_layer(*arguments: Any, **keywords: Any) -> None:

@@ -57,9 +57,7 @@ def on_cluster(address: str, budget: int | None, shared: list[Path]) -> Iterator
         raise missing_extra("--scheduler", "dask") from None
     with ExitStack() as stack:
         # Whatever goes wrong is told in one line, not in Dask's tracebacks.
-        log = logging.getLogger("distributed")
-        stack.callback(log.setLevel, log.level)
-        log.setLevel(logging.CRITICAL + 1)
+        stack.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL + 1))
         place = {"scheduler_file" if Path(address).is_file() else "address": address}
         try:
             client = distributed.Client(**place, timeout=_CONNECTING, set_as_default=False)

@@ -8,7 +8,7 @@ import shapely
 
 from pc3d.errors import Pc3dError
 from pc3d.grid import LARGEST_CELL
-from pc3d.memory import RESERVED, describe_size
+from pc3d.memory import describe_size
 from pc3d.pipeline import Box, Plan
 from pc3d.profile import Profile
 from pc3d.survey.store import COLUMN, ROW, START, STOP, USABLE, Store
@@ -22,7 +22,8 @@ _SMALLEST, _LARGEST = 96, 288  # metres, for tiles that the user does not size
 _SHRUNK = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # likewise, where memory is short
 _DENSE = 30  # points a m2
 _ALONE = 300_000  # points that are not worth cutting
-_POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 42, 60, 60  # at a tile's peak
+_POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 36, 70, 45  # at a tile's peak
+_MOST_VOXELS = 45  # a m2
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,8 @@ class Cut:
 
     @property
     def side(self) -> int:
-        return max(
-            (max(east - west, north - south) for west, south, east, north in self.cores[:1]),
-            default=0,
-        )
+        west, south, east, north = self.cores[0] if self.cores else (0, 0, 0, 0)
+        return max(east - west, north - south)
 
 
 def buffer_for(profile: Profile) -> int:
@@ -49,9 +48,17 @@ def widened(box: Box, reach: int) -> Box:
 
 
 def cut_to_fit(
-    survey: Survey, plan: Plan, side: float | None, area: shapely.Geometry | None, room: int
+    survey: Survey,
+    plan: Plan,
+    side: float | None,
+    area: shapely.Geometry | None,
+    budget: int,
+    held: int,
 ) -> Cut:
-    """Tiles shrink only if a single one would not fit, so few budgets have a say in them."""
+    """Tiles shrink only if a single one would not fit, so few budgets have a say in them.
+
+    `held` are the bytes of the budget that are taken already.
+    """
     store, buffer = survey.store, buffer_for(survey.profile)
     sides, limit = [side] if side else [None, *_SHRUNK], np.inf
     for side in sides:
@@ -64,13 +71,13 @@ def cut_to_fit(
             near = shapely.dwithin(area, shapely.box(*np.transpose(cores)), REACH)
             cores = [core for core, wanted in zip(cores, near, strict=True) if wanted]
         found = Cut(cores, [_size(store, widened(core, buffer), plan) for core in cores], buffer)
-        if max(found.sizes, default=0) <= room:
+        if max(found.sizes, default=0) <= budget - held:
             return found
         limit = found.side
     advice = "use a smaller --tile-size, or " * (len(sides) == 1)
     raise Pc3dError(
         f"{survey.name}: a tile of {limit} m does not fit in memory; "
-        f"{advice}allow --memory {describe_size(RESERVED + max(found.sizes))}"
+        f"{advice}allow --memory {describe_size(held + max(found.sizes))}"
     )
 
 
@@ -80,12 +87,9 @@ def _size(store: Store, box: Box, plan: Plan) -> int:
         return 0
     points = int((runs[:, STOP] - runs[:, START]).sum())
     spans = np.minimum(np.ptp(runs[:, [COLUMN, ROW]], axis=0) * BLOCK + BLOCK, box[2] - box[0])
-    cells = (spans + LARGEST_CELL).prod() * (plan.profile.canopy_cell**-2)
-    rasters = (
-        _CELL_BYTES * cells
-        + (plan.method.bytes_a_m2 if plan.method else 0) * (spans + LARGEST_CELL).prod()
-    )
-    return int(_POINT_BYTES * points + _VOXEL_BYTES * min(points, 150 * spans.prod()) + rasters)
+    area, method = int((spans + LARGEST_CELL).prod()), plan.method.bytes_a_m2 if plan.method else 0
+    rasters = area * (_CELL_BYTES / plan.profile.canopy_cell**2 + method)
+    return int(_POINT_BYTES * points + _VOXEL_BYTES * min(points, _MOST_VOXELS * area) + rasters)
 
 
 def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:

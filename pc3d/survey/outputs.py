@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from pc3d import progress
+from pc3d import memory, progress
 from pc3d.io.folder import Staging
 from pc3d.io.frame import METRE, Frame
 from pc3d.io.inputs import Input, output_names
@@ -60,10 +60,11 @@ class Outputs:
 
     def write(self, names: list[str], runner: Runner) -> Written:
         """`names` are those of the inputs' labelled files."""
+        runner = runner.less(memory.GDAL)
         written, jobs = Written(), [self._write_pictures]
         if isinstance(self.options, SegmentOptions):
             allometry, written.fit = self.field.allometry(self.survey.frame, self.tiled.joined)
-            rows = min(runner.room // 3 // _ROW_BYTES, _MOST_ROWS)
+            rows = min(max(runner.room, 10**7) // 3 // _ROW_BYTES, _MOST_ROWS)
             jobs.append(partial(self._write_tables, allometry, rows, written))
         progress.report("Writing", 0)
         with warnings.catch_warnings(), ThreadPoolExecutor(2) as pool:

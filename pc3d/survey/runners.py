@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -29,6 +29,10 @@ class Runner:
     @property
     def room(self) -> int:
         return self.budget - memory.RESERVED
+
+    def less(self, held: int) -> "Runner":
+        """For a stage in which so many bytes are taken already."""
+        return replace(self, budget=self.budget - held)
 
     def threads_for(self, tasks: int) -> int:
         """Threads that have no task of their own help those that do."""

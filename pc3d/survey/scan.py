@@ -53,7 +53,7 @@ class Scanned:
 
 def batch_within(room: int, heading: Heading) -> int:
     """The points to take at a time in reading or writing a file."""
-    fitting = room // 2 // bytes_for(heading, 1) // 50_000 * 50_000
+    fitting = room // 3 // bytes_for(heading, 1) // 50_000 * 50_000
     return min(batch_for(heading.record_size), max(fitting, 50_000))
 
 

@@ -16,6 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from cuda_ops.kernel import serial
+from pc3d.grid import NUDGE
 from pc3d.pipeline import Box
 from pc3d.survey.workspace import fill
 from pc3d.voxels import BLOCK, GROUND, UNUSED, WATER
@@ -134,13 +135,18 @@ class Store:
 
 
 @serial
+def _grains(metres: float) -> int:
+    return int(np.rint((metres + NUDGE) * _GRAIN))
+
+
+@serial
 def _find_runs(
     xyz: np.ndarray, roles: np.ndarray, table: np.ndarray, runs: np.ndarray, run_of: np.ndarray
 ) -> int:
     """One run for each block, with its count of points in STOP."""
     found, mask = 0, len(table) - 1
     for i in range(len(roles)):
-        x, y = int(np.rint(xyz[0, i] * _GRAIN)), int(np.rint(xyz[1, i] * _GRAIN))
+        x, y = _grains(xyz[0, i]), _grains(xyz[1, i])
         column, row = x // _SIDE, y // _SIDE
         slot = (column + row * 40503) & mask
         while table[slot] >= 0 and (
@@ -173,7 +179,7 @@ def _place(
     for i in range(len(roles)):
         at = runs[run_of[i], STOP]
         runs[run_of[i], STOP] = at + 1
-        x, y = int(np.rint(xyz[0, i] * _GRAIN)), int(np.rint(xyz[1, i] * _GRAIN))
+        x, y = _grains(xyz[0, i]), _grains(xyz[1, i])
         stored[at, 0], as_floats[at, 1] = x % _SIDE | y % _SIDE << 16, xyz[2, i]
         stored[at, 2] = start + i | int(roles[i]) << PLACE_BITS
 

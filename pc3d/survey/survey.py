@@ -12,7 +12,7 @@ from pc3d.errors import DamagedError, Pc3dError
 from pc3d.io.crs import agree, localised
 from pc3d.io.frame import DEGREE, Frame
 from pc3d.io.inputs import Input
-from pc3d.memory import describe_size
+from pc3d.memory import GDAL, describe_size
 from pc3d.profile import Profile
 from pc3d.settings import InputOptions
 from pc3d.survey.headings import Heading, glance
@@ -125,7 +125,7 @@ def scan(
     spool = will_write and shutil.disk_usage(work.folder).free > 2 * needed
     threads, tasks = runner.threads_for(len(folders)), {}
     for number, one in seen.headings.items():
-        batch = batch_within(runner.room, one)
+        batch = batch_within(runner.room - GDAL, one)
         given = folders[number], batch, threads, spool and one.is_compressed
         tasks[number] = Task(
             partial(scan_file, one, seen.frame, options, *given), bytes_for(one, batch)

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from cuda_ops.kernel import serial
-from pc3d.grid import Raster
+from pc3d.grid import NUDGE, Raster
 from pc3d.io.mosaic import Patch
 from pc3d.pipeline import Box, Found, Tile
 from pc3d.survey.store import PLACE, PLACE_BITS, Points
@@ -132,7 +132,7 @@ def _bounds(points: Points) -> np.ndarray | None:
     """The corners of the box around the usable points."""
     box = np.array([[np.inf] * 2, [-np.inf] * 2])
     _grow(points.xyz, points.roles, box)
-    return box if np.isfinite(box).all() else None
+    return box - NUDGE if np.isfinite(box).all() else None
 
 
 @serial

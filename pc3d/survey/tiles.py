@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from pc3d.grid import LARGEST_CELL, Raster
+from pc3d.grid import LARGEST_CELL, NUDGE, Raster
 from pc3d.methods import Method
 from pc3d.pipeline import Box, Found, Plan, Tile, is_within, process
 from pc3d.progress import Clock
@@ -84,7 +84,7 @@ def _clipped(found: Found, tile: Tile, area: shapely.Geometry) -> Found:
     shapely.prepare(area)
 
     def inside(points: np.ndarray) -> np.ndarray:
-        return shapely.intersects_xy(area, points[:, :2] + tile.corner)
+        return shapely.intersects_xy(area, points[:, :2] + tile.corner - NUDGE)
 
     def mask(raster: Raster) -> Raster:
         cells = inside(raster.centres(np.arange(raster.values.size)))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import shapely
 
-from pc3d import progress
+from pc3d import memory, progress
 from pc3d.errors import Pc3dError
 from pc3d.io import models
 from pc3d.io.frame import describe_box
@@ -77,8 +77,14 @@ def run_tiles(
     work: Workspace,
     runner: Runner,
 ) -> Tiled:
-    room = runner.room - survey.store.runs.nbytes * runner.is_local
-    cut = cut_to_fit(survey, plan, options.tile_size, area, room)
+    has_layers = any(getattr(options, name, None) for name in ("area", "plots", "allometry"))
+    early = (
+        options.output is not None and survey.count < _SMALL and runner.budget > 2 * memory.LEAST
+    )
+    has_gdal = early or terrain is not None or has_layers or not runner.is_local
+    held = memory.GDAL * has_gdal + survey.store.runs.nbytes * runner.is_local
+    cut = cut_to_fit(survey, plan, options.tile_size, area, runner.budget, memory.RESERVED + held)
+    runner = runner.less(held)
     given = terrain and (stamp(terrain.path), terrain.metres, terrain.offset)
     method = plan.method and _key_of(plan.method)
     read = {number: one.folder.name for number, one in survey.files.items()}
@@ -102,7 +108,7 @@ def run_tiles(
             yield Task(call, cut.sizes[at])
 
     progress.report(stage := "Finding trees" if plan.method else "Finding the ground", 0)
-    if options.output is not None and survey.count < _SMALL:
+    if early:
         threading.Thread(target=_import_writers).start()  # slow, so done while the kernels run
     try:
         errors = runner.each(stage, tasks(), len(left), _is_the_tiles_own)
@@ -140,7 +146,8 @@ def _part_of(area: shapely.Geometry | None, box: Box) -> shapely.Geometry | None
 
 def _is_the_tiles_own(error: BaseException) -> bool:
     """Faults of the settings, the disk or the memory would come again in the next tile."""
-    return not isinstance(error, Pc3dError | OSError | MemoryError | ImportError)
+    general = Pc3dError | OSError | MemoryError | ImportError
+    return isinstance(error, Exception) and not isinstance(error, general)
 
 
 def _finished(path: Path, core: Box) -> TileFile:

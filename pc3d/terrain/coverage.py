@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.grid import Extent, Raster, cells_of, dilate, power_of_two, shape_of
+from pc3d.grid import NUDGE, Extent, Raster, cells_of, dilate, power_of_two, shape_of
 
 _BRIDGED = 3  # cells; gaps up to twice as wide are shadows and puddles, not the end of the data
 
@@ -25,7 +25,8 @@ class Coverage:
 def find_coverage(points: np.ndarray, extent: Extent, spacing: float) -> Coverage:
     cell = power_of_two(1.5 * spacing, 1, 32)
     occupied = np.zeros(shape_of(extent, cell), np.bool_)
-    occupied.put(cells_of(points, occupied.shape, cell), True)
+    # Where they truly are, or a plot that ends on a whole metre would seem a cell wider.
+    occupied.put(cells_of(points - np.float32(NUDGE), occupied.shape, cell), True)
     margin = _BRIDGED + 1
     outside = dilate(~dilate(np.pad(occupied, margin), _BRIDGED), _BRIDGED)
     inner = np.s_[margin:-margin, margin:-margin]

@@ -5,7 +5,7 @@ import shapely
 
 from cuda_ops.kernel import serial
 from pc3d.canopy import Canopy
-from pc3d.grid import Raster, pick
+from pc3d.grid import NUDGE, Raster, pick
 from pc3d.methods.cleanup import Segments
 from pc3d.terrain.ground import Terrain
 from pc3d.trees.outlines import SKIRT, outline_crowns
@@ -75,8 +75,8 @@ def measure_trees(
     known = np.where(np.isnan(terrain.known.at(tops)), np.nan, 1)
     distance = terrain.distance.at(tops)
     return {
-        "x": tops[:, 0] + corner[0],
-        "y": tops[:, 1] + corner[1],
+        "x": tops[:, 0] + corner[0] - NUDGE,
+        "y": tops[:, 1] + corner[1] - NUDGE,
         "height_m": heights * known,
         "ground_z": terrain.z.under(tops) * known,
         "crown_area_m2": area,

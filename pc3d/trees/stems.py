@@ -33,11 +33,12 @@ def pair_stems(
     tops: np.ndarray,
     tolerance: float = TOLERANCE,
     slope: float = TOLERANCE_SLOPE,
-    priority: np.ndarray | None = None,
+    sizes: np.ndarray | None = None,
 ) -> np.ndarray:
     """For each of the (n, 3) stems, a row of the (m, 3) tops, or -1. Heights may be NaN.
 
     Nearest first, in 3D where both heights are known, within a reach that grows with height.
+    Given the stems' `sizes`, of those without a height the thickest goes with the tallest top.
     """
     from scipy.spatial import KDTree
 
@@ -48,7 +49,9 @@ def pair_stems(
     true, own = stems[near["i"], 2], tops[near["j"], 2]
     height = np.nan_to_num(np.where(np.isnan(true), own, true))
     ratio = np.hypot(near["v"], np.nan_to_num(true - own)) / (tolerance + slope * height)
-    cost = ratio if priority is None else ratio - priority[near["i"]]
+    cost = ratio
+    if sizes is not None:
+        cost = ratio - np.isnan(true) * np.log(np.fmax(sizes[near["i"]], 1) * np.fmax(own, 1))
     return pair_greedily(near["i"][ratio < 1], near["j"][ratio < 1], cost[ratio < 1], len(stems))
 
 
@@ -73,10 +76,10 @@ class Stems:
         return cls(name, np.c_[xy, heights], columns)
 
     def paired_with(self, trees: Columns) -> np.ndarray:
-        """Of the stems under a crown that have no height, the thickest is likeliest its own."""
-        thickness = np.log(np.fmax(self.columns.get("dbh_cm", np.ones(len(self.places))), 1))
-        tops = np.c_[trees["x"], trees["y"], trees["height_m"]]
-        return pair_stems(self.places, tops, priority=thickness * np.isnan(self.places[:, 2]))
+        tops, sizes = np.c_[trees["x"], trees["y"], trees["height_m"]], self.columns.get("dbh_cm")
+        return pair_stems(
+            self.places, tops, sizes=np.ones(len(self.places)) if sizes is None else sizes
+        )
 
 
 @dataclass(frozen=True)

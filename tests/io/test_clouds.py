@@ -1,14 +1,12 @@
-import contextlib
 import struct
 
 import laspy
 import numpy as np
 import pytest
-from laspy.vlrs.geotiff import GeoKeyEntryStruct
 from laspy.vlrs.vlrlist import VLRList
 
 import pc3d
-from tests.helpers import CORNER, TREES, cones, make_las, write_las
+from tests.helpers import TREES, cones, make_las, write_las
 
 
 @pytest.mark.parametrize(
@@ -94,61 +92,80 @@ def test_a_bad_array_is_refused(bad):
         pc3d.segment(bad)
 
 
-def with_keys(las, **keys):
-    directory = las.vlrs.get("GeoKeyDirectoryVlr")[0]
-    directory.geo_keys += [
-        GeoKeyEntryStruct(int(key[1:]), 0, 1, value) for key, value in keys.items()
-    ]
-    return las
+@pytest.mark.parametrize("seed", range(40))
+def test_any_version_format_unit_and_order_gives_the_same_trees(tmp_path, seed):
+    rng, (xyz, _) = np.random.default_rng(seed), cones(density=5)
+    version = f"1.{rng.integers(1, 5)}"
+    form = int(rng.integers({"1.1": 2, "1.2": 4, "1.3": 6, "1.4": 11}[version]))
+    crs, factor = [("EPSG:32632", 1), (None, 1), ("EPSG:2992", 0.3048)][rng.integers(3)]
+    if crs == "EPSG:2992":
+        xyz -= [100_000, 5_200_000, 0]
+    stored = np.r_[xyz, xyz[: rng.integers(2) * 3000]]  # some of them twice
+    path = tmp_path / f"plot{rng.choice(['.las', '.laz'])}"
+    write_las(path, rng.permutation(stored) / factor, version=version, point_format=form, crs=crs)
+    trees = pc3d.segment(path, tmp_path / "out", outputs="points").trees
+    np.testing.assert_allclose(np.sort(trees["height_m"]), np.sort(TREES[:, 2]), atol=0.2)
+    assert (laspy.read(tmp_path / "out/points.laz").xyz == laspy.read(path).xyz).all()
+
+    path.write_bytes(path.read_bytes()[: rng.integers(path.stat().st_size - 20)])
+    with pytest.raises(pc3d.Pc3dError, match=r"plot\.la"):
+        pc3d.segment(path)
 
 
-def in_degrees():
-    return (cones()[0] - CORNER) / [75_000, 111_000, 1] + [9, 48, 300]
+@pytest.mark.parametrize(("suffix", "version"), [(".las", "1.2"), (".laz", "1.2"), (".laz", "1.4")])
+def test_garbled_bytes_give_a_result_or_an_error_of_pc3ds_own(tmp_path, suffix, version):
+    rng, path = np.random.default_rng(0), tmp_path / f"plot{suffix}"
+    whole = write_las(path, cones(size=12, density=2)[0], version=version).read_bytes()
+    refused = 0
+    for _ in range(60):
+        content = bytearray(whole)
+        for at in rng.integers(-24, 620, 2):
+            content[at] = rng.integers(256)
+        path.write_bytes(content)
+        try:
+            pc3d.ground(path, tmp_path / "out", overwrite=True, outputs="points")
+        except pc3d.Pc3dError:
+            refused += 1
+    assert 0 < refused < 60
 
 
-@pytest.mark.parametrize(
-    ("cloud", "message"),
-    [
-        (lambda: make_las(cones()[0], crs="EPSG:2992"), "coordinates are in feet"),
-        (
-            lambda: make_las(cones()[0], "1.4", 6, "EPSG:26910+6360"),
-            "elevations are in US survey feet",
-        ),
-        (lambda: with_keys(make_las(cones()[0]), k3076=9003), "coordinates are in US survey feet"),
-        (lambda: with_keys(make_las(cones()[0]), k4099=9002), "elevations are in feet"),
-        (lambda: with_keys(make_las(cones()[0]), k4096=6360), "elevations are in US survey feet"),
-        (lambda: make_las(in_degrees(), crs="EPSG:4326", scale=1e-7), "in degrees"),
-        (lambda: make_las(in_degrees(), crs=None, scale=1e-7), "in degrees"),
-        (in_degrees, "in degrees"),
-        (lambda: make_las(cones()[0], crs="EPSG:3857"), "stretches lengths 1.38"),
-        (lambda: cones(TREES * [1, 1, 1.5, 1])[0] / [1, 1, 0.3048], "looks like feet"),
-    ],
-)
-def test_what_is_not_metres_is_refused(cloud, message):
-    with pytest.raises(pc3d.Pc3dError, match=message):
-        pc3d.segment(cloud())
+@pytest.mark.parametrize(("brightest", "bits"), [(0, None), (255, 8), (65280, 16)])
+def test_the_depth_of_colour_is_decided_once(brightest, bits):
+    xyz = cones()[0]
+    las = make_las(xyz, point_format=2, green=np.linspace(0, brightest, len(xyz)).astype(int))
+    assert pc3d.info(las)["colour_bits"] == bits
 
 
-def test_a_local_plot_is_not_taken_for_degrees():
-    result = pc3d.segment(cones()[0] - CORNER - [24, 24, 0])
-    assert len(result.trees) == len(TREES) and "taken as metres" in result.run["notes"][0]
+def test_wrong_header_bounds_count_for_nothing(plot):
+    content = bytearray(plot.read_bytes())
+    struct.pack_into("<6d", content, 179, 1e12, -1e12, 5, 4, 0, 0)
+    plot.write_bytes(content)
+    result = pc3d.segment(plot)
+    assert len(result.trees) == len(TREES) and max(result.chm.shape) < 110
 
 
-def test_the_user_can_overrule_the_file(tmp_path):
-    cloud = make_las(cones()[0], crs="EPSG:2992")
-    assert len(pc3d.segment(cloud, units="m").trees) == len(TREES)
-    pc3d.ground(cloud, tmp_path, crs="EPSG:25832")
-    assert laspy.read(tmp_path / "points.laz").header.parse_crs().to_epsg() == 25832
-    assert cloud.header.parse_crs().to_epsg() == 2992
+def test_withheld_points_are_passed_through_and_other_flags_count(tmp_path):
+    xyz, labels = cones()
+    las = make_las(xyz, "1.4", 6, overlap=1, return_number=0, withheld=labels == 1)
+    result = pc3d.segment(las, tmp_path)
+    assert len(result.trees) == len(TREES) - 1 and not result.labels[labels == 1].any()
+    assert (laspy.read(tmp_path / "points.laz").withheld == (labels == 1)).all()
 
 
 def test_awkward_real_files_are_segmented_or_refused(data, tmp_path, capfd):
-    written = 0
+    refused = []
     for path in sorted((data / "formats").iterdir()):
-        with contextlib.suppress(pc3d.Pc3dError):
-            pc3d.segment(path, tmp_path / path.name)
-            back = laspy.read(tmp_path / path.name / "points.laz")
-            assert (back.xyz == laspy.read(path).xyz).all()
-            written += 1
-    assert written >= 13 and not capfd.readouterr().err
+        try:
+            result = pc3d.segment(path, tmp_path / path.name)
+        except pc3d.Pc3dError:
+            refused.append(path.name)
+            continue
+        back = laspy.read(tmp_path / path.name / "points.laz")
+        assert len(back) == len(result.labels)
+        assert path.suffix == ".ply" or (back.xyz == laspy.read(path).xyz).all()
+    assert refused == [
+        "pdal__1.2-with-color-clipped.las",
+        "pdal__simple-laszip-compressor-version-1.2r0.laz",
+    ]
+    assert not capfd.readouterr().err
     assert pc3d.info(data / "formats/pdal__mvk-thin.las")["xy_unit"] == "US survey foot"

@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pytest
 
 import pc3d
@@ -7,7 +8,7 @@ from pc3d.io.field_tables import read_table
 
 def read(tmp_path, text, encoding="utf-8"):
     (path := tmp_path / "stems.csv").write_bytes(text.encode(encoding))
-    return read_table(path, [["x", "y"]])
+    return read_table(path, [["x", "y"]], ["height_m"])
 
 
 @pytest.mark.parametrize(
@@ -41,3 +42,29 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_a_faulty_table_is_named_with_its_cause(tmp_path, text, message):
     with pytest.raises(pc3d.Pc3dError, match=message):
         read(tmp_path, text)
+
+
+def test_a_spreadsheet_gives_what_its_csv_would(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the survey"])
+    sheet = book.create_sheet()
+    for row in ["Plot 7"], [], ["Plot", "Easting", "Y", "DBH (mm)"], [7, 1.234, "20,5", 250], []:
+        sheet.append(row)
+    sheet.append(["=A", 3, 4, "31 cm"])
+    sheet["A6"].data_type = "s"
+    book.save(tmp_path / "stems.xlsx")
+    table = read_table(tmp_path / "stems.xlsx", [["x", "y"]], ["dbh_cm", "plot_id"])
+    assert {name: values.tolist() for name, values in table.items()} == {
+        "x": [1.234, 3],
+        "y": [20.5, 4],
+        "dbh_cm": [25, 31],
+        "plot_id": ["7", "=A"],
+    }
+    (tmp_path / "stems.xlsx").write_text("x,y")
+    with pytest.raises(pc3d.Pc3dError, match="not a spreadsheet"):
+        read_table(tmp_path / "stems.xlsx", [["x", "y"]])
+
+
+def test_too_many_columns_are_refused(tmp_path):
+    with pytest.raises(pc3d.Pc3dError, match="the limit is 5,000"):
+        read(tmp_path, "x,y" + ",a" * 6000)

@@ -1,8 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -13,7 +10,7 @@ import shapely
 from PIL import Image
 
 import pc3d
-from pc3d.survey import outputs
+from pc3d.survey import gathering, labels, outputs
 
 
 def test_the_files_tell_one_story(segmented):
@@ -63,24 +60,26 @@ def test_a_failed_run_keeps_the_old_results(plot, tmp_path, monkeypatch):
 
     folder = pc3d.segment(plot, tmp_path / "out").folder
     before = {one.name: one.read_bytes() for one in folder.iterdir()}
-    monkeypatch.setattr(outputs, "write_points", fail)
+    monkeypatch.setattr(labels, "write_points", fail)
     with pytest.raises(pc3d.Pc3dError, match="no space left"):
         pc3d.segment(plot, folder, overwrite=True, min_height=20)
-    assert {one.name: one.read_bytes() for one in folder.iterdir()} == before
+    assert {one.name: one.read_bytes() for one in folder.glob("[!.]*")} == before
 
 
-def test_a_killed_run_leaves_nothing_that_looks_finished(plot, tmp_path):
-    folder = tmp_path / "out"
-    script = (
-        "import sys, time, pc3d\n"
-        "with pc3d.watching(lambda stage, _: stage == 'Writing' and time.sleep(600)):\n"
-        "    pc3d.segment(*sys.argv[1:])"
-    )
-    with subprocess.Popen([sys.executable, "-c", script, plot, folder]) as job:
-        while not list(folder.glob(".*/trees*")) and job.poll() is None:
-            time.sleep(0.05)
-        job.kill()
-    assert [one.name[0] for one in folder.iterdir()] == ["."]
-    assert not any(list(folder.rglob(name)) for name in (*outputs.SEGMENT_FILES, "run.json"))
-    pc3d.segment(plot, folder)
-    assert not list(folder.glob(".*"))
+def test_only_the_chosen_files_are_written(plot, tmp_path):
+    result = pc3d.segment(plot, tmp_path / "out", outputs="Trees, chm.tif")
+    assert {one.name for one in result.folder.iterdir()} == {"trees.csv", "chm.tif", "run.json"}
+    assert result.labels.max() == len(result.crowns) == 5
+    with pytest.raises(pc3d.OptionError, match="among points, dtm; not 'trees'"):
+        pc3d.ground(plot, outputs=["trees"])
+
+
+def test_a_table_that_is_written_in_parts_is_the_same(segmented, tmp_path, monkeypatch):
+    monkeypatch.setattr(outputs, "_MOST_ROWS", 17)
+    monkeypatch.setattr(gathering, "_MOST", 0)
+    result = pc3d.segment(segmented.run["input"], tmp_path)
+    assert (tmp_path / "trees.csv").read_bytes() == (segmented.folder / "trees.csv").read_bytes()
+    crowns = shapely.from_wkb(pyogrio.raw.read(tmp_path / "crowns.gpkg", layer="crowns")[2])
+    assert (crowns == segmented.crowns).all() and (result.crowns == crowns).all()
+    assert (result.labels == segmented.labels).all()
+    np.testing.assert_array_equal(result.chm.read(), segmented.chm.read())

@@ -2,26 +2,30 @@ import numpy as np
 import pytest
 
 import pc3d
+from pc3d.grid import NUDGE
 from pc3d.methods import METHODS
 from pc3d.survey import devices
-from pc3d.survey.store import Store
-from tests.helpers import TREES, cones
+from pc3d.survey.store import PLACE_BITS, Sorter, Store, in_order
+from tests.helpers import TREES, cones, make_las
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_store_gives_back_any_rectangle(seed):
+def test_the_store_gives_back_any_rectangle(seed, tmp_path):
     rng = np.random.default_rng(seed)
-    xyz, store = np.round(rng.uniform(-70, 70, (3, 5000)) * 1024) / 1024, Store(5000)
-    pieces = (np.s_[at : at + 1000] for at in range(0, 5000, 1000))
-    store.close(
-        [store.add(one.start, xyz[:, one].copy(), np.zeros(1000, np.uint8)) for one in pieces]
-    )
+    xyz, sorter, runs = np.round(rng.uniform(-70, 70, (3, 6000)) * 1024) / 1024, Sorter(2000), []
+    with (tmp_path / "points").open("wb") as stream:
+        for slab in np.split(xyz - [[NUDGE], [NUDGE], [0]], 3, axis=1):
+            roles = np.zeros(1000, np.uint8)
+            parts = [sorter.add(at, slab[:, at : at + 1000].copy(), roles) for at in (0, 1000)]
+            runs.append(sorter.flush(parts, stream))
+    store = Store({0: tmp_path / "points"}, in_order(np.concatenate(runs)))
     low = rng.integers(-80, 20, 2)
     box = (*low, *(low + rng.integers(30, 90, 2)))
     points = store.fetch(store.runs_in(box), box, np.array([-96, -96]))
+    slabs, places = np.divmod(points.keys(np.s_[:]), 1 << PLACE_BITS)
     inside = ((box[:2] <= xyz[:2].T) & (box[2:] > xyz[:2].T)).all(1)
-    assert sorted(points.index) == np.flatnonzero(inside).tolist()
-    assert (points.xyz - [96, 96, 0] == xyz.T[points.index]).all()
+    assert sorted(2000 * slabs + places) == np.flatnonzero(inside).tolist()
+    assert (points.xyz - [96, 96, 0] == xyz.T[2000 * slabs + places]).all()
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +62,25 @@ def test_distant_plots_in_one_file(tmp_path):
     result = pc3d.segment(np.r_[xyz, xyz + np.array([20_000, 15_000, 80])], tmp_path)
     assert len(result.trees) == 2 * len(TREES) and result.run["settings"]["tiles"] <= 5
     assert (tmp_path / "chm.tif").stat().st_size < 1e6
-    with pytest.raises(pc3d.Pc3dError, match="the limit is 200 km"):
-        pc3d.segment(np.r_[xyz, xyz + np.array([300_000, 0, 0])])
+
+
+def test_what_is_past_a_limit_is_refused(tmp_path):
+    xyz = cones()[0]
+    with pytest.raises(pc3d.Pc3dError, match="the limit is 2,000 km"):
+        pc3d.segment(make_las(np.r_[xyz, xyz + np.array([3e6, 0, 0])], scale=0.01))
+    apart = np.r_[xyz, xyz + np.array([400_000, 400_000, 0])]
+    with pytest.raises(pc3d.Pc3dError, match="cells; the limit"):
+        pc3d.segment(apart, tmp_path)
+    assert len(pc3d.segment(apart, tmp_path, outputs="trees,preview").trees) == 2 * len(TREES)
+    with pytest.raises(pc3d.Pc3dError, match="scattered"):
+        pc3d.segment(np.random.default_rng(0).uniform(0, 1e5, (5000, 3)))
+
+
+def test_a_diagonal_corridor_costs_only_its_own_tiles():
+    xyz = cones(density=2)[0]
+    result = pc3d.ground(np.concatenate([xyz + np.array([48, 48, 0]) * at for at in range(60)]))
+    across = 60 * 48 / result.run["settings"]["tile_size"]
+    assert result.run["settings"]["tiles"] <= 3 * across + 3 < across**2 / 2
 
 
 def test_auto_looks_for_a_gpu_only_for_long_jobs(monkeypatch):

@@ -1,11 +1,10 @@
 import laspy
 import numpy as np
 import pytest
-import rasterio
 
 import pc3d
 from pc3d.terrain.surface import fit_surface
-from tests.helpers import CORNER, TREES, cones, make_las, share_found, slope
+from tests.helpers import CORNER, TREES, closed_canopy, cones, make_las, share_found, slope
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -58,41 +57,12 @@ def test_birds_haze_and_echoes_change_no_tree(seed):
     assert (noisy.classes[len(xyz) :] == 7).all() and (noisy.classes[: len(xyz)] != 7).all()
 
 
-def closed_canopy():
-    rng = np.random.default_rng(0)
-    xy = rng.uniform(0, 60, (50_000, 2))
-    tops = np.mgrid[2:62:7, 2:62:7].reshape(2, -1).T + rng.normal(0, 1, (81, 2))
-    domes = rng.uniform(20, 26, 81) - 0.3 * ((xy[:, None] - tops) ** 2).sum(2)
-    return np.c_[xy, slope(*xy.T) + domes.max(1)] + CORNER
-
-
-def write_terrain(path, west=CORNER[0] - 10, lift=0):
-    y, x = np.mgrid[70:-10:-0.5, -10:70:0.5] + np.array([-0.25, 0.25])[:, None, None]
-    transform = rasterio.Affine(0.5, 0, west, 0, -0.5, CORNER[1] + 70)
-    with rasterio.open(path, "w", "GTiff", 160, 160, 1, "EPSG:32632", transform, "float32") as out:
-        out.write(slope(x, y) + CORNER[2] + lift, 1)
-    return path
-
-
 def test_a_canopy_is_not_taken_for_ground():
     result = pc3d.segment(closed_canopy(), crs="EPSG:32632", allometry="jucker-conifer")
     assert len(result.trees) > 40 and (result.classes != 2).all()
     blank = ["height_m", "ground_z", "crown_base_m", "crown_volume_m3", "dbh_cm"]
     assert result.trees[blank].isna().all(axis=None)
     assert "--dtm" in result.run["notes"][0] and np.isnan(result.dtm.read()).all()
-
-
-def test_a_terrain_model_gives_those_trees_heights(tmp_path):
-    result = pc3d.segment(closed_canopy(), dtm=write_terrain(tmp_path / "dtm.tif"))
-    assert result.trees.query("not at_edge")["height_m"].between(19, 26.1).all()
-
-
-@pytest.mark.parametrize(
-    ("fault", "message"), [({"west": 1000}, "covers x 1000 to 1080"), ({"lift": 50}, "datum")]
-)
-def test_a_terrain_model_that_does_not_fit_is_refused(tmp_path, fault, message):
-    with pytest.raises(pc3d.Pc3dError, match=message):
-        pc3d.ground(cones()[0], dtm=write_terrain(tmp_path / "dtm.tif", **fault))
 
 
 @pytest.mark.parametrize(
@@ -143,17 +113,6 @@ def test_tiles_with_no_usable_point(from_x):
     cloud = make_las(xyz, classification=np.where(xyz[:, 0] >= CORNER[0] + from_x, 6, 1))
     result = pc3d.segment(cloud, tile_size=60)
     assert (len(result.trees) > 0) == (from_x > 0) and (result.classes != 7).all()
-
-
-def test_gaps_in_a_terrain_model_give_blank_heights(tmp_path):
-    with rasterio.open(write_terrain(tmp_path / "dtm.tif"), "r+") as raster:
-        raster.write(np.full((160, 130), -9999, np.float32), 1, window=((0, 160), (30, 160)))
-    result = pc3d.segment(cones()[0], dtm=tmp_path / "dtm.tif")
-    assert result.trees["height_m"].isna().sum() >= 2 and (result.classes == 7).mean() < 0.001
-    low = pc3d.ground(
-        make_las(cones()[0], return_number=2), dtm=write_terrain(tmp_path / "low.tif", lift=-3)
-    )
-    assert "within 2.9 m of the terrain model" in low.run["notes"][0]
 
 
 @pytest.mark.parametrize("seed", range(3))

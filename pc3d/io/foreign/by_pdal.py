@@ -4,6 +4,9 @@ import contextlib
 import glob
 import itertools
 import json
+import os
+import struct
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,11 @@ _DROPPED = "OriginId", "EptNodeId", "EptPointId"  # PDAL's own bookkeeping
 
 def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[Columns]]:
     stages = _stages(name, path)
+    if path.suffix.lower() == ".bpf":
+        _check_bpf(name, path)
+    # conda's PROJ finds its database only by this, which is unset where no one has activated it.
+    if (database := Path(sys.prefix, "share/proj")).is_dir():
+        os.environ.setdefault("PROJ_DATA", str(database))
     try:
         import pdal
     except ImportError:
@@ -71,9 +79,21 @@ def _stages(name: str, path: Path) -> list[dict[str, Any]]:
     return stages
 
 
+def _check_bpf(name: str, path: Path) -> None:
+    """PDAL makes up the points that a short file lacks."""
+    with path.open("rb") as stream:
+        header = stream.read(20).ljust(20, b"\1")
+    version, length, fields, _, compressed, _, count = struct.unpack("<8sI4BI", header)
+    needed = length + 4 * fields * count * (not compressed)
+    if version == b"BPF!0003" and path.stat().st_size < needed:
+        raise DamagedError(f"{name}: the file is cut short")
+
+
 def _batches(name: str, arrays: Iterator[Any]) -> Iterator[Columns]:
     with _reading(name):
         for array in arrays:
+            if not {*"XYZ"} <= {*array.dtype.names}:
+                raise DamagedError(f"{name}: it has no X, Y and Z; it is damaged")
             for start in range(0, len(array), _BATCH):
                 yield {
                     field.lower() if field in "XYZ" else field: array[field][start : start + _BATCH]
