@@ -9,8 +9,11 @@ from cuda_ops.mean_shift import shorten_chains
 from pc3d.canopy import Canopy
 from pc3d.grid import highest_in, pick
 from pc3d.methods.base import Labels
+from pc3d.methods.roofs import find_planar
 
 _WITHIN_CROWN = 0.55  # a covered top above this share of the cover's height is not a tree
+_ROOF = 0.5  # the share of a segment in planes that makes it a roof
+_SAG = 0.1  # metres that a span of wires scatters about its plane
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,21 @@ def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: 
     labels, count = found.of_point, int(found.of_point.max(initial=-1)) + 1
     tops = highest_in(labels + 1, count + 1, canopy.points[:, 2])[1:]
     height = pick(canopy.points[:, 2], tops, 0)
-    # A method that can vouch for its segments has judged parts and scraps already.
+    # A method that can vouch for its segments has judged parts, scraps and wires already.
     if found.confidence is None:
         labels, fewest = _rejoin_parts(canopy, labels, tops, height), _fewest_returns(canopy)
         confidence = np.full(count, np.nan)
+        wires = _are_wires(canopy, labels, elevations, count) & (height > 4)
+        labels[pick(wires, labels, False)] = -1
     else:
         labels, fewest, confidence = labels.copy(), 3, found.confidence[:count]
     returns = np.zeros(count, np.float32)
     _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
-    kept = (height >= min_height) & (returns >= fewest)
+    kept = (
+        (height >= min_height)
+        & (returns >= fewest)
+        & ~_are_roofs(canopy, labels, elevations, count)
+    )
     numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
     labels = pick(numbers, labels, -1)
     # On a slope, the point highest over the ground is on the crown's downhill side, not its top.
@@ -54,6 +63,52 @@ def _rejoin_parts(
     whole = np.where(part, above, np.arange(len(tops), dtype=np.int32))
     shorten_chains(whole)
     return pick(whole, labels, -1)
+
+
+def _are_roofs(
+    canopy: Canopy, labels: np.ndarray, elevations: np.ndarray, count: int
+) -> np.ndarray:
+    points = canopy.points.copy()
+    points[:, 2] = elevations
+    planar = find_planar(points, canopy.extent, canopy.spacing)
+    if not planar.any():
+        return np.zeros(count, bool)
+    flat, whole = (
+        np.bincount(one + 1, minlength=count + 1)[1:] for one in (labels[planar], labels)
+    )
+    return flat > _ROOF * whole
+
+
+def _are_wires(
+    canopy: Canopy, labels: np.ndarray, elevations: np.ndarray, count: int
+) -> np.ndarray:
+    """High in the air, in one plane, and with too few returns for a surface."""
+    sums = np.zeros((count, 4, 4))
+    _add_products(canopy.points, elevations, labels, sums)
+    sizes = sums[:, 3, 3].clip(1)
+    means = sums[:, 3, :3] / sizes[:, None]
+    spreads = sums[:, :3, :3] / sizes[:, None, None] - means[:, None] * means[:, :, None]
+    thin, narrow, long = np.sqrt(np.linalg.eigvalsh(spreads).clip(0)).T
+    sparse = (sizes * canopy.spacing**2 < 8 * narrow * long) | (narrow < 0.2 * long)
+    return (thin < _SAG) & (long > 0.6) & sparse & (spreads[:, 2, 2] < 0.2 * long**2) & (sizes > 5)
+
+
+@serial
+def _add_products(
+    points: np.ndarray, elevations: np.ndarray, labels: np.ndarray, sums: np.ndarray
+) -> None:
+    """The lower halves of the products of x, y, elevation and 1."""
+    for i in range(len(points)):
+        if labels[i] >= 0:
+            place = (
+                np.float64(points[i, 0]),
+                np.float64(points[i, 1]),
+                np.float64(elevations[i]),
+                1.0,
+            )
+            for row in range(4):
+                for column in range(row + 1):
+                    sums[labels[i], row, column] += place[row] * place[column]
 
 
 def _fewest_returns(canopy: Canopy) -> float:

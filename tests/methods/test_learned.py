@@ -51,7 +51,7 @@ def test_true_votes_give_the_true_trees():
 
 def test_roofs_wires_and_rocks_are_not_trees():
     labelled, total = 0, 0
-    for seed in range(3):
+    for seed in range(8):
         forest = pc3d.simulate(stand="conifer", clutter=True, size=80, seed=seed)
         clutter = np.isin(forest.classes, (1, 6, 14)) & (forest.heights > 2)
         labelled += (pc3d.segment(forest.cloud).labels[clutter] > 0).sum()

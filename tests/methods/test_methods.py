@@ -78,3 +78,21 @@ def test_withheld_points_and_ignored_classes_are_not_trees():
     assert set(truth[result.labels > 0]) == {2, 5}
     assert (result.classes[truth > 0] == classes[truth > 0]).all()
     assert set(truth[pc3d.segment(cloud, ignore_classes=[5]).labels > 0]) == {1, 2, 3}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_house_and_a_wire_with_no_class_are_not_trees(method):
+    xyz, rng = cones(size=72)[0], np.random.default_rng(0)
+    x, y, _ = (xyz - CORNER).T
+    house = (abs(x - 58) < 8) & (abs(y - 20) < 5)
+    xyz[house, 2] = CORNER[2] + 22 - 0.5 * abs(y[house] - 20) + rng.normal(0, 0.02, house.sum())
+    along = rng.uniform(0, 72, 150)
+    wire = np.c_[along, 55 + 0.1 * along, 20 + 0.2 * along] + CORNER
+    assert len(pc3d.segment(np.r_[xyz, wire], method=method).trees) == len(TREES)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_smooth_and_shallow_crown_is_no_roof(method):
+    xy = np.random.default_rng(0).uniform(0, 30, (30_000, 2))
+    out = np.hypot(*(xy - 15).T) / 6
+    assert len(pc3d.segment(np.c_[xy, (out < 1) * (16 - 3 * out**2)], method=method).trees) >= 1
