@@ -10,7 +10,7 @@ from pc3d.methods import METHODS
 from pc3d.options import Option
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
 from pc3d.simulation.forest import SimulateOptions
-from pc3d.trees import allometry, attributes
+from pc3d.trees import allometry, attributes, plots
 
 _HEAD = """# Reference
 
@@ -35,9 +35,14 @@ def text() -> str:
     parts.append(_options("`tune`: those of `segment`, and", beyond(TuneOptions, SegmentOptions)))
     parts.append(_options("`train`: those of `info`, and", beyond(TrainOptions, InputOptions)))
     parts.append(_options("`simulate`", SimulateOptions.declared()))
-    for title, columns in ("", attributes.COLUMNS), (" that `--allometry` adds", allometry.COLUMNS):
+    tables = {
+        "`trees.csv`": attributes.COLUMNS,
+        "`trees.csv` that options add": allometry.COLUMNS | plots.TREE_COLUMNS,
+        "`plots.csv`": plots.COLUMNS,
+    }
+    for title, columns in tables.items():
         rows = [(f"`{name}`", meaning) for name, meaning in columns.items()]
-        parts.append(_table(f"Columns of `trees.csv`{title}", ("Column", "Meaning"), rows))
+        parts.append(_table(f"Columns of {title}", ("Column", "Meaning"), rows))
     return "\n".join(parts)
 
 

@@ -54,6 +54,7 @@ def run() -> None:
     # again at exit, costs a quarter of a second. So does starting threads for BLAS, which is idle.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("CPL_LOG", os.devnull)  # what GDAL would print, pc3d says in one line
     return_freed_memory()
     try:
         main()

@@ -1,9 +1,11 @@
 """GeoTIFFs: the canopy and terrain models out, and a user's rasters in."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyproj
@@ -27,8 +29,23 @@ _WINDOW = 1024  # cells; whole blocks of the file, so that none is compressed tw
 def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit) -> None:
     rows, columns = mosaic.shape
     west, north = mosaic.bounds[0], mosaic.bounds[3]
+    failures: list[OSError] = []
+
+    class Watched(io.FileIO):
+        """GDAL only prints that a write has failed, and goes on."""
+
+        def write(self, data: Any) -> int:
+            rest = memoryview(data)
+            try:
+                while rest and not failures:
+                    rest = rest[super().write(rest) :]
+            except OSError as error:
+                failures.append(error)
+            return len(data)
+
     # GDAL would hold a twentieth of the machine's memory in blocks.
     with (
+        _raising(failures),
         rasterio.Env(GDAL_CACHEMAX=16_000_000),
         rasterio.open(
             path,
@@ -46,6 +63,7 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
             zlevel=1,
             sparse_ok=True,  # empty space takes no room
             bigtiff="if_safer",
+            opener=lambda name, mode="rb": Watched(name, mode.replace("t", "")),
         ) as raster,
     ):
         raster.units = [unit.name]
@@ -54,6 +72,15 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
             values = np.rint(mosaic.read(down, across) * 1024) / 1024
             values[np.isnan(values)] = NO_DATA
             raster.write(values, 1, window=Window(across[0], down[0], len(across), len(down)))
+
+
+@contextmanager
+def _raising(failures: list[OSError]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if failures:
+            raise failures[0]
 
 
 def read_raster(path: Path) -> tuple[Mosaic, pyproj.CRS | None]:

@@ -1,7 +1,9 @@
 """Tables as CSV, and crowns and tops as a GeoPackage. Each can be written part by part."""
 
+import contextlib
 import csv
 import re
+import sqlite3
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
+_FAILED = "the GeoPackage came out short, as on a full disk"
 _FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*$))")
 
 
@@ -72,8 +75,18 @@ def _for_gdal(crs: pyproj.CRS) -> str:
     return pyproj.CRS.from_json_dict(own).to_wkt()
 
 
-def _write_layer(*arguments: Any, **keywords: Any) -> None:
+def _write_layer(path: Path, shapes: np.ndarray, *fields: Any, layer: str, **keywords: Any) -> None:
+    """GDAL does not raise every failure to write, so the rows are counted."""
     try:
-        pyogrio.raw.write(*arguments, **keywords)
-    except (DataLayerError, DataSourceError) as error:
-        raise OSError(str(error)) from error
+        before = _count(path, layer) if keywords["append"] else 0
+        pyogrio.raw.write(path, shapes, *fields, layer=layer, **keywords)
+        if _count(path, layer) == before + len(shapes):
+            return
+    except (DataLayerError, DataSourceError, sqlite3.Error) as error:
+        raise OSError(_FAILED) from error
+    raise OSError(_FAILED)
+
+
+def _count(path: Path, layer: str) -> int:
+    with contextlib.closing(sqlite3.connect(path)) as tables:
+        return tables.execute(f"SELECT coalesce(max(rowid), 0) FROM {layer}").fetchone()[0]

@@ -86,7 +86,7 @@ def on_cluster(address: str, budget: int | None, shared: list[Path]) -> Iterator
             raise _lost(address) from None
         except distributed.KilledWorker as error:
             raise StoppedError(
-                "workers died on one task, again and again; is memory short?"
+                "workers died on one task, again and again, as when memory is short"
             ) from error
 
 

@@ -73,7 +73,7 @@ def finish_file(
         try:
             write_points(draft, cloud, scanned.tally, fields, batches, crs)
         except lazrs.LazrsError as error:
-            raise OSError(str(error)) from error
+            raise OSError("the points could not be written, as on a full disk") from error
     return counts
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 COLUMNS = {
-    "dbh_cm": "Stem diameter at breast height. Blank for crowns at the edge or without a height.",
+    "dbh_cm": "With `--allometry`: stem diameter at breast height. Blank at the edge, or with no height.",
     "dbh_source": "`modelled`: the diameter comes from an equation.",
     "biomass_kg": "Dry mass above ground. Blank where the diameter is.",
 }

@@ -11,6 +11,7 @@ from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
 from pc3d.trees.attributes import Columns
 
+TREE_COLUMNS = {"plot_id": "With `--plots`: the plot that holds the top."}
 COLUMNS = {
     "plot_id": "The plot's name in its file, or its number there. Rows of one name are one plot.",
     "species": "Only where trees have one: blank for the whole plot, then a row for each species.",
