@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pc3d.errors import IncompleteError as IncompleteError
     from pc3d.errors import OptionError as OptionError
     from pc3d.errors import Pc3dError as Pc3dError
+    from pc3d.labelling.files import classify as classify
     from pc3d.learning.training import train as train
     from pc3d.progress import watching as watching
     from pc3d.result import Ground as Ground
@@ -29,6 +30,7 @@ _HOMES = {
     "api": ("ground", "info", "segment"),
     "assess.evaluation": ("Evaluation", "evaluate"),
     "assess.tuning": ("Tuning", "tune"),
+    "labelling.files": ("classify",),
     "learning.training": ("train",),
     "errors": ("IncompleteError", "OptionError", "Pc3dError"),
     "progress": ("watching",),

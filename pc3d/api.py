@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from pc3d.io.inputs import Source, list_inputs, name_of
+from pc3d.io.layers import Layer
 from pc3d.methods import DEFAULT_METHOD
 from pc3d.options import taking_source_and
 from pc3d.result import Ground, Segmentation
@@ -30,7 +31,11 @@ def segment(source: Source, options: SegmentOptions) -> Segmentation:
 
     Files are written only if `output` names a folder.
     """
-    finished = run_job(source, options, gather=True)
+    return segment_within(source, options, None)
+
+
+def segment_within(source: Source, options: SegmentOptions, area: Layer | None) -> Segmentation:
+    finished = run_job(source, options, gather=True, within=area)
     import pandas as pd
 
     kept = finished.gathered

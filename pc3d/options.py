@@ -53,6 +53,7 @@ class Option:
     within: tuple[float, float] | None
     choices: tuple[str, ...]
     tries: tuple[float, ...]  # the values that `pc3d tune` looks among
+    repeats: bool  # whether its flag may be given several times
 
     @property
     def flag(self) -> str:
@@ -108,7 +109,8 @@ class Options:
             if kinds[0] is Literal:
                 kinds[0], about["choices"] = str, typing.get_args(members[0])
             kind = os.PathLike if os.PathLike in kinds else kinds[0]
-            yield Option(field.name, kind, field.default, **about)
+            repeats = kind is os.PathLike and Sequence in kinds
+            yield Option(field.name, kind, field.default, **about, repeats=repeats)
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:

@@ -1,12 +1,15 @@
 """One tile, from points to trees. No I/O, and no choice that depends on the tile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cuda_ops.kernel import Device
 from pc3d.canopy import model_canopy
 from pc3d.grid import Extent, Raster
+from pc3d.imagery.picture import Picture
+from pc3d.imagery.refinement import refine
+from pc3d.labelling.interpreter import Interpreter, TilePoints
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.cleanup import clean_up
 from pc3d.profile import Profile
@@ -30,6 +33,7 @@ class Plan:
     ground: str  # csf, keep, none or dtm
     method: Method | None  # None finds no trees
     min_height: float
+    interpreter: Interpreter | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Tile:
     core: Box  # from `corner`; the rest is buffer
     own: np.ndarray  # the indices of the core's points
     surface: Surface | None = None  # the terrain, where the user gave one
+    pictures: list[Picture] = field(default_factory=list)
+    intensities: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -83,12 +89,26 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
 
     elevations = tile.points[:, 2][voxels.top.take(wood)]
     segments = clean_up(canopy, found, elevations, plan.min_height)
+    interpreter, drawn = plan.interpreter, None
+    if interpreter and (propose := interpreter.models.proposer) and len(segments.tops):
+        crowns = propose(tile.pictures[0], canopy.chm, tile.corner)
+        placing = tile.corner, interpreter.lean
+        segments, drawn = refine(canopy, segments, crowns, elevations, plan.min_height, *placing)
+        clock.lap("refine")
     owned = np.flatnonzero(is_within(canopy.points[segments.tops], tile.core))
-    trees = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner)
+    trees, seen = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner, drawn)
     clock.lap("crowns")
 
     label_of = np.full(len(tops), -1, np.int32)
     label_of[wood] = segments.labels
+    if interpreter:
+        given = tile.intensities, voxels.of_point, label_of, terrain.known, canopy.chm, tile.corner
+        points = TilePoints(tile.points, *given)
+        trees |= interpreter.describe(
+            trees, drawn, owned, Raster(seen, cell), tile.pictures, points, device
+        )
+        clock.lap("classify")
+
     anew = plan.ground == "csf" or (plan.ground != "keep" and not plan.profile.ground_class)
     heights, classes, labels = classify(
         tile.points, tile.own, voxels.of_point, (roles, floating, label_of), terrain, anew, floor

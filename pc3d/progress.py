@@ -26,6 +26,12 @@ def muted() -> AbstractContextManager[None]:
     return watching(lambda stage, done: None)
 
 
+def within(name: str, step: int, steps: int) -> AbstractContextManager[None]:
+    """For a job that is one of several alike: its progress shows as a part of theirs."""
+    outer = _watcher.get() or (lambda stage, done: None)
+    return watching(lambda stage, done: outer(name, (step + done) / steps))
+
+
 def report(stage: str, done: float) -> None:
     if watcher := _watcher.get():
         watcher(stage, done)

@@ -1,5 +1,6 @@
 """The options of the `ground` and `segment` jobs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -7,13 +8,15 @@ from typing import Any, ClassVar, Literal, Self
 
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.config import read_config
+from pc3d.io.inputs import given_paths
 from pc3d.memory import parse_size
 from pc3d.methods import DEFAULT_METHOD, METHODS, Method
 from pc3d.options import Options, OutputOptions, PathLike, option
-from pc3d.trees.allometry import ALLOMETRIES
+from pc3d.trees.allometry import ALLOMETRIES, parse_allometries
 
 FILES = {"trees": "trees.csv", "points": "points.laz", "crowns": "crowns.gpkg"}
 FILES |= {"chm": "chm.tif", "dtm": "dtm.tif", "preview": "preview.png"}
+MOST_ORTHOS = 6
 MACHINE = "workers", "memory", "scheduler", "device"  # options that say where, and not what
 
 
@@ -109,10 +112,29 @@ class SegmentOptions(GroundOptions):
 
     method: str | Method = option(DEFAULT_METHOD, "How trees are told apart.", choices=[*METHODS])
     min_height: float = option(2.0, "The lowest tree.", unit="m", within=(0.5, 100))
+    ortho: PathLike | Sequence[PathLike] | None = option(
+        None,
+        "An orthophoto, for colour, health and sharper crowns. Repeat it for other seasons. "
+        "Without one, the cloud's own colour serves, if it has any.",
+    )
+    ortho_shift: str | Sequence[float] | None = option(
+        None, "Metres east and north to move it by, as in `1.5,-2`. By default this is measured."
+    )
+    ortho_bands: Sequence[int] | None = option(
+        None, "Its red, green and blue bands, if it does not name them.", within=(1, 1000)
+    )
+    species: PathLike | None = option(None, "A model from `pc3d train species`.")
+    health: PathLike = option(
+        "auto",
+        "A model from `pc3d train health`, or `none`. `auto` takes the shipped one where it fits.",
+    )
+    crowns: PathLike = option("auto", "Likewise, from `pc3d train crowns`.")
+    chips: PathLike | None = option(None, "A folder to write each tree's points and picture to.")
     allometry: PathLike | None = option(
         None,
         "Adds stem diameter and biomass: a table of your own field stems to fit them to, or "
-        f"the equations {' or '.join(f'`{name}`' for name in ALLOMETRIES)}.",
+        f"the equations {' or '.join(f'`{name}`' for name in ALLOMETRIES)}. "
+        "Those can follow the species, as in `PIAB=jucker-conifer,jucker-broadleaf`.",
     )
     plots: PathLike | None = option(
         None, "Polygons, or centres with radii. Adds each tree's `plot_id`, and plots.csv."
@@ -128,14 +150,36 @@ class SegmentOptions(GroundOptions):
         super().__post_init__()
         if self.plots is None and self.plot_radius is not None:
             raise OptionError("--plot-radius needs --plots")
-        if self.allometry is None or Path(self.allometry).suffix:
-            return
-        if (name := str(self.allometry).lower()) not in ALLOMETRIES:
+        named = self.allometry is None or parse_allometries(str(self.allometry))
+        if not named and not Path(str(self.allometry)).suffix:
             raise OptionError(
                 f"--allometry must be a table of stems, or one of {', '.join(ALLOMETRIES)}; "
                 f"not {self.allometry!r}"
             )
-        object.__setattr__(self, "allometry", name)
+        if self.ortho_bands is not None and len(self.ortho_bands) != 3:
+            raise OptionError("--ortho-bands needs three bands: red, green and blue")
+        if len(self.orthos) > MOST_ORTHOS:
+            raise OptionError(f"--ortho can be given {MOST_ORTHOS} times at most")
+        if not self.orthos and (self.shift or self.ortho_bands):
+            raise OptionError("--ortho-shift and --ortho-bands need --ortho")
+
+    @property
+    def orthos(self) -> list[Path]:
+        return [] if not self.ortho else given_paths(self.ortho)
+
+    @property
+    def shift(self) -> tuple[float, float] | None:
+        if (given := self.ortho_shift) is None:
+            return None
+        try:
+            east, north = map(float, given.split(",") if isinstance(given, str) else given)
+        except (ValueError, TypeError):
+            east = north = math.nan
+        if not math.hypot(east, north) <= 100:
+            raise OptionError(
+                f"--ortho-shift needs metres east and north, as in 1.5,-2; not {given!r}"
+            )
+        return east, north
 
     @property
     def segmenter(self) -> Method:

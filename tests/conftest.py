@@ -52,3 +52,9 @@ def survey(tmp_path_factory):
         las[quarter == number].write(folder / f"part {number}.laz")
     las[np.argsort(quarter, kind="stable")].write(folder.parent / "merged.laz")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pictured(tmp_path_factory):
+    """The folder of a forest with an orthophoto."""
+    return pc3d.simulate(tmp_path_factory.mktemp("pictured"), size=90, ortho=True).folder

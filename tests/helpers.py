@@ -2,8 +2,10 @@
 
 import laspy
 import numpy as np
+import pandas as pd
 import pyogrio.raw
 import pyproj
+import rasterio
 import shapely
 from scipy.spatial import KDTree
 
@@ -97,3 +99,21 @@ def closed_canopy():
     tops = np.mgrid[2:62:7, 2:62:7].reshape(2, -1).T + rng.normal(0, 1, (81, 2))
     domes = rng.uniform(20, 26, 81) - 0.3 * ((xy[:, None] - tops) ** 2).sum(2)
     return np.c_[xy, slope(*xy.T) + domes.max(1)] + CORNER
+
+
+def rewrite_raster(source, target, change=lambda values: values, shift=(0, 0), **profile):
+    with rasterio.open(source) as raster:
+        values, (a, b, c, d, e, f) = change(raster.read()), raster.transform[:6]
+        placed = rasterio.Affine(a, b, c + shift[0], d, e, f + shift[1])
+        profile = {"crs": raster.crs, "transform": placed, "dtype": values.dtype} | profile
+    with rasterio.open(target, "w", "GTiff", *values.shape[::-1], **profile) as raster:
+        raster.write(values)
+    return target
+
+
+def with_truth(trees, folder):
+    """The canopy trees that are at a simulated tree's top, with its columns."""
+    truth = pd.read_csv(folder / "forest.reference.csv").query("layer == 'canopy'")
+    distance, nearest = KDTree(truth[["x", "y"]]).query(trees[["x", "y"]])
+    known = {name: truth[name].to_numpy()[nearest] for name in ("form", "status")}
+    return trees.assign(**known)[(distance < 1) & (trees["layer"] == "canopy")]

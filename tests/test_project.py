@@ -26,7 +26,10 @@ def imports(path):
         ("torch", ("pc3d/learning/",)),
         ("numba_cuda_mlir", ("cuda_ops/gpu.py",)),
         ("pc3d.cli", ("pc3d/cli/", "pc3d/__main__.py")),
-        ("pc3d.survey", ("pc3d/survey/", "pc3d/api.py", "pc3d/learning/")),
+        (
+            "pc3d.survey",
+            ("pc3d/survey/", "pc3d/api.py", "pc3d/learning/", "pc3d/labelling/files.py"),
+        ),
     ],
 )
 def test_imports_point_one_way(module, allowed):
@@ -62,3 +65,11 @@ def test_the_evaluation_examples_run(run):
     assert len(lines) >= 4
     for line in lines:
         assert run(*shlex.split(line, comments=True)).exit_code == 0, line
+
+
+def test_the_species_walk_through_runs(run):
+    pytest.importorskip("torch_geometric")
+    for line in re.findall(r"^pc3d (.*)", (ROOT / "docs/species.md").read_text("utf-8"), re.M):
+        quick = ["--steps", "5"] * line.startswith("train")
+        assert (done := run(*shlex.split(line), *quick)).exit_code == 0, done.output
+    assert "conifer" in Path("species.csv").read_text()

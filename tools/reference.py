@@ -5,7 +5,10 @@ from pathlib import Path
 
 from pc3d.assess.evaluation import EvaluateOptions
 from pc3d.assess.tuning import TuneOptions
-from pc3d.learning.training import TrainOptions
+from pc3d.imagery import colour
+from pc3d.labelling import interpreter
+from pc3d.labelling.files import ClassifyOptions
+from pc3d.learning.options import TrainOptions
 from pc3d.methods import METHODS
 from pc3d.options import Option
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
@@ -34,10 +37,16 @@ def text() -> str:
     parts.append(_options("`evaluate`", EvaluateOptions.declared()))
     parts.append(_options("`tune`: those of `segment`, and", beyond(TuneOptions, SegmentOptions)))
     parts.append(_options("`train`: those of `info`, and", beyond(TrainOptions, InputOptions)))
+    parts.append(
+        _options("`classify`: those of `info`, and", beyond(ClassifyOptions, InputOptions))
+    )
     parts.append(_options("`simulate`", SimulateOptions.declared()))
     tables = {
         "`trees.csv`": attributes.COLUMNS,
-        "`trees.csv` that options add": allometry.COLUMNS | plots.TREE_COLUMNS,
+        "`trees.csv` that options add": allometry.COLUMNS
+        | interpreter.COLUMNS
+        | colour.COLUMNS
+        | plots.TREE_COLUMNS,
         "`plots.csv`": plots.COLUMNS,
     }
     for title, columns in tables.items():

@@ -7,6 +7,7 @@ run resumes, and a model for each fold left out. The model itself is written bes
 """
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -19,8 +20,7 @@ from pc3d.io.models import Model
 from pc3d.learning import loop, segmenter
 from pc3d.learning.network import Segmenter
 from pc3d.learning.plots import find_files, read_site
-from pc3d.learning.splits import Part
-from pc3d.learning.training import score_model
+from pc3d.learning.splits import Part, score_parts
 from pc3d.methods import Learned
 from pc3d.settings import InputOptions
 
@@ -72,17 +72,18 @@ def main(data: Path, work: Path) -> None:
         model.save(work / name)
         return model
 
+    def score_with(folder: Path, plots: Iterable[str]) -> dict[str, Score]:
+        return score_parts((parts[one] for one in plots), options, lambda _: {"model": folder})
+
     model = train("all", list(FOLDS))
     trained_on = {plot for plots in FOLDS.values() for plot in plots}
-    scores = score_model(work / "all", (parts[one] for one in parts.keys() - trained_on), options)
+    scores = score_with(work / "all", parts.keys() - trained_on)
     for cloud, stems in find_files([data / "plots/stems"]):
         found = pc3d.evaluate(pc3d.segment(cloud, method=Learned(work / "all")), stems).scores
         scores["stems"] = scores.get("stems", Score()) + Score.from_json(found)
     for fold, plots in FOLDS.items():
         train(f"without_{fold}", [other for other in FOLDS if other != fold])
-        for kind, one in score_model(
-            work / f"without_{fold}", (parts[plot] for plot in plots), options
-        ).items():
+        for kind, one in score_with(work / f"without_{fold}", plots).items():
             scores[kind] = scores.get(kind, Score()) + one
     model.card["test"] = {kind: scores[kind].as_json() for kind in sorted(scores)}
     model.save(Path(__file__).parent)

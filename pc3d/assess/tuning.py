@@ -17,9 +17,9 @@ from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.reference import read_reference
 from pc3d.assess.scores import Score, score
 from pc3d.assess.splits import Strips
-from pc3d.errors import OptionError, Pc3dError
+from pc3d.errors import OptionError
 from pc3d.io.config import config_text
-from pc3d.io.folder import result_folder
+from pc3d.io.folder import result_file
 from pc3d.io.inputs import Source, given_paths
 from pc3d.options import PathLike, option, taking_two_and
 from pc3d.settings import MACHINE, SegmentOptions
@@ -62,23 +62,15 @@ class Tuning:
 @taking_two_and(TuneOptions)
 def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     """Search the method's settings. One that is given a value of its own is held at it."""
-    if options.output is None:
-        return _tune(source, reference, options)
-    path = Path(options.output)
-    if path.is_dir():
-        raise Pc3dError(f"{path}: this is a folder; -o names the settings file")
     inputs = [reference, *given_paths(source)]
-    with result_folder(
-        path.parent, [path.name], options.overwrite, inputs, last=path.name
-    ) as staging:
+    with result_file(options.output, options.overwrite, inputs) as target:
         tuning = _tune(source, reference, options)
         remarks = [
             f"Tuned against {Path(reference).name}, for `pc3d segment --config`.",
             f"F1 {tuning.default_f1:.3f} by default, {tuning.held_out_f1:.3f} tuned (held out).",
         ]
-        staging.path_for(path.name).write_text(
-            config_text(tuning.settings, remarks), encoding="utf-8"
-        )
+        if target:
+            target.write_text(config_text(tuning.settings, remarks), encoding="utf-8")
     return tuning
 
 
@@ -135,12 +127,17 @@ def _given(options: TuneOptions) -> dict[str, Any]:
     values, given = options.as_json(), {"method": options.segmenter.name}
     for one in (*SegmentOptions.declared(), *options.segmenter.declared()):
         value = values[one.name]
-        if one.name in ("output", "overwrite", "config", "method"):
+        if one.name in ("output", "overwrite", "config", "method", "chips"):
             continue
         if (tuple(value) if isinstance(value, list) else value) != one.default:
-            is_path = one.kind is os.PathLike and Path(value).exists()
-            given[one.name] = str(Path(value).resolve()) if is_path else value
+            given[one.name] = _resolved(value) if one.kind is os.PathLike else value
     return given
+
+
+def _resolved(path: str | list[str]) -> Any:
+    if isinstance(path, list):
+        return [*map(_resolved, path)]
+    return str(Path(path).resolve()) if Path(path).exists() else path
 
 
 def _ranges(options: TuneOptions) -> dict[str, list[Any]]:

@@ -15,7 +15,8 @@ COMMANDS = {
     "info": "Say what a file holds, and what segment will make of it.",
     "evaluate": "Score a result against labelled points, crowns, boxes or stems.",
     "tune": "Search a method's settings against a reference.",
-    "train": "Fine-tune a model on your own labelled plots.",
+    "train": "Learn trees, species, health or crowns from your own labels.",
+    "classify": "Label single-tree clouds or crown pictures.",
     "simulate": "Make a forest with known trees.",
     "demo": "Simulate a forest and segment it.",
 }

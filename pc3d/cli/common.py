@@ -37,7 +37,7 @@ def make_command(
         @functools.wraps(job)
         def run(as_json: bool, debug: bool, **values: Any) -> None:
             debug |= click.get_current_context().find_root().params.get("debug", False)
-            given = {key: value for key, value in values.items() if value is not None}
+            given = {key: value for key, value in values.items() if value not in (None, ())}
             with _plain_errors(debug):
                 try:
                     with progress_bar():
@@ -77,7 +77,7 @@ def _flag(option: Option, method: str) -> click.Option:
         kind, metavar = click.Choice(option.choices, case_sensitive=False), None
     if option.default is not None:
         text += f"  [default: {option.shown_default}]"
-    return click.Option(names, type=kind, metavar=metavar, help=text)
+    return click.Option(names, type=kind, metavar=metavar, help=text, multiple=option.repeats)
 
 
 def _whole_numbers(text: str) -> tuple[int, ...]:

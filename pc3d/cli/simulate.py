@@ -2,7 +2,7 @@ from typing import Any
 
 from pc3d.cli.common import Outcome, make_command
 from pc3d.report.summary import aligned
-from pc3d.simulation.forest import FILES, SimulateOptions, simulate
+from pc3d.simulation.forest import SimulateOptions, simulate
 
 
 @make_command(
@@ -16,6 +16,6 @@ def command(**options: Any) -> Outcome:
     rows = {
         "Points": f"{len(forest.labels):,}",
         "Trees": f"{len(forest.trees):,}",
-        "Written": f"{forest.folder}: {', '.join(FILES)}",
+        "Written": f"{forest.folder}: {', '.join(forest.run['files'])}",
     }
     return forest.run, aligned(rows, [])

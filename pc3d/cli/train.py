@@ -3,7 +3,8 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.learning.training import KINDS, TrainOptions, train
+from pc3d.learning.options import TrainOptions
+from pc3d.learning.training import KINDS, train
 from pc3d.report.scores import describe_training
 
 
@@ -14,9 +15,11 @@ from pc3d.report.scores import describe_training
         click.Argument(["kind"], type=click.Choice(KINDS)),
         click.Argument(["data"], nargs=-1, required=True),
     ],
-    about="DATA are clouds, or folders of them. Each has a treeID field, or has beside it a "
-    "<name>.reference.laz, .gpkg or .csv of labelled points, crowns or boxes. -o names the "
-    "model's folder. After an interruption, the same command goes on from its checkpoint.",
+    about="For segmenter and crowns, DATA are clouds, or folders of them, each with a "
+    "<name>.reference.gpkg or .csv of crowns or boxes beside it; segmenter also takes a treeID "
+    "field or a <name>.reference.laz. For species and health, DATA is a labels.csv of single trees "
+    "(file, label, site), or clouds and one table of field stems or crowns. -o names the model's "
+    "folder. After an interruption, the same command goes on from its checkpoint.",
 )
 def command(kind: str, data: tuple[str, ...], **options: Any) -> Outcome:
     card = train(kind, data, **options)

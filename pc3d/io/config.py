@@ -8,6 +8,8 @@ from typing import Any
 from pc3d.errors import Pc3dError, cause_of
 from pc3d.options import PathLike
 
+_FILES = {"model", "dtm", "area", "plots", "allometry", "ortho", "species", "health", "crowns"}
+
 
 def read_config(path: PathLike) -> dict[str, Any]:
     try:
@@ -21,10 +23,15 @@ def read_config(path: PathLike) -> dict[str, Any]:
         raise Pc3dError(
             f"{path}: {name} cannot be set in a file; give --{name} on the command line"
         )
+
     # A file that is named in the settings lies beside them, wherever the command is run.
-    for name in settings.keys() & {"model", "dtm", "area", "plots", "allometry"}:
-        if (beside := Path(path).parent / str(settings[name])).exists():
-            settings[name] = beside
+    def located(given: Any) -> Any:
+        if isinstance(given, list):
+            return [*map(located, given)]
+        return beside if (beside := Path(path).parent / str(given)).exists() else given
+
+    for name in settings.keys() & _FILES:
+        settings[name] = located(settings[name])
     return settings
 
 

@@ -23,8 +23,21 @@ _CODES = {9001: METRE, 9002: FOOT, 9003: US_FOOT, 9005: Unit("Clarke's foot", 0.
 
 _MOST_STRETCH = 1.03  # national equal-area and conic grids stay within this
 
+_frames: dict[tuple[object, ...], Frame] = {}
 
-def stated_frame(header: laspy.LasHeader, crs: str | None, units: str, z_units: str) -> Frame:
+
+def cached_frame(header: laspy.LasHeader, crs: str | None, units: str, z_units: str) -> Frame:
+    """A survey's files share one frame, and parsing it is slow."""
+    records = (
+        one for one in (*header.vlrs, *(header.evlrs or ())) if one.user_id == "LASF_Projection"
+    )
+    key = crs, units, z_units, *(one.record_data_bytes() for one in records)
+    if key not in _frames:
+        _frames[key] = _stated_frame(header, crs, units, z_units)
+    return _frames[key]
+
+
+def _stated_frame(header: laspy.LasHeader, crs: str | None, units: str, z_units: str) -> Frame:
     """What the user and, failing that, the header say. `Frame()` is what silence gives."""
     keys = {
         key.id: key.value_offset

@@ -21,9 +21,9 @@ _CENTIMETRES = {"": 1.0, **{unit: 100 * metres for unit, metres in _LENGTHS.item
 _ON_MAP = dict.fromkeys(("", "m", "metres", "meters", "ft", "feet", "deg", "dd", "wgs84"), 1.0)
 _TEXT = {"": 1.0}
 _COLUMNS = {
-    "x": (_ON_MAP, "x easting east xcoord coordx utmx utme pointx stemx centrex centerx plotx"),
-    "y": (_ON_MAP, "y northing north ycoord coordy utmy utmn pointy stemy centrey centery ploty"),
-    "z": (_ON_MAP, "z elevation elev zcoord coordz pointz altitude alt height"),
+    "x": (_ON_MAP, "x easting east xcoord coordx utmx utme pointx stemx centrex centerx plotx e"),
+    "y": (_ON_MAP, "y northing north ycoord coordy utmy utmn pointy stemy centrey centery ploty n"),
+    "z": (_ON_MAP, "z elevation elev zcoord coordz pointz altitude alt height h"),
     "lon": (_ON_MAP, "lon longitude long lng"),
     "lat": (_ON_MAP, "lat latitude"),
     "xmin": (_ON_MAP, "xmin minx left"),
@@ -36,20 +36,28 @@ _COLUMNS = {
     "dbh_cm": (_CENTIMETRES, "dbh stemdiameter diameter diam dia d130 d13 bhd d"),
     "biomass_kg": ({"": 1.0, "kg": 1.0, "t": 1000.0}, "biomass agb"),
     "layer": (_TEXT, "layer"),
-    "plot_id": (_TEXT, "plotid plot plotname plotno plotnr plotnumber standid stand name id"),
+    "file": (_TEXT, "file filename filepath path image imagepath picture"),
+    "site": (_TEXT, "site siteid block"),
+    "species": (_TEXT, "species label taxon taxonid speciescode spp sp class"),
+    "health": (_TEXT, "health label status plantstatus damage condition class"),
+    "plot_id": (_TEXT, "plotid plot plotname plotno plotnr plotnumber id name standid stand"),
 }
 _BLANKS = {"", "na", "n/a", "nan", "null", "none", "-", "#n/a"}
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _TITLE_ROWS = 30
 
 Rows = Iterator[tuple[int, list[str]]]  # each with its line
 
 
 def recognise(headings: Iterable[str], wanted: Iterable[str]) -> dict[str, tuple[int, float]]:
-    """For each `wanted` column that is there: its place, and the factor to its unit."""
-    plain = [re.sub(r"[^a-z0-9]", "", heading.lower()) for heading in headings]
+    """For each `wanted` column that is there: its place, and the factor to its unit.
+
+    One that has no usual names goes by its own, and is text.
+    """
+    plain = [*map(_plain, headings)]
     found: dict[str, tuple[int, float]] = {}
     for column in wanted:
-        units, names = _COLUMNS[column]
+        units, names = _COLUMNS.get(column, (_TEXT, _plain(column)))
         for name in names.split():
             for unit, factor in units.items():
                 if name + unit in plain:
@@ -58,7 +66,11 @@ def recognise(headings: Iterable[str], wanted: Iterable[str]) -> dict[str, tuple
 
 
 def is_text(column: str) -> bool:
-    return _COLUMNS[column][0] is _TEXT
+    return column not in _COLUMNS or _COLUMNS[column][0] is _TEXT
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
 
 
 def cell_text(value: object) -> str:
@@ -135,13 +147,23 @@ def _columns(
         if any(cell.strip() for cell in cells[len(headings) :]):
             raise Pc3dError(f"{path}, line {line}: more values than headings; are decimals commas?")
         cells = [cell.strip() for cell in cells] + [""] * len(headings)
-        # Empty rows, totals and remarks place nothing.
-        if not any(re.match(r"[-+−]?[.,]?\d", cells[places[name][0]]) for name in required):
+        keys = [name for name in required if not is_text(name)]
+        filled = [cell for cell in cells if cell]
+        if not filled or _TOTAL.fullmatch(filled[0]):
+            continue  # empty, or a total
+        # What was not located is no fault in a list of stems, but a plot must not just vanish.
+        placed = (
+            re.search(r"\d" if keys else ".", cells[places[name][0]])
+            for name in keys or required[:1]
+        )
+        if not any(placed) and not (
+            "radius_m" in places and re.match(r"\d", cells[places["radius_m"][0]])
+        ):
             continue
         for name, (place, factor) in places.items():
             try:
                 value = parse_cell(name, cells[place], factor, separator)
-                if name in required and not np.isfinite(value):
+                if name in keys and not np.isfinite(value):
                     raise ValueError("is missing")
             except ValueError as error:
                 raise Pc3dError(
@@ -157,6 +179,8 @@ def _columns(
 def parse_cell(column: str, cell: str, factor: float, separator: str = ";") -> float | str:
     """A unit that is typed after a number wins over the heading's."""
     if is_text(column):
+        if "\ufffd" in cell:
+            raise ValueError("is not in UTF-8; save the table as 'CSV UTF-8'")
         return cell
     typed = re.fullmatch(r"(.*\d) *([a-z]+)", cell)
     if typed and typed[2] in (units := _COLUMNS[column][0]):

@@ -65,7 +65,7 @@ def result_folder(
         try:
             yield staging
             # Checked again, since another run may have finished here meanwhile.
-            for old in _to_replace(folder, wanted, last, overwrite, sources):
+            for old in _to_replace(folder, {*wanted, *staging.files}, last, overwrite, sources):
                 old.unlink()
                 if old.parent != folder and not any(old.parent.iterdir()):
                     old.parent.rmdir()
@@ -75,6 +75,20 @@ def result_folder(
             clear_staging(folder, last)
         finally:
             shutil.rmtree(staging.folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def result_file(
+    output: PathLike | None, overwrite: bool, inputs: Iterable[PathLike | None]
+) -> Iterator[Path | None]:
+    """Likewise for one file, if there is to be one."""
+    if output is None:
+        yield None
+        return
+    if (path := Path(output)).is_dir():
+        raise Pc3dError(f"{path}: this is a folder; -o names a file")
+    with result_folder(path.parent, [], overwrite, inputs, last=path.name) as staging:
+        yield staging.path_for(path.name)
 
 
 def clear_staging(folder: Path, last: str = RUN) -> None:

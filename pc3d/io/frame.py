@@ -41,6 +41,11 @@ class Frame:
         return self.crs is None and self.xy == self.z == METRE
 
     @property
+    def working_crs(self) -> pyproj.CRS | None:
+        """The system of the metres, if they have one."""
+        return self.local or (self.crs if self.xy == self.z == METRE else None)
+
+    @property
     def digits(self) -> int:
         """Decimals that keep a millimetre."""
         return 9 if self.xy == DEGREE else 3

@@ -21,7 +21,11 @@ Source: TypeAlias = PathLike | Sequence[PathLike] | np.ndarray | laspy.LasData
 MOST_FILES = 1_000_000
 
 # In a folder, text files are taken for clouds only where nothing else is.
-_IN_FOLDERS = (".las", ".laz", ".ply", ".pcd", ".e57", ".bpf"), (".xyz", ".pts"), (".txt", ".csv")
+_IN_FOLDERS = (
+    (".las", ".laz", ".ply", ".pcd", ".e57", ".bpf"),
+    (".xyz", ".pts"),
+    (".txt", ".csv", ".tsv", ".asc"),
+)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ def _in_folder(folder: Path) -> list[Path]:
     if (folder / "ept.json").is_file():
         return [folder / "ept.json"]
     files = sorted(one for one in folder.iterdir() if one.name[0] != "." and not one.is_dir())
+    files = [one for one in files if not one.name.lower().startswith(("readme", "licen"))]
     for suffixes in _IN_FOLDERS:
         if clouds := [one for one in files if one.suffix.lower() in suffixes]:
             return clouds

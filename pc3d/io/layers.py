@@ -1,6 +1,7 @@
 """Things with a place (stems, crowns, plots, areas), from a map layer or from a table."""
 
 import warnings
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ class Layer:
     shapes: np.ndarray  # all points, or all polygons
     columns: dict[str, np.ndarray]
     crs: pyproj.CRS | None  # None for whatever the cloud is in
+    reach: float = 0  # metres around its shapes that count with them
 
     @property
     def has_polygons(self) -> bool:
@@ -45,15 +47,21 @@ class Layer:
     def in_metres(self, frame: Frame) -> np.ndarray:
         """Its shapes. Those that the frame has no place for are empty."""
         shapes = frame.shapes_to_metres(self.on_map(frame).shapes)
-        return np.where(np.isfinite(shapely.bounds(shapes)).all(1), shapes, shapely.Polygon())
+        shapes = np.where(np.isfinite(shapely.bounds(shapes)).all(1), shapes, shapely.Polygon())
+        return shapely.buffer(shapes, self.reach, quad_segs=3) if self.reach else shapes
 
     def elsewhere(self, frame: Frame, cloud: str, bounds: Sequence[float]) -> Pc3dError:
         """The error for a layer that misses the cloud, whose `bounds` are on the map."""
         own = shapely.total_bounds(self.on_map(frame).shapes)
         own = own if np.isfinite(own).all() else shapely.total_bounds(self.shapes)
+        cause = ""
+        if self.crs and not frame.crs:
+            cause = "; the cloud names no system, so give it with --crs"
+        elif not self.crs and abs(own).max() <= 360 < max(map(abs, bounds)):
+            cause = "; if those are degrees, name the columns longitude and latitude"
         return Pc3dError(
             f"{self.name}: it does not overlap {cloud}: it covers {describe_box(own)}, "
-            f"and {cloud} {describe_box(bounds)}"
+            f"and {cloud} {describe_box(bounds)}{cause}"
         )
 
 
@@ -87,15 +95,16 @@ def _from_map(path: Path, wanted: Sequence[str], names: Sequence[str]) -> Layer:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
+            source = _inside_zip(path) if path.suffix.lower() == ".zip" else path
+            layers = [name for name, geometry in pyogrio.list_layers(source) if geometry]
             chosen = layers if len(layers) == 1 else [one for one in layers if one.lower() in names]
             if len(chosen) != 1:
                 raise Pc3dError(
                     f"{path}: its layers are {', '.join(layers) or 'all without geometry'}; "
                     f"it needs a single one, or just one that is named {' or '.join(names)}"
                 )
-            about, _, wkb, fields = pyogrio.raw.read(path, layer=chosen[0], force_2d=True)
-    except (DataSourceError, DataLayerError) as error:
+            about, _, wkb, fields = pyogrio.raw.read(source, layer=chosen[0], force_2d=True)
+    except (DataSourceError, DataLayerError, zipfile.BadZipFile) as error:
         raise Pc3dError(f"{path}: not a map layer, or a damaged one") from error
     shapes = shapely.from_wkb(wkb, on_invalid="fix")
     present = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
@@ -110,9 +119,28 @@ def _from_map(path: Path, wanted: Sequence[str], names: Sequence[str]) -> Layer:
     dimensions = set(shapely.get_dimensions(shapes))
     if dimensions - {0} and dimensions != {2}:
         raise Pc3dError(f"{path}: its layer must be all polygons, or all points")
+    if dimensions == {0} and shapely.get_num_coordinates(shapes).max() > 1:
+        raise Pc3dError(f"{path}: a feature has several points; split it into single ones")
     stated = about["crs"] and pyproj.CRS(about["crs"])
     # GeoJSON claims degrees whatever it holds.
     if stated and stated.is_geographic and (abs(shapely.bounds(shapes)) > 360).any():
         stated = None
     shapes = shapely.make_valid(shapes) if dimensions == {2} else shapely.centroid(shapes)
     return Layer(str(path), shapes, columns, stated or None)
+
+
+def _inside_zip(path: Path) -> str:
+    with zipfile.ZipFile(path) as archive:
+        names = [
+            one
+            for one in archive.namelist()
+            if one.lower().endswith(".shp") and "__MACOSX" not in one
+        ]
+    return f"/vsizip/{path.absolute().as_posix()}/{names[0] if len(names) == 1 else ''}"
+
+
+def ellipses(boxes: np.ndarray) -> np.ndarray:
+    """The crowns that boxes were drawn around."""
+    low, high = np.split(shapely.bounds(boxes)[:, None], 2, 2)
+    turns = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    return shapely.polygons((low + high + (high - low) * np.c_[np.cos(turns), np.sin(turns)]) / 2)

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pc3d import __version__
 from pc3d.errors import Pc3dError
 from pc3d.options import PathLike
 
 CARD = "card.json"
 FORMAT, FORMAT_VERSION = "pc3d-model", 1
 
+_ROWS = re.compile(r"\[\n[-+.\de,\s]+\]")  # of numbers
 _PACKAGE = Path(__file__).parents[1]
 # Installing moves the checkout's models/ inside the package.
 SHIPPED = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
@@ -25,7 +28,10 @@ class Model:
     folder: Path | None = None
 
     def files(self) -> dict[str, bytes]:
-        return {**self.graphs, CARD: (json.dumps(self.card, indent=2) + "\n").encode()}
+        return {
+            **self.graphs,
+            CARD: (_ROWS.sub(_on_one_line, json.dumps(self.card, indent=2)) + "\n").encode(),
+        }
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -40,6 +46,21 @@ class Model:
         settings.intra_op_num_threads = settings.inter_op_num_threads = 1
         settings.enable_mem_pattern = False  # it would plan anew for each size of tile
         return onnxruntime.InferenceSession(self.graphs[graph], settings, ["CPUExecutionProvider"])
+
+
+def _on_one_line(row: re.Match[str]) -> str:
+    return json.dumps(json.loads(row[0]))
+
+
+def packaged(kind: str, graphs: dict[str, bytes], about: dict[str, Any]) -> Model:
+    card = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "pc3d_version": __version__,
+    }
+    card["graphs"] = {name: digest(graph) for name, graph in graphs.items()}
+    return Model(kind, card | about, graphs)
 
 
 def digest(graph: bytes) -> str:
@@ -59,7 +80,7 @@ def portable(name: PathLike) -> PathLike:
     return name if _is_shipped(name) else Path(name).absolute()
 
 
-def open_model(name: PathLike, kind: str) -> Model:
+def open_model(name: PathLike, *kinds: str) -> Model:
     """`name` is a shipped model's, or the path of a model's folder or of a file in it."""
     path = locate(name)
     if not path.exists():
@@ -78,8 +99,10 @@ def open_model(name: PathLike, kind: str) -> Model:
         raise foreign
     if version > FORMAT_VERSION:
         raise Pc3dError(f"{name}: the model has format {version}, and needs a newer pc3d")
-    if card.get("kind") != kind:
-        raise Pc3dError(f"{name}: a {card.get('kind')} model, where a {kind} is needed")
+    if card.get("kind") not in kinds:
+        raise Pc3dError(
+            f"{name}: a {card.get('kind')} model, where a {' or '.join(kinds)} model is needed"
+        )
     graphs = {}
     for file, expected in digests.items():
         graph = folder / Path(file).name

@@ -119,7 +119,7 @@ def placing(
     raster: rasterio.DatasetReader, frame: Frame, west: float, north: float, cell: float
 ) -> dict[str, object]:
     """The keywords that make `reproject` fill a grid in the frame's metres."""
-    own, cloud = _systems(raster, frame)
+    own, cloud = systems_of(raster, frame)
     unit = 1 if frame.local else frame.xy.metres
     return {
         "src_crs": own,
@@ -131,7 +131,7 @@ def placing(
 def bounds_on_map(raster: rasterio.DatasetReader, frame: Frame) -> tuple[float, ...]:
     corners = [0, 0, raster.height, raster.height], [0, raster.width] * 2
     x, y = np.array(raster.xy(*corners, offset="ul"))
-    box, (own, cloud) = (x.min(), y.min(), x.max(), y.max()), _systems(raster, frame)
+    box, (own, cloud) = (x.min(), y.min(), x.max(), y.max()), systems_of(raster, frame)
     return box if own == cloud else transform_bounds(own, cloud, *box)
 
 
@@ -150,7 +150,7 @@ def height_units(raster: rasterio.DatasetReader, frame: Frame) -> list[Unit]:
     return [likeliest, METRE if likeliest != METRE else frame.z if frame.z != METRE else FOOT]
 
 
-def _systems(raster: rasterio.DatasetReader, frame: Frame) -> tuple[str, str]:
+def systems_of(raster: rasterio.DatasetReader, frame: Frame) -> tuple[str, str]:
     """The raster's and the cloud's. Where only one names its system, both are taken to be in it."""
     own = raster.crs and pyproj.CRS(raster.crs).to_2d().to_wkt()
     cloud = frame.crs and frame.crs.to_2d().to_wkt()

@@ -88,8 +88,10 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
     """Muon for the hidden matrices, AdamW for the rest."""
     hidden = [one for one in model.parameters() if one.ndim == 2 and min(one.shape) >= 16]
     rest = [one for one in model.parameters() if not any(one is other for other in hidden)]
-    muon = torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw")
-    return [muon, torch.optim.AdamW(rest, weight_decay=0)]
+    adam = torch.optim.AdamW(rest, weight_decay=0)
+    if not hidden:
+        return [adam]
+    return [torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"), adam]
 
 
 def _save(
@@ -99,10 +101,12 @@ def _save(
     optimisers: list[torch.optim.Optimizer],
     losses: list[float],
 ) -> None:
-    tensors = {f"model/{name}": one for name, one in model.state_dict().items()}
+    tensors = {f"model/{name}": one.contiguous() for name, one in model.state_dict().items()}
     for number, optimiser in enumerate(optimisers):
         for parameter, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"{number}/{parameter}/{name}": one for name, one in state.items()}
+            tensors |= {
+                f"{number}/{parameter}/{name}": one.contiguous() for name, one in state.items()
+            }
     partial = path.with_suffix(".part")
     path.parent.mkdir(parents=True, exist_ok=True)
     save_file(tensors, partial, {"identity": identity, "losses": json.dumps(losses)})

@@ -32,9 +32,10 @@ class Site:
     labels: np.ndarray  # (n,) a row of the reference from 1, UNLABELLED or NOT_TREE
 
 
-def find_files(data: Iterable[PathLike]) -> list[tuple[Path, Path]]:
+def find_files(data: Iterable[PathLike], outlines_first: bool = False) -> list[tuple[Path, Path]]:
     """Each cloud, with its `<name>.reference.*` file, or with itself if it has none."""
     pairs: dict[Path, tuple[Path, Path]] = {}
+    suffixes = (*MAPS, ".csv", *CLOUDS) if outlines_first else (*CLOUDS, *MAPS, ".csv")
     for given in map(Path, data):
         if not given.exists():
             raise Pc3dError(f"{given}: no such file or directory")
@@ -46,11 +47,10 @@ def find_files(data: Iterable[PathLike]) -> list[tuple[Path, Path]]:
         if not clouds:
             raise Pc3dError(f"{given}: no LAS or LAZ files here")
         for cloud in clouds:
-            beside = (
-                cloud.with_suffix(f".reference{suffix}") for suffix in (*CLOUDS, *MAPS, ".csv")
-            )
+            beside = (cloud.with_suffix(f".reference{suffix}") for suffix in suffixes)
             pairs[cloud.resolve()] = cloud, next((one for one in beside if one.exists()), cloud)
     used = {reference.resolve() for cloud, reference in pairs.values() if reference != cloud}
+    used |= {cloud.with_suffix(".reference.laz").resolve() for cloud, _ in pairs.values()}
     return [pair for key, pair in pairs.items() if key not in used]
 
 

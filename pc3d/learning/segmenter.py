@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cuda_ops.kernel import Cpu
-from pc3d import __version__, progress
+from pc3d import progress
 from pc3d.io import models
 from pc3d.learning import export, loop
 from pc3d.learning.network import HIDDEN, Segmenter
@@ -67,18 +67,11 @@ def package(network: Segmenter, calibration: Sequence[Plot], about: dict[str, An
         ENCODER: export.to_onnx(network.encoder, {"raster": raster}, [1, 2]),
         HEAD: export.to_onnx(network.head, rows, [0]),
     }
-    card = {
-        "format": models.FORMAT,
-        "format_version": models.FORMAT_VERSION,
-        "kind": KIND,
-        "pc3d_version": __version__,
-        "weights": sum(one.numel() for one in network.parameters()),
-        **about,
-        "graphs": {name: models.digest(graph) for name, graph in graphs.items()},
-        "confidence": [0] * EVIDENCE,
-    }
-    model = models.Model("the new model", card, graphs)
-    card["confidence"] = _calibrate(Network(model), calibration).round(4).tolist()
+    weights = sum(one.numel() for one in network.parameters())
+    model = models.packaged(
+        KIND, graphs, {"weights": weights, **about, "confidence": [0] * EVIDENCE}
+    )
+    model.card["confidence"] = _calibrate(Network(model), calibration).round(4).tolist()
     return model
 
 

@@ -1,15 +1,24 @@
 """Dividing labelled sites into what trains a model and what tests it, before any augmentation."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import shapely
 from scipy.sparse.csgraph import connected_components
 
+from pc3d import progress
+from pc3d.api import segment
+from pc3d.assess.candidate import from_memory
+from pc3d.assess.matching import MatchOptions, matcher_for
+from pc3d.assess.scores import Score, score
 from pc3d.assess.splits import FEWEST, Strips
 from pc3d.learning.plots import Site
 from pc3d.learning.samples import UNLABELLED, Plot
+from pc3d.settings import InputOptions
 
 _TEST_SHARE = 0.25
 _NEIGHBOURS = 10  # metres; plots nearer than this could share a tree, and are one site
@@ -71,3 +80,30 @@ def split(sites: list[Site], seed: int) -> tuple[str, list[Part], list[Part]]:
         [part for one in sites if (part := Part(one, strips, side)).trees] for side in (0, 1)
     )
     return "by spatial block", train, test
+
+
+def describe_split(how: str, taught: list[Part], tested: list[Part]) -> dict[str, Any]:
+    return {
+        "how": how,
+        "train": [one.as_json() for one in taught],
+        "test": [one.as_json() for one in tested],
+    }
+
+
+def score_parts(
+    parts: Iterable[Part], options: InputOptions, settings: Callable[[Path], dict[str, Any]]
+) -> dict[str, Score]:
+    """By the rules of `pc3d evaluate`, pooled for each kind of reference.
+
+    `settings` gives the keywords of `segment` for a cloud.
+    """
+    scores: dict[str, Score] = {}
+    for part in parts:
+        cloud, truth = part.site.cloud, part.site.reference
+        with progress.muted():
+            result = segment(cloud, **settings(part.site.path), **options.of(InputOptions))
+        found = from_memory(result, cloud)
+        matching = matcher_for(found, truth, MatchOptions())(None)
+        own = score(matching, part.holds(truth.trees), part.holds(found.trees))
+        scores[truth.kind] = scores.get(truth.kind, Score()) + own
+    return scores

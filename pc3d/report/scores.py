@@ -62,6 +62,9 @@ def describe_tuning(tuning: "Tuning", path: str) -> list[str]:
 
 
 def describe_training(card: dict[str, Any], folder: str) -> list[str]:
+    if "classes" in card:
+        return _describe_classifier(card, folder)
+    flag = "--model" if card["kind"] == "segmenter" else "--ortho PHOTO --crowns"
     before, after, split = card["test_before"], card["test"], card["split"]
     groups = {
         f"{kind}, {when}": scores[kind]
@@ -72,8 +75,42 @@ def describe_training(card: dict[str, Any], folder: str) -> list[str]:
     rows = {
         "Split": f"{split['how']}: {trees['train']:,} trees to train on, "
         f"{trees['test']:,} kept for the test above",
-        "Written": f"{folder}; use it with: pc3d segment INPUT --model {folder}",
+        "Written": f"{folder}; use it with: pc3d segment INPUT {flag} {folder}",
     }
     gained = any(after[kind]["f1"] > before[kind]["f1"] for kind in after)
-    notes = ["It did not beat the model that it started from; more labelled trees may help."]
+    rival = "the model that it started from" if card["kind"] == "segmenter" else "the points alone"
+    notes = [f"It did not beat {rival}; more labelled trees may help."]
     return [*score_table(groups), "", *aligned(rows, notes * (not gained))]
+
+
+def _describe_classifier(card: dict[str, Any], folder: str) -> list[str]:
+    test, classes = card["test"], card["classes"]
+    shown = {name: one for name, one in card["compared"].items() if "network" not in name}
+    width = max(map(len, [*classes, *shown, "this model"])) + 2
+    lines = [f"{'':{width}}{'Accuracy':>10}{'Balanced':>10}{'Kappa':>10}{'Macro F1':>10}"]
+    for name, scores in {"this model": test, **shown}.items():
+        figures = (scores[one] for one in ("accuracy", "balanced_accuracy", "kappa", "macro_f1"))
+        lines.append(f"{name:{width}}" + "".join(f"{one:10.3f}" for one in figures))
+    lines += [
+        "",
+        f"{'':{width}}{'Trees':>10}{'Precision':>10}{'Recall':>10}{'F1':>10}  Most often taken for",
+    ]
+    for at, (name, scores) in enumerate(test["by_class"].items()):
+        errors = [count * (other != at) for other, count in enumerate(test["confusion"][at])]
+        mistake = f"{[*classes, 'unknown'][errors.index(max(errors))]} ({max(errors)})" * any(
+            errors
+        )
+        figures = (scores[one] for one in ("precision", "recall", "f1"))
+        lines.append(
+            f"{name:{width}}{scores['trees']:10,}"
+            + "".join(f"{one:10.3f}" for one in figures)
+            + f"  {mistake}".rstrip()
+        )
+    flag = "--ortho PHOTO " * any("picture" in one for one in card["inputs"]) + f"--{card['kind']}"
+    rows = {
+        "Test": f"{test['trees']:,} trees in {len(card['split']['folds'])} folds "
+        f"{card['split']['how']}, each scored by a model that had not seen it",
+        "Inputs": ", ".join(card["inputs"]),
+        "Written": f"{folder}; use it with: pc3d segment INPUT {flag} {folder}",
+    }
+    return [*lines, "", *aligned(rows, card["notes"])]

@@ -31,10 +31,18 @@ def summarise(run: dict[str, Any]) -> list[str]:
     if "trees" in counts:
         rows["Trees"] = f"{counts['trees']:,}"
         if counts["trees"]:
-            per_hectare = counts["trees"] / run["area_m2"] * 1e4
+            per_hectare = counts["trees"] / max(run["area_m2"], 1) * 1e4
             rows["Trees"] += f" by {settings['method']}, {per_hectare:,.0f} a hectare"
     if heights := run["height_m"]:
         rows["Height"] = f"median {heights['median']:.1f} m, tallest {heights['max']:.1f} m"
+    for kind, labels in run["labels"].items():
+        named = [f"{count:,} {label}" for label, count in labels.items()]
+        blank = counts["trees"] - sum(labels.values())
+        rows[kind.capitalize()] = ", ".join(
+            named + [f"{blank:,} not seen well enough"] * bool(blank)
+        )
+    if crowns := (run["imagery"] or {}).get("crowns"):
+        rows["Crowns"] = f"drawn on the orthophoto by the model {crowns}"
     if fit := run["allometry_fit"]:
         rows["DBH"] = (
             f"fitted to {fit['matched']:,} of {fit['stems']:,} stems. On stems left out: RMSE "

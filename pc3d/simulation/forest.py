@@ -21,6 +21,7 @@ from pc3d.simulation.stands import FORMS, SHRUB, STANDS
 
 FILES = CLOUD, _LABELLED, _TABLE = "forest.laz", "forest.reference.laz", "forest.reference.csv"
 
+_PHOTO = "forest.tif"
 _CORNER, _CRS = np.array([500_000, 5_400_000, 400]), "EPSG:32632"
 _CLASSES = {GROUND: 2, ROOF: 6, WIRE: 14, ROCK: 1, NOISE: 7}
 _MOST_PULSES = 10_000_000
@@ -42,6 +43,10 @@ class SimulateOptions(OutputOptions):
     )
     slope: float = option(8.0, "Mean slope of the terrain.", unit="degrees", within=(0, 50))
     clutter: bool = option(False, "Add roofs, wires and rocks.")
+    ortho: bool = option(
+        False,
+        "Also draw a 10 cm orthophoto, with dead trees, and list their `status`.",
+    )
     noise: float = option(
         0.0002, "Share of stray returns, above the canopy and below the ground.", within=(0, 0.05)
     )
@@ -61,6 +66,7 @@ class Forest:
     trees: pd.DataFrame = field(repr=False)
     run: dict[str, Any] = field(repr=False)
     folder: Path | None
+    photo: np.ndarray | None = field(default=None, repr=False)  # (3, rows, columns)
 
 
 @taking(SimulateOptions)
@@ -68,9 +74,12 @@ def simulate(options: SimulateOptions) -> Forest:
     """Grow a forest and scan it. Files are written only if `output` names a folder."""
     sense, usual = SENSORS[options.sensor]
     density = options.density or usual
-    if options.size**2 * max(density, 16 * (options.sensor == "photo")) > _MOST_PULSES:
+    if (
+        options.size**2 * max(density, 16 * (options.sensor == "photo"), 150 * options.ortho)
+        > _MOST_PULSES
+    ):
         raise OptionError(
-            f"--size and --density give more than the limit of {_MOST_PULSES:,} pulses"
+            f"--size, with --density or --ortho, gives over the limit of {_MOST_PULSES:,} pulses"
         )
     progress.report("Growing a forest", 0)
     rng = np.random.default_rng(options.seed)
@@ -84,6 +93,12 @@ def simulate(options: SimulateOptions) -> Forest:
     xyz, what = returns["xyz"], returns["what"]
     heights = (xyz[:, 2] - scene.terrain.z(xyz[:, 0], xyz[:, 1])).astype(np.float32)
     labels, trees = true_trees(scene, xyz, what)
+    photo = None
+    if options.ortho:
+        from pc3d.simulation.photo import photograph
+
+        photo, dead = photograph(scene, rng)
+        trees["status"] = np.where(dead[_listed(scene, what)], "dead", "alive")
     trees[["x", "xmin", "xmax", "stem_x"]] += _CORNER[0]
     trees[["y", "ymin", "ymax", "stem_y"]] += _CORNER[1]
     trees["ground_z"] += _CORNER[2]
@@ -99,10 +114,10 @@ def simulate(options: SimulateOptions) -> Forest:
         "command": "simulate",
         "settings": {**options.as_json(), "density": density},
         "counts": {"points": len(xyz), "trees": len(trees)},
-        "files": [*FILES] if options.output is not None else [],
+        "files": [*FILES, *[_PHOTO] * options.ortho] if options.output is not None else [],
     }
     folder = None if options.output is None else Path(options.output)
-    forest = Forest(cloud, labels, classes, heights, trees.round(3), run, folder)
+    forest = Forest(cloud, labels, classes, heights, trees.round(3), run, folder, photo)
     if folder:
         _write(forest, folder, options.overwrite)
     return forest
@@ -111,7 +126,7 @@ def simulate(options: SimulateOptions) -> Forest:
 def true_trees(scene: Scene, xyz: np.ndarray, what: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
     """Each point's tree, and a row for each tree that was hit."""
     hit = np.bincount(what[what >= 0], minlength=len(scene.plants))
-    listed = (scene.plants["form"] != SHRUB) & (hit > 0)
+    listed = _listed(scene, what)
     labels = np.where(what >= 0, np.append(np.cumsum(listed) * listed, np.zeros(5))[what], 0)
     plants = scene.plants[listed]
     x, y = (plants[axis] + plants[f"lean_{axis}"] * plants["height"] for axis in "xy")
@@ -136,6 +151,10 @@ def true_trees(scene: Scene, xyz: np.ndarray, what: np.ndarray) -> tuple[np.ndar
     return labels.astype(np.int32), pd.DataFrame(trees)
 
 
+def _listed(scene: Scene, what: np.ndarray) -> np.ndarray:
+    return (scene.plants["form"] != SHRUB) & np.isin(np.arange(len(scene.plants)), what)
+
+
 def _write(forest: Forest, folder: Path, overwrite: bool) -> None:
     labelled = laspy.LasData(forest.cloud.header.copy(), forest.cloud.points.copy())
     extra = {"treeID": forest.labels, "HeightAboveGround": forest.heights}
@@ -144,9 +163,13 @@ def _write(forest: Forest, folder: Path, overwrite: bool) -> None:
     )
     for name, values in {**extra, "classification": forest.classes}.items():
         labelled[name] = values
-    with result_folder(folder, FILES, overwrite) as staging:
+    with result_folder(folder, forest.run["files"], overwrite) as staging:
         for name, las in (CLOUD, forest.cloud), (_LABELLED, labelled):
             with staging.path_for(name).open("wb") as stream:
                 las.write(stream, do_compress=True)
+        if forest.photo is not None:
+            from pc3d.simulation.photo import write_photo
+
+            write_photo(staging.path_for(_PHOTO), forest.photo, _CORNER, _CRS)
         forest.trees.to_csv(staging.path_for(_TABLE), index=False)
         staging.path_for(RUN).write_text(json.dumps(forest.run, indent=2) + "\n", encoding="utf-8")

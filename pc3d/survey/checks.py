@@ -1,20 +1,21 @@
 """Refusing what would give wrong results."""
 
 import numpy as np
+import shapely
 
 from pc3d.errors import Pc3dError
 from pc3d.settings import GroundOptions
 from pc3d.survey.given_terrain import GivenTerrain, no_overlap
 from pc3d.survey.join import Joined
 from pc3d.survey.store import CLASSED, COLUMN, ROW
-from pc3d.survey.survey import Survey
+from pc3d.survey.survey import WIDEST, Survey
 from pc3d.terrain.classes import OTHER
 from pc3d.terrain.noise import TALLEST
 from pc3d.voxels import BLOCK
 
-WIDEST = 2_000_000  # metres from one side of a survey to the other
 MOST_CELLS = 4 * 10**11  # in the rectangle of a raster, whose file has an index of all its blocks
 
+_CLIFF = 60  # metres between two files that touch
 _TOO_TALL = 65  # metres; a canopy this high is far likelier to be 65 feet
 
 
@@ -37,8 +38,25 @@ def check_survey(survey: Survey, options: GroundOptions) -> None:
             f"{name}: its rasters would have {cells:.1e} cells; the limit is {MOST_CELLS:.0e}. "
             "Take it in parts with --area, or leave chm and dtm out of --outputs"
         )
+    _check_seams(survey)
     if options.ground == "keep" and not runs[:, CLASSED].any():
         raise Pc3dError(f"{name}: --ground keep needs points of class 2, and there are none")
+
+
+def _check_seams(survey: Survey) -> None:
+    """Files that touch share some elevations, unless one is normalised or in another unit."""
+    files = [one for one in survey.files.values() if one.heading.count > 1000]
+    if len(files) < 2:
+        return
+    low, high = np.array([(one.tally.low, one.tally.high) for one in files]).swapaxes(0, 1)
+    boxes = shapely.box(*low.T[:2], *high.T[:2])
+    lower, upper = shapely.STRtree(boxes).query(boxes, "dwithin", 2 / survey.frame.xy.metres)
+    for pair in np.flatnonzero((low[upper, 2] - high[lower, 2]) * survey.frame.z.metres > _CLIFF):
+        a, b = (files[one[pair]] for one in (lower, upper))
+        raise Pc3dError(
+            f"{a.heading.given.name} reaches up to Z {a.tally.high[2]:.0f}, but its neighbour "
+            f"{b.heading.given.name} starts at {b.tally.low[2]:.0f}; is one of them normalised?"
+        )
 
 
 def check_heights(
@@ -48,7 +66,12 @@ def check_heights(
     heights, classes = joined.sample
     known = heights[~np.isnan(heights)]
     if terrain and not joined.has_terrain:
-        raise no_overlap(str(options.dtm), terrain.path, survey)
+        missed = no_overlap(str(options.dtm), terrain.path, survey)
+        raise Pc3dError(f"{missed}. Values beyond -500 to 9,000 m count as no data")
+    if terrain and survey.profile.normalised and abs(np.nanmedian(heights)) > TALLEST / 2:
+        raise Pc3dError(
+            f"{survey.name}: its Z is height above ground already, so it needs no --dtm"
+        )
     if not len(known):
         return
     low, middle = np.percentile(known, [2, 50])
@@ -56,7 +79,10 @@ def check_heights(
         shown = (
             "even with that --dtm-offset"
             if options.dtm_offset is not None
-            else ("and no bare ground shows the offset of their datums; give --dtm-offset")
+            else (
+                "and no bare ground shows the offset of their datums; "
+                "if it is a terrain model, give --dtm-offset"
+            )
         )
         raise Pc3dError(
             f"{options.dtm}: the cloud lies {abs(middle):.0f} m "

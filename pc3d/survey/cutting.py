@@ -11,6 +11,7 @@ from pc3d.grid import LARGEST_CELL
 from pc3d.memory import describe_size
 from pc3d.pipeline import Box, Plan
 from pc3d.profile import Profile
+from pc3d.survey.sights import Sights
 from pc3d.survey.store import COLUMN, ROW, START, STOP, USABLE, Store
 from pc3d.survey.survey import Survey
 from pc3d.voxels import BLOCK
@@ -23,6 +24,7 @@ _SHRUNK = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # likewise, where memory 
 _DENSE = 30  # points a m2
 _ALONE = 300_000  # points that are not worth cutting
 _POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 36, 70, 45  # at a tile's peak
+_U_NET = 160_000_000
 _MOST_VOXELS = 45  # a m2
 
 
@@ -50,6 +52,7 @@ def widened(box: Box, reach: int) -> Box:
 def cut_to_fit(
     survey: Survey,
     plan: Plan,
+    sights: Sights,
     side: float | None,
     area: shapely.Geometry | None,
     budget: int,
@@ -70,7 +73,9 @@ def cut_to_fit(
         if area is not None and cores:
             near = shapely.dwithin(area, shapely.box(*np.transpose(cores)), REACH)
             cores = [core for core, wanted in zip(cores, near, strict=True) if wanted]
-        found = Cut(cores, [_size(store, widened(core, buffer), plan) for core in cores], buffer)
+        found = Cut(
+            cores, [_size(store, widened(core, buffer), plan, sights) for core in cores], buffer
+        )
         if max(found.sizes, default=0) <= budget - held:
             return found
         limit = found.side
@@ -81,15 +86,23 @@ def cut_to_fit(
     )
 
 
-def _size(store: Store, box: Box, plan: Plan) -> int:
+def _size(store: Store, box: Box, plan: Plan, sights: Sights) -> int:
     runs = store.runs_in(box)
     if not len(runs):
         return 0
     points = int((runs[:, STOP] - runs[:, START]).sum())
     spans = np.minimum(np.ptp(runs[:, [COLUMN, ROW]], axis=0) * BLOCK + BLOCK, box[2] - box[0])
     area, method = int((spans + LARGEST_CELL).prod()), plan.method.bytes_a_m2 if plan.method else 0
-    rasters = area * (_CELL_BYTES / plan.profile.canopy_cell**2 + method)
-    return int(_POINT_BYTES * points + _VOXEL_BYTES * min(points, _MOST_VOXELS * area) + rasters)
+    networks = (
+        0 if plan.interpreter is None else _U_NET if plan.interpreter.models.crowns else _U_NET // 4
+    )
+    rasters = area * (_CELL_BYTES / plan.profile.canopy_cell**2 + method + sights.bytes_a_m2)
+    return int(
+        (_POINT_BYTES + 30 * store.has_extras) * points
+        + _VOXEL_BYTES * min(points, _MOST_VOXELS * area)
+        + rasters
+        + networks
+    )
 
 
 def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:

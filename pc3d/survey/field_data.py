@@ -12,9 +12,10 @@ from pc3d.io.layers import BOX, Layer, read_layer
 from pc3d.settings import GroundOptions, SegmentOptions
 from pc3d.survey.join import Joined
 from pc3d.survey.survey import Survey
-from pc3d.trees.allometry import ALLOMETRIES, Allometry
+from pc3d.trees.allometry import Allometries, parse_allometries
+from pc3d.trees.calibration import check_diameters, fit_allometry
 from pc3d.trees.plots import Plots
-from pc3d.trees.stems import Stems, check_diameters, fit_allometry
+from pc3d.trees.stems import Stems
 
 _MARGIN = 10  # metres from a stem in which its top is sought
 
@@ -24,7 +25,7 @@ class FieldData:
 
     def __init__(self, options: GroundOptions, area: Layer | None = None) -> None:
         self._area, self._plots, self._stems = area, None, None
-        self._named: Allometry | None = None
+        self._named: Allometries | None = None
         self._radius: float | None = None
         if options.area is not None:
             self._area = read_layer(options.area, (), ("area", "boundary", "stands"), [BOX])
@@ -36,10 +37,9 @@ class FieldData:
             self._plots = read_layer(options.plots, ("plot_id", "radius_m"), ("plots", "stands"))
             self._radius = options.plot_radius
             self.plots_in(Frame())
-        if options.allometry in ALLOMETRIES:
-            self._named = ALLOMETRIES[str(options.allometry)]
-        elif options.allometry is not None:
-            columns = "height_m", "dbh_cm", "biomass_kg"
+        self._named = parse_allometries(str(options.allometry))
+        if options.allometry is not None and not self._named:
+            columns = "height_m", "dbh_cm", "biomass_kg", "species"
             self._stems = read_layer(options.allometry, columns, ("stems", "trees"))
             check_diameters(self._stems_in(Frame()))
 
@@ -72,7 +72,7 @@ class FieldData:
 
     def allometry(
         self, frame: Frame, joined: Joined
-    ) -> tuple[Allometry | None, dict[str, Any] | None]:
+    ) -> tuple[Allometries | None, dict[str, Any] | None]:
         """The equations, and how well they fit if they were fitted."""
         if self._stems is None:
             return self._named, None

@@ -15,11 +15,11 @@ from pc3d.io.frame import Frame, describe_box
 from pc3d.profile import Profile
 from pc3d.survey.inspection import sample_blocks
 from pc3d.survey.runners import Runner
-from pc3d.survey.store import COLUMN, ROW, USABLE, Store
+from pc3d.survey.store import COLUMN, ROW, Store
 from pc3d.survey.survey import Survey
 from pc3d.terrain.datum import Datum, estimate_datum
 from pc3d.terrain.surface import Surface, fit_surface
-from pc3d.voxels import BLOCK, UNUSED
+from pc3d.voxels import BLOCK, GROUND, UNUSED
 
 _SEA = 45  # metres; under a cloud that is higher than this, a zero is a gap
 
@@ -57,13 +57,12 @@ def fit_terrain(
 ) -> GivenTerrain:
     from pc3d.io.rasters import bounds_on_map, opened
 
-    frame, runs = survey.frame, survey.store.runs
+    frame = survey.frame
     with opened(path) as raster:
         bounds = bounds_on_map(raster, frame)
-    west, south, east, north = frame.shapes_to_metres(shapely.box(*bounds)).bounds
-    corners = runs[:, [COLUMN, ROW]] * BLOCK
-    under = ((corners < [east, north]) & (corners + BLOCK > [west, south])).all(1)
-    if not (runs := runs[under & (runs[:, USABLE] > 0)]).size:
+    if not len(
+        runs := survey.store.runs_under(frame.shapes_to_metres(shapely.box(*bounds)).bounds)
+    ):
         raise no_overlap(name, path, survey)
     sample = survey.store.only(sample_blocks(runs, 2_000_000, 12, 150))
     terrain = runner.one(partial(_fitted, GivenTerrain(path, frame), sample, survey.profile))
@@ -102,9 +101,12 @@ def _fitted(terrain: GivenTerrain, sample: Store, profile: Profile) -> GivenTerr
         for west, south in (np.unique(sample.runs[:, [COLUMN, ROW]], axis=0) * BLOCK).tolist():
             box, corner = (west, south, west + BLOCK, south + BLOCK), np.array([west, south]) - 8
             points = sample.fetch(sample.runs_in(box), box, corner)
-            xyz = points.xyz[points.roles != UNUSED]
+            xyz = points.xyz[
+                points.roles == GROUND if profile.ground_class else points.roles != UNUSED
+            ]
             blocks.append((xyz, read_terrain(raster, terrain.frame, corner, (side, side), 1)))
-    z = np.concatenate([xyz[:, 2] for xyz, _ in blocks])
+    if not len(z := np.concatenate([xyz[:, 2] for xyz, _ in blocks])):
+        return terrain
     terrain = replace(terrain, zero_is_gap=bool(np.percentile(z, 1) > _SEA))
     shape = shape_of((side, side), cell)
     cells = np.concatenate(
@@ -114,7 +116,9 @@ def _fitted(terrain: GivenTerrain, sample: Store, profile: Profile) -> GivenTerr
     def fit(metres: float) -> Datum:
         scaled = replace(terrain, metres=metres)
         under = [Raster(scaled.elevations(values), 1).under(xyz) for xyz, values in blocks]
-        return estimate_datum(z - np.concatenate(under), cells, profile.multiple_returns)
+        return estimate_datum(
+            z - np.concatenate(under), cells, profile.multiple_returns or profile.ground_class
+        )
 
     # In the wrong unit, a terrain has the wrong relief, and no offset makes it fit.
     fits = [(unit.metres, fit(unit.metres)) for unit in units]

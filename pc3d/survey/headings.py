@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from pc3d.io import foreign
-from pc3d.io.crs import stated_frame
+from pc3d.io.crs import cached_frame
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Input
 from pc3d.io.reading import open_cloud
 from pc3d.settings import InputOptions
 from pc3d.survey.workspace import key_of, making, stamp
-
-_frames: dict[tuple[Any, ...], Frame] = {}  # a survey's files share one, and parsing it is slow
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Heading:
     count: int
     record_size: int
     is_compressed: bool
+    may_have_colour: bool
     frame: Frame
     place: np.ndarray  # the x, y of its first points
     bounds: np.ndarray | None  # the header's, unless those points belie them
@@ -42,14 +41,6 @@ def glance(given: Input, options: InputOptions, work: Path) -> Heading:
         header, first = cloud.header, next(cloud.batches, None)
     xy = np.zeros((1, 2)) if first is None else np.column_stack([first.x, first.y])
     bounds = np.r_[header.mins[:2] - header.scales[:2], header.maxs[:2] + header.scales[:2]]
-    said = options.crs, options.units, options.z_units
-    records = [*header.vlrs, *(header.evlrs or [])]
-    stated = (
-        *said,
-        *(one.record_data_bytes() for one in records if one.user_id == "LASF_Projection"),
-    )
-    if stated not in _frames:
-        _frames[stated] = stated_frame(header, *said)
     about = {
         "format": form or ("LAZ" if header.are_points_compressed else "LAS"),
         "version": None if form else str(header.version),
@@ -62,7 +53,8 @@ def glance(given: Input, options: InputOptions, work: Path) -> Heading:
         header.point_count,
         header.point_format.size,
         header.are_points_compressed and given.path is not None,
-        _frames[stated],
+        "red" in header.point_format.dimension_names,
+        cached_frame(header, options.crs, options.units, options.z_units),
         np.median(xy, axis=0),
         bounds if ((xy >= bounds[:2]) & (xy <= bounds[2:])).all() else None,
         about,

@@ -15,9 +15,10 @@ from pc3d.io.folder import RUN, result_folder
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Input, Source, given_paths, list_inputs, name_of, output_names
 from pc3d.io.layers import Layer
-from pc3d.settings import MACHINE, GroundOptions
-from pc3d.survey import checks, devices, record, tiling
+from pc3d.settings import MACHINE, GroundOptions, SegmentOptions
+from pc3d.survey import checks, choosing, devices, record, tiling
 from pc3d.survey import survey as surveys
+from pc3d.survey.chip_folder import chip_folder, collect_chips
 from pc3d.survey.field_data import FieldData
 from pc3d.survey.gathering import Gathered, Gatherer
 from pc3d.survey.given_terrain import GivenTerrain, fit_terrain, is_cloud
@@ -58,15 +59,22 @@ def run_job(
     """
     clock, inputs, name = progress.Clock(), list_inputs(source), name_of(source)
     field, method = FieldData(options, within), tiling.checked_method(options)
+    named = choosing.named_models(options)
     with ExitStack() as stack:
         work = stack.enter_context(workspace(options.output))
         # What this very command left incomplete, it may replace.
         mark = work.folder / f"wrote-{key_of(_command(source, options))}"
         staging = None
         if options.output is not None:
-            read = [*(one.path for one in inputs), options.dtm, *field.paths]
+            read = [
+                *(one.path for one in inputs),
+                options.dtm,
+                *field.paths,
+                *getattr(options, "orthos", ()),
+            ]
             wanted, overwrite = file_names(options, inputs), options.overwrite or mark.exists()
             staging = stack.enter_context(result_folder(options.output, wanted, overwrite, read))
+        chips = stack.enter_context(chip_folder(options, inputs, overwrite=mark.exists()))
         runner = stack.enter_context(runner_for(options, inputs, work))
 
         seen = surveys.glance_at(name, inputs, options, work, runner, otherwise)
@@ -74,17 +82,21 @@ def run_job(
         if area is not None and not (seen := surveys.near(whole := seen, area, _NEAR)).headings:
             raise field.area_missed(seen.frame, name, whole.bounds)
         will_write = bool(staging) and "points" in options.wanted
-        survey = surveys.scan(seen, options, work, runner, will_write)
+        coloured = isinstance(options, SegmentOptions) and not options.orthos
+        coloured &= any(one.may_have_colour for one in seen.headings.values())
+        extras = coloured or choosing.needs_intensity(options, named)
+        survey = surveys.scan(seen, options, work, runner, will_write, extras)
         work.is_needed = survey.count > _LONG
         checks.check_survey(survey, options)
         field.check_overlap(survey)
         terrain = _terrain(options, survey, work, runner)
+        looked = choosing.look(options, named, survey, runner)
         memory.trim()
         clock.lap("read")
 
-        plan = tiling.plan_for(survey, options, method)
-        tiled = tiling.run_tiles(survey, plan, terrain, area, options, work, runner)
-        if area is not None and not tiled.scanned_m2:
+        plan = tiling.plan_for(survey, options, method, looked)
+        tiled = tiling.run_tiles(survey, plan, terrain, looked.sights, area, options, work, runner)
+        if area is not None and not tiled.scanned_m2 and area.area > 50:
             raise field.area_missed(survey.frame, name, survey.bounds[:, :2].ravel())
         checks.check_heights(survey, options, terrain, tiled.joined)
         memory.trim()
@@ -93,8 +105,10 @@ def run_job(
         gatherer = Gatherer(runner.room) if gather else None
         outputs = Outputs(survey, tiled, field, options, staging, gatherer)
         written = outputs.write(output_names(inputs), runner)
+        if chips:
+            collect_chips(tiled.joined, chips)
         clock.lap("write")
-        run = record.describe_run(source, options, survey, terrain, tiled, written, clock)
+        run = record.describe_run(source, options, survey, terrain, looked, tiled, written, clock)
         if staging:
             if run["failed"]:
                 lines = "This result is incomplete. These parts are missing:", "", *run["failed"]
@@ -151,8 +165,9 @@ def _terrain_of_cloud(options: GroundOptions, survey: Survey, work: Workspace) -
     work.keep_only("terrain", [folder])
     if (folder / RUN).exists() and not (folder / INCOMPLETE).exists():
         return folder
-    box = shapely.box(*bounds).buffer(_NEAR / frame.xy.metres, join_style="mitre")
-    within = Layer(survey.name, np.array([box]), {}, frame.crs and frame.crs.to_2d())
+    within = Layer(
+        survey.name, np.array([shapely.box(*bounds)]), {}, frame.crs and frame.crs.to_2d(), _NEAR
+    )
     kept = {name: getattr(options, name) for name in MACHINE}
     ground = GroundOptions(folder, overwrite=True, outputs="dtm", **kept)
     run = run_job(options.dtm, ground, within=within, otherwise=frame).run

@@ -77,6 +77,9 @@ class Joined:
         cell = tiles[0].about["rasters"][name][0] if tiles else otherwise
         return Mosaic(cell, [one.patch(name) for one in tiles])
 
+    def own_ids(self, tile: TileFile) -> np.ndarray:
+        return self._ids[tile.path].read()[tile.read("owned")[0]]
+
     def labels_of(self, file: int) -> dict[int, list[Ids]]:
         """For each slab of an input, the tiles that have labelled its points."""
         return dict(self._by_file[file])
@@ -128,10 +131,11 @@ class Joined:
     def _rows(self, tiles: list[TileFile], first: int, stop: int) -> Columns:
         parts = []
         for tile in tiles:
-            ids = self._ids[tile.path].read()[tile.read("owned")[0]]
+            ids = self.own_ids(tile)
             if (wanted := (ids >= first) & (ids < stop)).any():
                 parts.append(tile.rows(wanted) | {"tree_id": ids[wanted]})
-        parts = parts or [no_trees() | {"tree_id": np.empty(0, np.int32)}]
+        none = self.tiles[0].rows(np.s_[:0]) if self.tiles else no_trees()
+        parts = parts or [none | {"tree_id": np.empty(0, np.int32)}]
         order = np.argsort(np.concatenate([one["tree_id"] for one in parts]))
         trees = {name: np.concatenate([one[name] for one in parts])[order] for name in parts[0]}
         trees["points"] = self._points[trees["tree_id"]].astype(np.int64)

@@ -1,5 +1,7 @@
 """What the user should know of a result."""
 
+from typing import Any
+
 import numpy as np
 
 from pc3d.profile import SPARSEST, plain
@@ -87,3 +89,11 @@ def on_plots(plots: Columns | None) -> list[str]:
         return []
     listed = ", ".join([*names][:5]) + ", ..." * (len(names) > 5)
     return [f"Plots that the result does not wholly cover, so see their scanned_ha: {listed}."]
+
+
+def on_fit(fit: dict[str, Any] | None) -> list[str]:
+    if not fit or fit["held_out_r2"] > 0.15:
+        return []
+    return [
+        "The fitted diameters are hardly better than the stems' mean; check the stems' positions."
+    ]

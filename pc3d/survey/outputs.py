@@ -17,6 +17,7 @@ from pc3d.io.frame import METRE, Frame
 from pc3d.io.inputs import Input, output_names
 from pc3d.io.layers import BOX
 from pc3d.io.mosaic import Mosaic
+from pc3d.labelling.classifier import KINDS
 from pc3d.settings import FILES, GroundOptions, SegmentOptions
 from pc3d.survey.field_data import FieldData
 from pc3d.survey.gathering import Gatherer
@@ -26,8 +27,8 @@ from pc3d.survey.scan import bytes_for
 from pc3d.survey.survey import Survey
 from pc3d.survey.tiling import Tiled
 from pc3d.terrain.classes import KEPT, NOISE
-from pc3d.trees.allometry import Allometry, model_stems
-from pc3d.trees.attributes import Columns
+from pc3d.trees.allometry import Allometries, model_stems
+from pc3d.trees.attributes import COLUMNS, Columns
 
 PLOTS, INCOMPLETE = "plots.csv", "INCOMPLETE.txt"
 
@@ -39,6 +40,7 @@ class Written:
     counts: Counter[str] = field(default_factory=Counter)
     points: dict[int, str] = field(default_factory=dict)  # each input's file
     heights: list[np.ndarray] = field(default_factory=list)  # of the trees
+    labels: dict[str, Counter[str]] = field(default_factory=dict)  # of species and health
     plots: Columns | None = None
     fit: dict[str, Any] | None = None  # of the allometry
 
@@ -101,7 +103,7 @@ class Outputs:
             self.gatherer.take_labels(labellings, survey.count)
         return counts
 
-    def _write_tables(self, allometry: Allometry | None, rows: int, written: Written) -> None:
+    def _write_tables(self, allometry: Allometries | None, rows: int, written: Written) -> None:
         frame, joined = self.survey.frame, self.tiled.joined
         plots = self.field.plots_in(frame)
         table, layers = self._path("trees"), self._path("crowns")
@@ -109,7 +111,8 @@ class Outputs:
             from pc3d.io.tables import append_crowns, append_csv
         for part in joined.parts(rows):
             part = {name: _rounded(name, values) for name, values in part.items()}
-            part |= model_stems(allometry, part) if allometry else {}
+            if allometry:  # its columns come first of those that options add
+                part = {name: part[name] for name in COLUMNS} | model_stems(allometry, part) | part
             part |= {"plot_id": plots.take(part)} if plots else {}
             part = _on_map(part, frame)
             crowns = part.pop("crown")
@@ -119,6 +122,8 @@ class Outputs:
                 append_crowns(layers, part, crowns, frame.crs)
             if self.gatherer:
                 self.gatherer.take_trees(part, crowns, joined.count)
+            for kind in filter(part.__contains__, KINDS):
+                written.labels.setdefault(kind, Counter()).update(filter(None, part[kind]))
             written.heights.append(part["height_m"].astype(np.float32))
             written.counts["understory_trees"] += int((part["layer"] == "understory").sum())
             written.counts["trees_at_edge"] += int(part["at_edge"].sum())
@@ -159,9 +164,8 @@ class Outputs:
 
 
 def _rounded(name: str, values: np.ndarray) -> np.ndarray:
-    return (
-        values.round(3 if name in ("x", "y", *BOX) else 2) if values.dtype.kind == "f" else values
-    )
+    fine = name.partition("_")[0] in ("x", "y", *BOX, "gcc", "exg", "ngrdi")
+    return values.round(3 if fine else 2) if values.dtype.kind == "f" else values
 
 
 def _on_map(trees: Columns, frame: Frame) -> Columns:

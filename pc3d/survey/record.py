@@ -11,6 +11,7 @@ from pc3d.io.inputs import Source, given_paths
 from pc3d.progress import Clock
 from pc3d.settings import GroundOptions, SegmentOptions
 from pc3d.survey import notes
+from pc3d.survey.choosing import Looked
 from pc3d.survey.given_terrain import GivenTerrain
 from pc3d.survey.outputs import Written
 from pc3d.survey.survey import Survey
@@ -39,13 +40,14 @@ def describe_run(
     options: GroundOptions,
     survey: Survey,
     terrain: GivenTerrain | None,
+    looked: Looked,
     tiled: Tiled,
     written: Written,
     clock: Clock,
 ) -> dict[str, Any]:
     wants_trees, given = isinstance(options, SegmentOptions), [*map(str, given_paths(source))]
     failed, joined = [*survey.failed.values(), *tiled.failed], tiled.joined
-    counts = {"points": survey.count, **written.counts}
+    counts = {"points": survey.count, "ground_points": 0, "noise_points": 0, **written.counts}
     if wants_trees:
         counts |= {"trees": joined.count, "trees_without_height": joined.blank}
     heights = np.concatenate([np.empty(0, np.float32), *written.heights])
@@ -91,11 +93,15 @@ def describe_run(
         }
         if len(heights)
         else None,
+        "imagery": looked.about,
+        "labels": {kind: dict(one.most_common()) for kind, one in written.labels.items()},
         "allometry_fit": written.fit,
         "notes": [
             *notes.on_input(survey, wants_trees),
             *notes.on_terrain(options, terrain, tiled),
+            *looked.notes,
             *notes.on_trees(tiled),
+            *notes.on_fit(written.fit),
             *notes.on_plots(written.plots),
         ],
         "files": [],

@@ -58,7 +58,7 @@ def batch_within(room: int, heading: Heading) -> int:
 
 
 def bytes_for(heading: Heading, batch: int) -> int:
-    return (3 * heading.record_size + 16 * _BATCHES) * max(min(batch, heading.count), 1)
+    return (3 * heading.record_size + 20 * _BATCHES) * max(min(batch, heading.count), 1)
 
 
 def scan_file(
@@ -69,11 +69,12 @@ def scan_file(
     batch: int,
     threads: int,
     keep_records: bool,
+    extras: bool,
 ) -> Scanned:
     if not folder.exists():
         with making(folder) as draft:
             draft.mkdir()
-            about = _scan(heading, frame, options, draft, batch, threads, keep_records)
+            about = _scan(heading, frame, options, draft, batch, threads, keep_records, extras)
             (draft / _ABOUT).write_text(json.dumps(about, default=lambda one: one.tolist()))
     about = json.loads((folder / _ABOUT).read_bytes())
     tally = Tally(*(np.array(about.pop(name)) for name in ("low", "high", "returns")))
@@ -88,10 +89,11 @@ def _scan(
     step: int,
     threads: int,
     keep_records: bool,
+    extras: bool,
 ) -> dict[str, Any]:
     name, size = heading.given.name, min(_BATCHES * step, PLACE + 1)
-    sorter = Sorter(min(size, heading.count))
-    take = partial(_take, name, sorter, frame, _roles_by_class(options))
+    sorter = Sorter(min(size, heading.count), extras)
+    take = partial(_take, name, sorter, frame, _roles_by_class(options), extras)
     slabs: list[int] = []
     parts, start, in_degrees = [], 0, False
     facts: list[dict[str, Any]] = []
@@ -139,6 +141,7 @@ def _take(
     sorter: Sorter,
     frame: Frame,
     role_of: np.ndarray,
+    with_extras: bool,
     batch: laspy.ScaleAwarePointRecord,
     start: int,
     offset: int,
@@ -163,7 +166,11 @@ def _take(
         xyz[:2, ~(abs(xyz[:2]) <= _FARTHEST).all(0)] = -_FARTHEST  # off the globe, so a stray
     if frame.z.metres != 1:
         xyz[2] *= frame.z.metres
-    return sorter.add(start + offset, xyz, roles), codes, about
+    extras = np.zeros((len(piece), 4), np.uint16) if with_extras else None
+    if extras is not None:
+        for at, field in (*enumerate(colours), (3, "intensity")):
+            extras[:, at] = piece.array[field]
+    return sorter.add(start + offset, xyz, roles, extras), codes, about
 
 
 def _merged(facts: list[dict[str, Any]]) -> dict[str, Any]:

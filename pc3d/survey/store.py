@@ -38,6 +38,21 @@ class Points:
     roles: np.ndarray
     index: np.ndarray  # each point's place in its slab, and above that, the slab's in `slabs`
     slabs: np.ndarray  # their keys
+    extras: np.ndarray  # (n, 4) uint16: red, green, blue and intensity; or (n, 0)
+    dimming: np.ndarray  # for each slab, the bits to drop from its colours
+
+    @property
+    def intensities(self) -> np.ndarray:
+        return self.extras[:, 3]
+
+    @property
+    def colours(self) -> np.ndarray:
+        """(n, 4) uint8 RGBA. Black is no colour."""
+        rgba = (self.extras >> self.dimming.take(self.index >> PLACE_BITS)[:, None]).astype(
+            np.uint8
+        )
+        rgba[:, 3] = (self.extras[:, 0] | self.extras[:, 1] | self.extras[:, 2] > 0) * np.uint8(255)
+        return rgba
 
     def keys(self, chosen: np.ndarray) -> np.ndarray:
         """What any tile knows these points by."""
@@ -48,19 +63,22 @@ class Points:
 class Sorter:
     """Takes one file's points, and writes them slab by slab."""
 
-    def __init__(self, size: int) -> None:
-        self._taken = np.empty((size, 3), np.uint32)  # x and y; z; place and role
-        self._sorted = np.empty((1 << 18, 3), np.uint32)
+    def __init__(self, size: int, extras: bool = False) -> None:
+        words = 3 + 2 * extras  # x and y; z; place and role; and colour and intensity
+        self._taken, self._sorted = (np.empty((one, words), np.uint32) for one in (size, 1 << 18))
         self._written = self._slabs = 0
 
-    def add(self, start: int, xyz: np.ndarray, roles: np.ndarray) -> np.ndarray:
+    def add(
+        self, start: int, xyz: np.ndarray, roles: np.ndarray, extras: np.ndarray | None = None
+    ) -> np.ndarray:
         """Take the slab's (3, n) points from `start` on. Returns their runs, for `flush`."""
         count = len(roles)
+        words = np.empty((count, 0), np.uint32) if extras is None else extras.view(np.uint32)
         runs, run_of = np.empty((count, 8), np.int64), np.empty(count, np.int32)
         table = np.full(1 << (2 * count).bit_length(), -1, np.int32)
         runs = runs[: _find_runs(xyz, roles, table, runs, run_of)].copy()
         runs[:, START] = runs[:, STOP] = start + np.cumsum(runs[:, STOP]) - runs[:, STOP]
-        _place(xyz, roles, start, run_of, runs, self._taken, self._taken.view(np.float32))
+        _place(xyz, roles, words, start, run_of, runs, self._taken, self._taken.view(np.float32))
         return runs
 
     def flush(self, parts: list[np.ndarray], stream: BinaryIO) -> np.ndarray:
@@ -92,11 +110,20 @@ def in_order(runs: np.ndarray) -> np.ndarray:
 class Store:
     files: dict[int, Path]  # by number
     runs: np.ndarray  # in order
+    has_extras: bool = False
+    bright: frozenset[int] = frozenset()  # the files with 16-bit colour
 
     def only(self, runs: np.ndarray) -> "Store":
         """A part that is small enough to send to a worker."""
         numbers = np.unique(runs[:, SLAB] >> SLAB_BITS).tolist()
-        return Store({number: self.files[number] for number in numbers}, runs)
+        files = {number: self.files[number] for number in numbers}
+        return Store(files, runs, self.has_extras, self.bright.intersection(numbers))
+
+    def runs_under(self, bounds: tuple[float, ...]) -> np.ndarray:
+        """Those with usable points that touch a box of any size."""
+        corners = self.runs[:, [COLUMN, ROW]] * BLOCK
+        under = ((corners < bounds[2:]) & (corners + BLOCK > bounds[:2])).all(1)
+        return self.runs[under & (self.runs[:, USABLE] > 0)]
 
     def runs_in(self, box: Box) -> np.ndarray:
         west, south, east, north = box
@@ -110,8 +137,12 @@ class Store:
         slabs, runs[:, SLAB] = np.unique(runs[:, SLAB], return_inverse=True)
         xyz, roles = np.empty((len(stored), 3), np.float32), np.empty(len(stored), np.uint8)
         index, limits = np.empty(len(stored), np.int64), (box - np.tile(corner, 2)) * _GRAIN
-        count = _copy_out(runs, corner, limits, stored, stored.view(np.float32), xyz, roles, index)
-        return Points(xyz[:count], roles[:count], index[:count], slabs)
+        extras = np.empty((len(stored), stored.shape[1] - 3), np.uint32)
+        found = xyz, roles, index, extras
+        count = _copy_out(runs, corner, limits, stored, stored.view(np.float32), *found)
+        dimming = np.isin(slabs >> SLAB_BITS, [*self.bright]) * np.uint16(8)
+        halves = extras[:count].view(np.uint16)
+        return Points(xyz[:count], roles[:count], index[:count], slabs, halves, dimming)
 
     @cached_property
     def _blocks(self) -> np.ndarray:
@@ -122,14 +153,14 @@ class Store:
         order = np.lexsort((runs[:, START], runs[:, SLAB]))
         files, starts, stops = runs[order, SLAB] >> SLAB_BITS, *runs[order][:, [START, STOP]].T
         places = np.r_[0, np.cumsum(stops - starts)]
-        stored, moved = np.empty((places[-1], 3), np.uint32), runs.copy()
+        stored, moved = np.empty((places[-1], 3 + 2 * self.has_extras), np.uint32), runs.copy()
         moved[order, START], moved[order, STOP] = places[:-1], places[1:]
         apart = (files != np.roll(files, 1)) | (starts != np.roll(stops, 1))
         stretches = pairwise([*np.flatnonzero(apart).tolist(), len(runs)])
         for number, spans in groupby(stretches, lambda span: files[span[0]]):
             with self.files[number].open("rb") as stream:
                 for first, last in spans:
-                    stream.seek(12 * starts[first])
+                    stream.seek(4 * stored.shape[1] * starts[first])
                     fill(stream, stored[places[first] : places[last]])
         return stored, moved
 
@@ -170,6 +201,7 @@ def _find_runs(
 def _place(
     xyz: np.ndarray,
     roles: np.ndarray,
+    extras: np.ndarray,
     start: int,
     run_of: np.ndarray,
     runs: np.ndarray,
@@ -182,6 +214,8 @@ def _place(
         x, y = _grains(xyz[0, i]), _grains(xyz[1, i])
         stored[at, 0], as_floats[at, 1] = x % _SIDE | y % _SIDE << 16, xyz[2, i]
         stored[at, 2] = start + i | int(roles[i]) << PLACE_BITS
+        for word in range(extras.shape[1]):
+            stored[at, 3 + word] = extras[i, word]
 
 
 @serial
@@ -192,7 +226,7 @@ def _copy_runs(runs: np.ndarray, stored: np.ndarray, copied: np.ndarray) -> tupl
         if count + runs[run, STOP] - runs[run, START] > len(copied):
             return run, count
         for at in range(runs[run, START], runs[run, STOP]):
-            for word in range(3):
+            for word in range(stored.shape[1]):
                 copied[count, word] = stored[at, word]
             count += 1
     return len(runs), count
@@ -208,6 +242,7 @@ def _copy_out(
     xyz: np.ndarray,
     roles: np.ndarray,
     index: np.ndarray,
+    extras: np.ndarray,
 ) -> int:
     count = 0
     west, south, east, north = limits[0], limits[1], limits[2], limits[3]
@@ -220,5 +255,7 @@ def _copy_out(
             x, y = left + (across & 0xFFFF), bottom + (across >> 16)
             xyz[count, 0], xyz[count, 1], xyz[count, 2] = x / _GRAIN, y / _GRAIN, as_floats[at, 1]
             roles[count], index[count] = rest >> PLACE_BITS, slab | rest & PLACE
+            for word in range(extras.shape[1]):
+                extras[count, word] = stored[at, 3 + word]
             count += (west <= x) & (x < east) & (south <= y) & (y < north)
     return count

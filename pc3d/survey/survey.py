@@ -19,8 +19,11 @@ from pc3d.survey.headings import Heading, glance
 from pc3d.survey.inspection import profile_of, without_strays
 from pc3d.survey.runners import Runner, Task
 from pc3d.survey.scan import POINTS, RUNS, Scanned, batch_within, bytes_for, scan_file
-from pc3d.survey.store import SLAB, SLAB_BITS, Store, in_order
+from pc3d.survey.store import COLUMN, ROW, SLAB, SLAB_BITS, Store, in_order
 from pc3d.survey.workspace import Workspace, key_of
+from pc3d.voxels import BLOCK
+
+WIDEST = 2_000_000  # metres from one side of a survey to the other
 
 _WORK_BYTES = 40  # that a point takes on disk beside its record: the store, labels and the output
 _INDEX_COPIES = 3  # at the worst moment
@@ -114,9 +117,15 @@ def near(seen: Glance, area: shapely.Geometry, reach: float) -> Glance:
 
 
 def scan(
-    seen: Glance, options: InputOptions, work: Workspace, runner: Runner, will_write: bool
+    seen: Glance,
+    options: InputOptions,
+    work: Workspace,
+    runner: Runner,
+    will_write: bool,
+    extras: bool = False,
 ) -> Survey:
-    causes = seen.frame.as_json(), options.of(InputOptions)
+    """With `extras`, the store has colour and intensity too."""
+    causes = seen.frame.as_json(), options.of(InputOptions), extras
     folders = {
         n: work.folder / f"read-{key_of(one.key, causes)}" for n, one in seen.headings.items()
     }
@@ -126,14 +135,21 @@ def scan(
     threads, tasks = runner.threads_for(len(folders)), {}
     for number, one in seen.headings.items():
         batch = batch_within(runner.room - GDAL, one)
-        given = folders[number], batch, threads, spool and one.is_compressed
+        given = folders[number], batch, threads, spool and one.is_compressed, extras
         tasks[number] = Task(
             partial(scan_file, one, seen.frame, options, *given), bytes_for(one, batch)
         )
     files, failed = _each_file("Reading", tasks, runner)
+    if len(files) > len(scattered := [n for n, one in files.items() if _is_scattered(one)]):
+        for number in scattered:
+            name = files.pop(number).heading.given.name
+            failed[number] = f"{name}: its points are thousands of km apart; the file is damaged"
 
     runs, strays = without_strays(_index(seen.name, files, runner))
-    store = Store({number: one.folder / POINTS for number, one in files.items()}, runs)
+    bright = frozenset(number for number, one in files.items() if one.colour_bits == 16)
+    store = Store(
+        {number: one.folder / POINTS for number, one in files.items()}, runs, extras, bright
+    )
     count, split = np.sum([(one.heading.count, one.split) for one in files.values()], axis=0)
     profile = profile_of(store, bool(split > 0.01 * count), runner.one)
     failed = dict(sorted((seen.failed | failed).items()))
@@ -152,6 +168,13 @@ def _each_file(
     if len(failed) == len(tasks):
         raise outcomes[0]
     return {n: one for n, one in by_number.items() if n not in failed}, failed
+
+
+def _is_scattered(file: Scanned) -> bool:
+    if (file.tally.high - file.tally.low)[:2].max() < WIDEST:
+        return False
+    runs = without_strays(np.fromfile(file.folder / RUNS, np.int64).reshape(-1, 8))[0]
+    return bool(np.ptp(runs[:, [COLUMN, ROW]], axis=0).max() * BLOCK > WIDEST)
 
 
 def _index(name: str, files: dict[int, Scanned], runner: Runner) -> np.ndarray:

@@ -59,7 +59,7 @@ def _read_one(path: Path, name: str) -> np.ndarray:
 
 
 def to_arrays(
-    found: Found, tile: Tile, points: Points, stride: int
+    found: Found, tile: Tile, points: Points, stride: int, limits: tuple[float, ...] | None
 ) -> tuple[dict[str, Any], Arrays]:
     index = points.index.take(tile.own)
     sizes = np.bincount(index >> PLACE_BITS, minlength=len(points.slabs))
@@ -69,6 +69,8 @@ def to_arrays(
     slabs = zip(points.slabs.tolist(), np.split(labelled, np.cumsum(sizes)[:-1]), strict=True)
     by_slab = {key: part for key, part in slabs if len(part)}
     data = _bounds(points)
+    if data is not None and limits:
+        data = data.clip(*(np.reshape(limits, (2, 2)) - tile.corner))
     crops = {name: _crop(raster, tile, data) for name, raster in found.rasters.items()}
     patches = {name: one for name, one in crops.items() if one}
     about = {
@@ -99,7 +101,7 @@ def _flat(trees: Columns) -> Arrays:
     """Without objects: crowns become WKB, end to end, and labels become strings."""
     shapes = shapely.to_wkb(trees["crown"]).tolist()
     return {
-        name: one.astype(str) if one.dtype == object else one
+        name: np.array([text or "" for text in one], str) if one.dtype == object else one
         for name, one in trees.items()
         if name != "crown"
     } | {

@@ -1,23 +1,25 @@
 """Running one tile: from the store to a file of its results. Threads and workers run the same."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyproj
 import shapely
 
 from pc3d.grid import LARGEST_CELL, NUDGE, Raster
-from pc3d.methods import Method
+from pc3d.labelling.interpreter import CHIP, SPECIMEN
 from pc3d.pipeline import Box, Found, Plan, Tile, is_within, process
 from pc3d.progress import Clock
 from pc3d.survey import devices
 from pc3d.survey.cutting import widened
 from pc3d.survey.given_terrain import GivenTerrain
+from pc3d.survey.loading import prepared
+from pc3d.survey.sights import Sights
 from pc3d.survey.store import COLUMN, ROW, Points, Store
 from pc3d.survey.tile_files import to_arrays
-from pc3d.survey.workspace import save_arrays
+from pc3d.survey.workspace import making, save_arrays
 from pc3d.terrain.classes import KEPT
 from pc3d.voxels import BLOCK
 
@@ -26,9 +28,10 @@ from pc3d.voxels import BLOCK
 class Job:
     """What all tiles share."""
 
-    key: str  # changes when the files of the method do
     plan: Plan
     terrain: GivenTerrain | None
+    sights: Sights
+    crs: pyproj.CRS | None  # of the metres that it works in
     buffer: int
     stride: int  # every so many points go into a sample of the heights
     device: str
@@ -45,21 +48,36 @@ def run_tile(job: Job, store: Store, core: Box, area: shapely.Geometry | None, p
         tile, points = tile_and_points
         clock.lap("fetch")
         name, device = devices.choose(job.device, job.cpu_seconds, job.threads)
-        plan = replace(job.plan, method=job.plan.method and prepared(job.key, job.plan.method))
-        found = process(tile, plan, device, clock)
+        found = process(tile, _loaded(job.plan), device, clock)
         found = found if area is None else _clipped(found, tile, area)
-        about, arrays = to_arrays(found, tile, points, job.stride)
+        if CHIP in found.trees:
+            _write_chips(found, path, job.crs)
+        about, arrays = to_arrays(found, tile, points, job.stride, area.bounds if area else None)
         clock.lap("label")
         about |= {"device": name, "seconds": clock.seconds}
     save_arrays(path, about, arrays)
 
 
-@lru_cache(4)
-def prepared(key: str, method: Method) -> Method:
-    """One copy for a process, so that its models are loaded once. The original can be sent."""
-    copy = replace(method)
-    copy.prepare()
-    return copy
+def _loaded(plan: Plan) -> Plan:
+    interpreter = plan.interpreter and replace(
+        plan.interpreter, models=prepared(plan.interpreter.models)
+    )
+    return replace(plan, method=plan.method and prepared(plan.method), interpreter=interpreter)
+
+
+def chips_of(tile: Path) -> Path:
+    """The folder with a tile's chips, numbered as its own trees are."""
+    return tile.with_name(f"{tile.name}.chips")
+
+
+def _write_chips(found: Found, path: Path, crs: pyproj.CRS | None) -> None:
+    from pc3d.labelling.chips import write_chip
+
+    trees = zip(found.trees.pop(SPECIMEN), found.trees.pop(CHIP), strict=True)
+    with making(chips_of(path)) as folder:
+        folder.mkdir()
+        for number, (specimen, points) in enumerate(trees):
+            write_chip(folder, str(number), specimen, points, crs)
 
 
 def _fetch(job: Job, store: Store, core: Box) -> tuple[Tile, Points] | None:
@@ -76,7 +94,9 @@ def _fetch(job: Job, store: Store, core: Box) -> tuple[Tile, Points] | None:
     if not len(own):
         return None
     surface = job.terrain.surface(corner, extent, profile.terrain_cell) if job.terrain else None
-    return Tile(points.xyz, points.roles, corner, extent, local, own, surface), points
+    pictures = job.sights.pictures(points, corner, extent)
+    seen = surface, pictures, points.intensities if store.has_extras else None
+    return Tile(points.xyz, points.roles, corner, extent, local, own, *seen), points
 
 
 def _clipped(found: Found, tile: Tile, area: shapely.Geometry) -> Found:

@@ -1,7 +1,6 @@
 """Running all of a survey's tiles, less those that an earlier run finished."""
 
 import importlib
-import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,13 +17,16 @@ from pc3d.methods import Method
 from pc3d.pipeline import Box, Plan
 from pc3d.profile import Profile
 from pc3d.settings import GroundOptions, SegmentOptions
+from pc3d.survey.choosing import Looked
 from pc3d.survey.cutting import Cut, cut_to_fit, widened
 from pc3d.survey.given_terrain import GivenTerrain
 from pc3d.survey.join import Joined
+from pc3d.survey.loading import model_names, prepared, release, version_of
 from pc3d.survey.runners import Runner, Task
+from pc3d.survey.sights import Sights
 from pc3d.survey.survey import Survey
 from pc3d.survey.tile_files import TileFile
-from pc3d.survey.tiles import Job, prepared, run_tile
+from pc3d.survey.tiles import Job, run_tile
 from pc3d.survey.workspace import Workspace, key_of, read_about, stamp
 
 _SAMPLE = 100_000  # points whose heights are checked
@@ -55,14 +57,16 @@ def checked_method(options: GroundOptions) -> Method | None:
     if not isinstance(options, SegmentOptions):
         return None
     method = options.segmenter
-    prepared(_key_of(method), method)
-    return replace(method, **{name: models.portable(one) for name, one in _models(method).items()})
+    prepared(method)
+    return replace(
+        method, **{name: models.portable(one) for name, one in model_names(method).items()}
+    )
 
 
-def plan_for(survey: Survey, options: GroundOptions, method: Method | None) -> Plan:
+def plan_for(survey: Survey, options: GroundOptions, method: Method | None, looked: Looked) -> Plan:
     profile = survey.profile
     ground = choose_ground(profile) if options.ground == "auto" else options.ground
-    plan = Plan(profile, ground if options.dtm is None else "dtm", None, 2.0)
+    plan = Plan(profile, ground if options.dtm is None else "dtm", None, 2.0, looked.interpreter)
     if isinstance(options, SegmentOptions) and profile.shows_crowns and profile.area:
         return replace(plan, method=method, min_height=options.min_height)
     return plan
@@ -72,21 +76,28 @@ def run_tiles(
     survey: Survey,
     plan: Plan,
     terrain: GivenTerrain | None,
+    sights: Sights,
     area: shapely.Geometry | None,
     options: GroundOptions,
     work: Workspace,
     runner: Runner,
 ) -> Tiled:
-    has_layers = any(getattr(options, name, None) for name in ("area", "plots", "allometry"))
+    has_layers = any(
+        getattr(options, name, None) for name in ("area", "plots", "allometry", "ortho")
+    )
     early = (
         options.output is not None and survey.count < _SMALL and runner.budget > 2 * memory.LEAST
     )
     has_gdal = early or terrain is not None or has_layers or not runner.is_local
     held = memory.GDAL * has_gdal + survey.store.runs.nbytes * runner.is_local
-    cut = cut_to_fit(survey, plan, options.tile_size, area, runner.budget, memory.RESERVED + held)
+    cut = cut_to_fit(
+        survey, plan, sights, options.tile_size, area, runner.budget, memory.RESERVED + held
+    )
     runner = runner.less(held)
     given = terrain and (stamp(terrain.path), terrain.metres, terrain.offset)
-    method = plan.method and _key_of(plan.method)
+    holders = plan.method, plan.interpreter and plan.interpreter.models
+    method: list[object] = [one and version_of(one) for one in holders]
+    method += [(stamp(one.path), one.bands, one.shift, sights.cell) for one in sights.orthos]
     read = {number: one.folder.name for number, one in survey.files.items()}
     folder = work.folder / f"tiles-{key_of(read, repr(plan), method, given, area and area.wkb_hex)}"
     work.keep_only("tiles", [folder])
@@ -98,7 +109,8 @@ def run_tiles(
     millions = profile.area * min(profile.density, 20) / 1e6  # denser clouds are thinned
     cpu_seconds = (plan.method.kernel_seconds if plan.method else 0) * millions / runner.threads
     stride, threads = survey.count // _SAMPLE + 1, runner.threads_for(len(left))
-    job = Job(method or "", plan, terrain, cut.buffer, stride, options.device, cpu_seconds, threads)
+    shared = plan, terrain, sights, survey.frame.working_crs, cut.buffer
+    job = Job(*shared, stride, options.device, cpu_seconds, threads)
 
     def tasks() -> Iterator[Task]:
         for at in left:
@@ -113,7 +125,7 @@ def run_tiles(
     try:
         errors = runner.each(stage, tasks(), len(left), _is_the_tiles_own)
     finally:
-        prepared.cache_clear()  # writing needs the memory
+        release()  # writing needs the memory
     failed = {at: error for at, error in zip(left, errors, strict=True) if error}
     if failed and len(failed) == len(paths):
         raise errors[0]
@@ -127,16 +139,6 @@ def run_tiles(
         area is not None,
         runner.threads,
     )
-
-
-def _models(method: Method) -> dict[str, str | os.PathLike[str]]:
-    return {
-        one.name: getattr(method, one.name) for one in method.declared() if one.kind is os.PathLike
-    }
-
-
-def _key_of(method: Method) -> str:
-    return key_of([stamp(models.locate(one)) for one in _models(method).values()])
 
 
 def _part_of(area: shapely.Geometry | None, box: Box) -> shapely.Geometry | None:

@@ -48,8 +48,12 @@ def measure_trees(
     edge: Raster,
     wanted: np.ndarray,
     corner: np.ndarray,
-) -> Columns:
-    """Columns for the `wanted` trees, and their polygons as `crown`, in map coordinates."""
+    drawn: np.ndarray | None = None,
+) -> tuple[Columns, np.ndarray]:
+    """Columns for the `wanted` trees, with polygons as `crown`; and each cell's canopy tree, or -1.
+
+    A canopy tree that has an outline in `drawn` takes it.
+    """
     count, labels = len(segments.tops), segments.labels
     tops = canopy.points[segments.tops]
     heights = np.ascontiguousarray(tops[:, 2])
@@ -67,6 +71,11 @@ def measure_trees(
     )
 
     crowns = outline_crowns(canopy, segments, owners, wanted, covered, surface[:, 1], corner)
+    if drawn is not None:
+        crowns = np.where(
+            shapely.is_missing(drawn[wanted]) | covered[wanted], crowns, drawn[wanted]
+        )
+    visible = pick(np.where(covered, -1, np.arange(count, dtype=np.int32)), owners, -1)
     tops, heights, covered, surface = (one[wanted] for one in (tops, heights, covered, surface))
     area, below = shapely.area(crowns), profiles[wanted].cumsum(1)
     base = heights * (np.argmax(below > 0.1 * below[:, -1:], axis=1) + 0.5) / _BINS
@@ -89,7 +98,7 @@ def measure_trees(
         "ground_distance_m": np.where(distance <= 50, distance, np.nan).astype(float),
         "confidence": segments.confidence[wanted],
         "crown": crowns,
-    }
+    }, visible
 
 
 def _are_covered(owners: np.ndarray, cells: np.ndarray, heights: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import shapely
 
 from cuda_ops.kernel import serial
 from pc3d.canopy import Canopy
+from pc3d.grid import Raster
 from pc3d.methods.cleanup import Segments
 
 SKIRT = 0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
@@ -23,24 +24,31 @@ def outline_crowns(
 
     `owners` has each cell's tree, or -1, and `seen` counts each tree's cells.
     """
-    cell, count = canopy.chm.cell, len(wanted)
     tops = np.where(covered, 0, canopy.cells[segments.tops])  # cell 0 is no tree's
     rounded = np.full_like(owners, -1)
     _round_off(owners, tops, rounded)
-    corners = np.empty((4 * np.count_nonzero(rounded >= 0) + 2 * count + 8, 2))
-    ends, areas = np.empty(count, np.int64), np.zeros(count)
-    _trace(rounded, wanted, tops[wanted], corners, ends, areas)
-
     # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
-    traced = areas > np.maximum(0.35 * seen[wanted], 1)
-    lengths = np.diff(ends, prepend=0)
-    rings = corners[: lengths.sum()][traced.repeat(lengths)] * cell + corner
+    least = np.maximum(0.35 * seen[wanted], 1)
+    polygons = trace_patches(Raster(rounded, canopy.chm.cell), wanted, tops[wanted], least, corner)
+    if (rest := shapely.is_missing(polygons)).any():
+        polygons[rest] = _hulls(canopy, segments, owners, wanted[rest], covered, corner)
+    return polygons
+
+
+def trace_patches(
+    owners: Raster, trees: np.ndarray, starts: np.ndarray, least: np.ndarray, corner: np.ndarray
+) -> np.ndarray:
+    """The outline of each tree's patch around the cell `starts`, or None under `least` cells."""
+    count = len(trees)
+    corners = np.empty((4 * np.count_nonzero(owners.values >= 0) + 2 * count + 8, 2))
+    ends, areas = np.empty(count, np.int64), np.zeros(count)
+    _trace(owners.values, trees.astype(np.int64), starts.astype(np.int64), corners, ends, areas)
+    traced, lengths = areas > least, np.diff(ends, prepend=0)
+    rings = corners[: lengths.sum()][traced.repeat(lengths)] * owners.cell + corner
     offsets = np.r_[0, lengths[traced].cumsum()], np.arange(traced.sum() + 1)
     polygons = np.empty(count, object)
     if traced.any():
         polygons[traced] = shapely.from_ragged_array(shapely.GeometryType.POLYGON, rings, offsets)
-    if not traced.all():
-        polygons[~traced] = _hulls(canopy, segments, owners, wanted[~traced], covered, corner)
     return polygons
 
 

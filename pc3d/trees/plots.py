@@ -1,6 +1,6 @@
 """Sample plots and stands: which one each tree is in, and the rows of `plots.csv`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import shapely
@@ -13,14 +13,14 @@ from pc3d.trees.attributes import Columns
 
 TREE_COLUMNS = {"plot_id": "With `--plots`: the plot that holds the top."}
 COLUMNS = {
-    "plot_id": "The plot's name in its file, or its number there. Rows of one name are one plot.",
+    "plot_id": "The plot's name in its file, or its number. A repeated name gets its row too.",
     "species": "Only where trees have one: blank for the whole plot, then a row for each species.",
     "area_ha": "The plot's area.",
     "scanned_ha": "The part that the result covers. All figures are of this part.",
     "trees": "Trees whose tops are in the plot.",
     "stems_per_ha": "The same, a hectare.",
     "top_height_m": "Mean height of the 100 tallest trees a hectare.",
-    "cover": "The share, 0 to 1, under canopy trees' crowns, wherever their tops are.",
+    "cover": "The share, 0 to 1, under the crowns of listed canopy trees, wherever their tops are.",
     "basal_area_m2_per_ha": "With `--allometry`. Blank if over a fifth of the trees lack a DBH.",
     "biomass_t_per_ha": "Likewise.",
     "trees_without_dbh": "Trees that those two leave out.",
@@ -49,11 +49,13 @@ class Plots:
                 )
             turn = np.pi / 2 / _SIDES  # the polygon gets the circle's area
             shapes = shapely.buffer(shapes, radii * np.sqrt(turn / np.sin(turn)), quad_segs=_SIDES)
-        parts = defaultdict(list)
-        for number, name in enumerate(layer.columns.get("plot_id", [""] * len(shapes))):
-            parts[name or str(number + 1)].append(shapes[number])
-        self.names = np.array([*parts], object)
-        self.shapes = np.array([shapely.union_all(one) for one in parts.values()])
+        given = layer.columns.get("plot_id", np.arange(1, len(shapes) + 1).astype(str)).tolist()
+        counts = Counter(given)
+        names = (
+            one if one and counts[one] == 1 else f"{one} (row {row})".strip()
+            for row, one in enumerate(given, 1)
+        )
+        self.names, self.shapes = np.array([*names], object), shapes
         shapely.prepare(self.shapes)
         self._members: list[Columns] = []
         self._covers: dict[tuple[int, str | None], float] = defaultdict(float)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cuda_ops import cloth, mean_shift
+from cuda_ops import cloth, mean_shift, sampling
 from cuda_ops.kernel import Cpu
 from cuda_ops.layers import Layers
 from cuda_ops.strips import sort_by, sort_into_strips, window
@@ -128,3 +128,16 @@ def test_threads_change_nothing():
     cylinder = mean_shift.Cylinder(np.full(len(points), 0.1), 0.1, 0.4)
     one, many = (mean_shift.cluster(Cpu(n), points, *given, cylinder, 0.5) for n in (1, 3))
     assert (one == many).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_farthest_points_and_their_neighbours(seed):
+    clouds = np.random.default_rng(seed).integers(0, 30, (5, 80, 3))
+    centres, found = sampling.group(Cpu(2), clouds, 12, 9, 6)
+    for cloud, chosen, neighbours in zip(clouds, centres, found, strict=True):
+        apart, wanted = np.linalg.norm(cloud[:, None] - cloud, axis=2), [0]
+        while len(wanted) < 12:
+            wanted.append(apart[wanted].min(0).argmax())
+        assert chosen.tolist() == wanted
+        for centre, near in zip(wanted, neighbours, strict=True):
+            assert near.tolist() == [*np.flatnonzero(apart[centre] <= 9), *[centre] * 6][:6]

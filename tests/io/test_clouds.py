@@ -152,16 +152,15 @@ def test_withheld_points_are_passed_through_and_other_flags_count(tmp_path):
     assert (laspy.read(tmp_path / "points.laz").withheld == (labels == 1)).all()
 
 
-def test_awkward_real_files_are_segmented_or_refused(data, tmp_path, capfd):
+def test_awkward_real_files_are_segmented_or_refused(data, tmp_path, run, capfd):
     refused = []
     for path in sorted((data / "formats").iterdir()):
-        try:
-            result = pc3d.segment(path, tmp_path / path.name)
-        except pc3d.Pc3dError:
+        assert "unexpected" not in run("info", path).output
+        if (done := run("segment", path, "-o", path.name)).exit_code:
+            assert "unexpected" not in done.stderr
             refused.append(path.name)
             continue
         back = laspy.read(tmp_path / path.name / "points.laz")
-        assert len(back) == len(result.labels)
         assert path.suffix == ".ply" or (back.xyz == laspy.read(path).xyz).all()
     assert refused == [
         "pdal__1.2-with-color-clipped.las",

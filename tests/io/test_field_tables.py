@@ -36,6 +36,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("x,y,h\n1,2,tall\n", "line 2: h 'tall' is not a number"),
         ("x,y\n1,5,2,5\n", "line 2: more values than headings"),
         ('x,y\n"1,234",2\n', "thousands or decimals"),
+        ("x,y\nE12,N34\n", "line 2: x 'E12' is not a number"),
         ("x,y\n1.2.3,2\n", "not a number"),
     ],
 )

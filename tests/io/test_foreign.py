@@ -26,6 +26,10 @@ def has_the_trees(path, folder, xyz=XYZ):
     ("name", "text"),
     [
         ("a.xyz", lambda: lines("{} {} {}\n")),
+        ("a.csv", lambda: "x ,y ,z \n" + lines("{},{},{}\n")),
+        ("a.csv", lambda: "X, Y, Z\n" + lines("{}, {}, {}\n")),
+        ("a.txt", lambda: "X\tY\tZ\n" + lines("{} {} {}\n")),
+        ("a.csv", lambda: "name,N,E,H\n" + lines("p{4},{1},{0},{2}\n")),
         ("a.XYZ", lambda: lines("  {:14.3f}\t{:14.3f}  {:9.3f} \r\n") + "\r\n"),
         ("a.pts", lambda: f"{len(XYZ)}\n" + lines("{} {} {} {}\n")),
         ("a.txt", lambda: "//X,Y,Z,Intensity\n" + lines("{}, {}, {}, {}\n")),
@@ -61,7 +65,8 @@ def test_other_columns_are_written_back(tmp_path):
         ("x,y,dbh\n1,2,3\n", "needs columns named x, y and z"),
         ("1 2 3\n4 5 6\n7 8", "line 3: a coordinate is missing"),
         ("x,y,z\n1,2,3\n1,5,2,5\n", "line 3"),
-        ("x,y,z\n1,2,3\n1,2,tall\n", "not a number"),
+        ("x,y,z\n1,2,3\n1,2,tall\n", "line 3: z 'tall' is not a number"),
+        (lines("9.{4:05} {0} {1} {2}\n", XYZ[:9]), "first column"),
         (lines("{4} {0} {1} {2}\n", XYZ[:9]), "first column counts the rows"),
         ("1 2 3" + " 4" * 300, "the limit is 250"),
     ],
@@ -112,3 +117,8 @@ def test_without_pdal_the_message_says_how_to_get_it(tmp_path, monkeypatch):
     (path := tmp_path / "a.e57").write_text("ASTM-E57")
     with pytest.raises(pc3d.Pc3dError, match="conda install -c conda-forge python-pdal"):
         pc3d.info(path)
+
+
+def test_headings_alone_are_an_empty_cloud(tmp_path, run):
+    (tmp_path / "a.csv").write_text("x,y,z\n")
+    assert "has no points" in run("segment", "a.csv").stdout

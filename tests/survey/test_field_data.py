@@ -6,10 +6,10 @@ import shapely
 
 import pc3d
 from pc3d.io.frame import Frame
-from pc3d.io.layers import Layer
+from pc3d.io.layers import Layer, read_layer
 from pc3d.io.mosaic import Mosaic, Patch
+from pc3d.trees.calibration import fit_power_law
 from pc3d.trees.plots import Plots
-from pc3d.trees.stems import Fit
 from tests.helpers import moved, write_layer
 
 
@@ -150,7 +150,7 @@ def test_a_fit_withstands_wrong_pairs():
     rng = np.random.default_rng(0)
     height, crown = rng.uniform(8, 35, 200), rng.uniform(2, 9, 200)
     true = 0.9 * height * crown**0.3
-    fit = Fit.to(
+    fit = fit_power_law(
         height, crown, np.where(np.arange(200) % 10, true, 6) * rng.lognormal(0, 0.05, 200)
     )
     np.testing.assert_allclose(fit(height, crown), true, rtol=0.06)
@@ -163,7 +163,9 @@ def test_a_fit_withstands_wrong_pairs():
         (lambda stems: stems[:5], "a fit needs 12"),
         (lambda stems: stems.assign(dbh_cm=stems["dbh_cm"] / 100), "dbh_mm or dbh_m"),
         (lambda stems: stems.assign(x=stems["x"] + 5000), "does not overlap"),
-        (lambda stems: stems.assign(height_m=70), "0 of its .* stems match"),
+        (lambda stems: stems.assign(height_m=1.5 * stems["dbh_cm"] + 9), "dbh_in"),
+        (lambda stems: stems.assign(biomass=0.4), "biomass_t"),
+        (lambda stems: stems.assign(height_m=70, dbh_cm=80), "0 of its .* stems match"),
     ],
 )
 def test_stems_that_cannot_be_fitted_are_refused(survey, whole, tmp_path, change, message):
@@ -171,3 +173,15 @@ def test_stems_that_cannot_be_fitted_are_refused(survey, whole, tmp_path, change
     with pytest.raises(pc3d.Pc3dError, match=message):
         pc3d.segment(survey, tmp_path / "out", allometry=path)
     assert not (tmp_path / "out").exists()
+
+
+def test_plots_of_one_name_stay_apart(tmp_path):
+    (path := tmp_path / "plots.csv").write_text(
+        "name,x,y,r\nA,1,1,5\nA,9,9,5\n,1,9,5\nSum,11,19,15"
+    )
+    layer = read_layer(path, ("plot_id", "radius_m"), ())
+    assert Plots(layer, Frame(), None).names.tolist() == ["A (row 1)", "A (row 2)", "(row 3)"]
+    for row, message in ("B,,,5", "is missing"), ("Höhe,1,1,5", "UTF-8"):
+        path.write_text(f"name,x,y,r\n{row}", encoding="cp1252")
+        with pytest.raises(pc3d.Pc3dError, match=message):
+            read_layer(path, ("plot_id", "radius_m"), ())

@@ -180,3 +180,12 @@ def test_the_memory_budget_is_kept(tmp_path):
 def test_a_budget_that_cannot_be_meant_is_refused(plot, size, message):
     with pytest.raises(pc3d.OptionError, match=message):
         pc3d.segment(plot, memory=size)
+
+
+def test_a_normalised_file_beside_a_raw_one_is_refused(tmp_path):
+    write_las(tmp_path / "raw.laz", cones()[0])
+    write_las(
+        tmp_path / "level.laz", cones(terrain=lambda x, y: 0 * x - 300)[0] + np.array([48, 0, 0])
+    )
+    with pytest.raises(pc3d.Pc3dError, match=r"level\.laz.*raw\.laz.*normalised"):
+        pc3d.segment(tmp_path)

@@ -7,8 +7,8 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pc3d.errors import DamagedError, cause_of
-from pc3d.io.columns import Layout
+from pc3d.errors import DamagedError, Pc3dError, cause_of
+from pc3d.io.columns import Columns, Layout
 
 # Each module has `read(name, path)`, which gives a system, or None, and batches of columns.
 READERS = {
@@ -16,6 +16,7 @@ READERS = {
     **dict.fromkeys((".ply", ".pcd"), "by_open3d"),
     **dict.fromkeys((".e57", ".bpf", ".json"), "by_pdal"),
 }
+_COARSEST = 0.13  # the widest step between two 32-bit coordinates that still shows crowns
 
 
 def is_foreign(path: Path) -> bool:
@@ -33,7 +34,20 @@ def convert(name: str, path: Path, target: Path) -> None:
         name, path
     )
     first = next(batches, dict.fromkeys("xyz", np.empty(0)))
+    if READERS[path.suffix.lower()] != "text":
+        _refuse_coarse(name, first)
     layout = Layout(name, first, crs)
     with laspy.open(target, "w", header=layout.header, do_compress=False) as writer:
         for columns in itertools.chain([first], batches):
             writer.write_points(layout.records(columns))
+
+
+def _refuse_coarse(name: str, columns: Columns) -> None:
+    xy = np.r_[columns["x"], columns["y"]]
+    step = np.spacing(np.float32(abs(xy).max(initial=0)))
+    # On a grid, both would be whole numbers of that step.
+    if step > _COARSEST and (xy == xy.astype(np.float32)).all() and (xy % step).any():
+        raise Pc3dError(
+            f"{name}: its 32-bit coordinates are only good to {step:g} m here; "
+            "export it as LAS, with 64-bit coordinates, or shifted to a local origin"
+        )

@@ -14,7 +14,6 @@ MOST_POINTS = 500_000_000  # Open3D holds them all at once
 _BATCH = 500_000
 _PARTS = {"positions": "xyz", "colors": ("red", "green", "blue"), "normals": ("nx", "ny", "nz")}
 _PLY_BYTES = {"char": 1, "int8": 1, "short": 2, "int16": 2, "double": 8, "float64": 8}
-_COARSEST = 0.13  # the widest step between two 32-bit coordinates that still shows crowns
 
 
 def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
@@ -41,12 +40,6 @@ def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
             values = np.rint(values * 255)
         names = _PARTS.get(field) or [field + f"_{at}" * bool(at) for at in range(values.shape[1])]
         columns |= zip(names, values.T, strict=False)
-    reach = max(np.nanmax(abs(columns[axis][:: count // 999 + 1]), initial=0) for axis in "xy")
-    if columns["x"].dtype == np.float32 and np.spacing(reach) > _COARSEST:
-        raise Pc3dError(
-            f"{name}: its 32-bit coordinates are only good to {np.spacing(reach):g} m here; "
-            "export it as LAS, with 64-bit coordinates, or shifted to a local origin"
-        )
     return None, _batches(columns, count)
 
 
@@ -69,7 +62,10 @@ def _checked_count(name: str, path: Path) -> int:
         count, room = int(claim[1]), path.stat().st_size - len(header)
         if re.search(r"^(format|DATA) +ascii", header, re.M):
             stream.seek(len(header))
-            room = 1 + sum(part.count(b"\n") for part in iter(lambda: stream.read(1 << 22), b""))
+            room = sum(part.count(b"\n") for part in iter(lambda: stream.read(1 << 22), b""))
+            stream.seek(max(stream.tell() - 4096, len(header)))
+            *_, before, last = b"", *stream.read().split(b"\n")
+            room += len(last.split()) >= max(len(before.split()), 1)
         elif "binary_compressed" in header:
             room *= 10  # LZF packs no tighter
         elif sizes := re.search(r"^SIZE ([\d ]+)", header, re.M):

@@ -35,36 +35,45 @@ def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
 
 
 def _form_of(name: str, lines: list[str]) -> _Form:
-    """By the first line that is either headings, or at least three numbers."""
-    for number, line in enumerate(lines):
-        for separator in _SEPARATORS:
-            cells = _split(line.lstrip("/#% "), separator)
-            places = recognise(cells, ("x", "y", "z", "lon", "lat"))
-            axes = next(
-                (one for one in (("x", "y"), ("lon", "lat")) if places.keys() >= {*one}), ()
-            )
-            if axes and "z" in places and len(cells) >= len(_split(line, ",")):
-                named = {places[old][0]: new for old, new in zip((*axes, "z"), "xyz", strict=True)}
-                number += 1
-            elif _are_numbers(cells[:3]) and line.lstrip()[:1] not in "/#%":
-                _refuse_unnamed(name, lines[:number], lines[number:], separator)
-                named, cells = dict(enumerate("xyz")), [""] * len(cells)
-            else:
-                continue
-            if len(cells) > MOST_COLUMNS:
-                raise Pc3dError(f"{name}: {len(cells):,} columns; the limit is {MOST_COLUMNS}")
-            names = [
-                named.get(at)
-                or (cell if cell and [*cells, *"xyz"].count(cell) == 1 else f"column_{at + 1}")
-                for at, cell in enumerate(cells)
-            ]
-            commas = separator != "," and any("," in one for one in lines[number:])
-            dots = any(re.search(r"\d\.\d", one) for one in lines[number:])
-            return _Form(number, separator, names, "," if commas and not dots else ".")
-    raise DamagedError(
-        f"{name}: not a point cloud: it needs columns x, y and z. "
-        f"Its first line is {lines[0].strip()[:80]!r}"
+    """By the first line with three numbers, and the headings above it, if there are any."""
+    found = (
+        (number, separator)
+        for number, line in enumerate(lines)
+        for separator in _SEPARATORS
+        if line.lstrip()[:1] not in "/#%" and _is_point(_split(line, separator))
     )
+    first, separator = next(found, (len(lines), ","))
+    rows = [_split(line, separator) for line in lines[first:] if line.strip()]
+    names = next(filter(None, map(_headings, lines[:first][::-1])), None)
+    if not names and not rows:
+        raise DamagedError(
+            f"{name}: not a point cloud: it needs columns x, y and z. "
+            f"Its first line is {lines[0].strip()[:80]!r}"
+        )
+    if not names:
+        _refuse_unnamed(
+            name, _split(lines[first - 1].lstrip("/#% "), separator) if first else [], rows[:20]
+        )
+        names = [*"xyz", *(f"column_{at + 1}" for at in range(3, len(rows[0])))]
+    if len(names) > MOST_COLUMNS:
+        raise Pc3dError(f"{name}: {len(names):,} columns; the limit is {MOST_COLUMNS}")
+    if not rows and any(re.search(r"\d.*\d", line) for line in lines[1:]):
+        raise DamagedError(f"{name}: none of its first lines has three numbers")
+    commas = separator != "," and any("," in one for one in lines[first:])
+    dots = any(re.search(r"\d\.\d", one) for one in lines[first:])
+    return _Form(first, separator, names, "," if commas and not dots else ".")
+
+
+def _headings(line: str) -> list[str] | None:
+    for separator in sorted(_SEPARATORS, key=" ".__eq__):
+        cells = _split(line.lstrip("/#% "), separator)
+        places = recognise(cells, ("x", "y", "z", "lon", "lat"))
+        for axes in ("x", "y", "z"), ("lon", "lat", "z"):
+            if places.keys() >= {*axes}:
+                named = {places[old][0]: new for old, new in zip(axes, "xyz", strict=True)}
+                once = (cell and [*cells, *"xyz"].count(cell) == 1 and cell for cell in cells)
+                return [named.get(at) or cell or f"column_{at + 1}" for at, cell in enumerate(once)]
+    return None
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -73,24 +82,32 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _are_numbers(cells: list[str]) -> bool:
-    return len(cells) >= 3 and all(map(_NUMBER.fullmatch, cells))
+def _is_point(cells: list[str]) -> bool:
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+    return sum(numbers) >= 3 and (all(numbers[:3]) or sum(numbers) > len(cells) / 2)
 
 
-def _refuse_unnamed(name: str, before: list[str], lines: list[str], separator: str) -> None:
+def _refuse_unnamed(name: str, above: list[str], rows: list[list[str]]) -> None:
     """Without headings the first three columns are x, y and z, unless something says otherwise."""
-    rows = [_split(line, separator) for line in lines[:20] if line.strip()]
-    headings = _split(before[-1].lstrip("/#% "), separator) if before else []
-    if len(headings) == len(rows[0]) and recognise(headings, ("x", "y", "z")):
-        raise Pc3dError(f"{name}: it needs columns named x, y and z; it has {', '.join(headings)}")
-    first = [row[0] for row in rows]
-    if len(rows[0]) > 3 and len(rows) > 3 and first[0].isdecimal():
-        counted = [str(int(first[0]) + step) for step in range(len(rows))]
-        if first == counted:
-            raise Pc3dError(
-                f"{name}: its first column counts the rows; add a first line that names the "
-                "columns, such as: id x y z"
-            )
+    if len(above) == len(rows[0]) and recognise(above, ("x", "y", "z")):
+        raise Pc3dError(f"{name}: it needs columns named x, y and z; it has {', '.join(above)}")
+    rows = [row for row in rows if len(row) > 3 and _NUMBER.fullmatch(row[1])]
+    if len(rows) < 4:
+        return
+    numeric = all(_NUMBER.fullmatch(row[0]) for row in rows)
+    if numeric:
+        steps = np.diff(
+            [[float(cell.replace(",", ".")) for cell in row[:2]] for row in rows], axis=0
+        )
+        counts, ticks = (
+            (steps[:, 0] == 1).all(),
+            0 < steps[:, 0].sum() < 0.01 * abs(steps[:, 1]).mean(),
+        )
+    if not numeric or (steps[:, 1].any() and (counts or (ticks and (steps[:, 0] >= 0).all()))):
+        raise Pc3dError(
+            f"{name}: its first column counts the rows, or times or names them; add a first line "
+            "that names the columns, such as: id x y z"
+        )
 
 
 def _batches(name: str, path: Path, form: _Form) -> Iterator[Columns]:
@@ -109,7 +126,7 @@ def _batches(name: str, path: Path, form: _Form) -> Iterator[Columns]:
             chunksize=_CELLS // len(form.names),
             low_memory=False,
         ) as tables:
-            for table in tables:
+            for table in filter(len, tables):
                 table.index += form.skipped + 1
                 xyz = _coordinates(name, table, form)
                 numeric = numeric or [*table[form.names].select_dtypes("number"), "x"]
@@ -117,6 +134,8 @@ def _batches(name: str, path: Path, form: _Form) -> Iterator[Columns]:
                 both = xyz.join(others.apply(pd.to_numeric, errors="coerce"))
                 if len(both):
                     yield {column: both[column].to_numpy(float) for column in both}
+    except pd.errors.EmptyDataError:
+        return
     except pd.errors.ParserError as error:
         raise DamagedError(f"{name}: {str(error).rpartition('error: ')[2].strip()}") from error
 
@@ -135,8 +154,14 @@ def _coordinates(name: str, table: pd.DataFrame, form: _Form) -> pd.DataFrame:
         xyz = xyz[xyz.apply(lambda cells: cells.str.match(r"\s*[-+−]?[.,]?\d")).sum(axis=1) > 1]
         try:
             xyz = xyz.map(lambda cell: parse_number(cell, form.separator)).astype(float)
-        except ValueError as error:
-            raise DamagedError(f"{name}: a coordinate {error}") from None
+        except ValueError:
+            for line, cell in xyz.stack().items():
+                try:
+                    parse_number(cell, form.separator)
+                except ValueError as error:
+                    raise DamagedError(
+                        f"{name}, line {line[0]}: {line[1]} {cell!r} {error}"
+                    ) from None
     known = np.isfinite(xyz).sum(axis=1)
     count = (known == 1) & (xyz.iloc[:, 0] % 1 == 0) & (xyz.index < table.index[-1])
     if (broken := known.between(1, 2) & ~count).any():

@@ -1,0 +1,53 @@
+"""Train the shipped crown model, and measure it on plots left out.
+
+    python models/crowns/recipe.py DATA WORK
+
+DATA is the reference data (docs/measurements.md). WORK is that of the segmenter's recipe: a plot
+is scored with the segmenter and the crown model that both left it out. The model itself is
+written beside this file.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from pc3d import progress
+from pc3d.assess.scores import Score
+from pc3d.cli.common import progress_bar
+from pc3d.learning.crowns import fit, score_crowns
+from pc3d.learning.options import TrainOptions
+from pc3d.learning.plots import find_files, read_site
+from pc3d.learning.splits import Part, describe_split
+
+FOLDS = {"A": (43, 44, 45, 46), "B": (47, 49, 50, 51), "C": (52, 53, 54, 55)}
+CREDITS = ["Crown boxes at TEAK: NEON; Weinstein et al., weecology/DeepForest (MIT)"]
+
+
+def main(data: Path, work: Path) -> None:
+    options, folds = TrainOptions(), {}
+    for fold, numbers in FOLDS.items():
+        files = find_files(data / f"plots/boxes/TEAK_{number:03}.laz" for number in numbers)
+        with progress.muted():
+            folds[fold] = [Part(read_site(cloud, truth, options)) for cloud, truth in files]
+    scores = {"test": Score(), "test_before": Score()}
+    for fold, tested in folds.items():
+        taught = [part for other, parts in folds.items() if other != fold for part in parts]
+        folder = work / f"crowns_without_{fold}"
+        about: dict[str, Any] = {"split": describe_split("by plot", taught, tested)}
+        fit(taught, options, folder.with_suffix(".safetensors"), about).save(folder)
+        for name, crowns in ("test", folder), ("test_before", "none"):
+            found = score_crowns(tested, options, crowns=crowns, model=work / f"without_{fold}")
+            scores[name] += Score.from_json(found["boxes"])
+            print(fold, name, found["boxes"], flush=True)
+    parts = [part for parts in folds.values() for part in parts]
+    about = {
+        "credits": CREDITS,
+        "split": describe_split("three folds of plots, each left out in turn", parts, []),
+        **{name: {"boxes": one.as_json()} for name, one in scores.items()},
+    }
+    fit(parts, options, work / "crowns.safetensors", about).save(Path(__file__).parent)
+
+
+if __name__ == "__main__":
+    with progress_bar():
+        main(*map(Path, sys.argv[1:]))

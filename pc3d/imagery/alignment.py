@@ -1,0 +1,99 @@
+"""How far an orthophoto lies off a cloud, from where its shadows and its green are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pc3d.grid import dilate, smooth
+from pc3d.imagery.picture import Picture
+
+CELL, REACH = 0.5, 4  # metres
+
+_SUNS = 12  # directions that are tried
+_SUN_SLOPE = 1.3  # about 52 degrees high
+_LEAST_MATCH, _LEAST_GAIN = 0.25, 0.08  # of correlation
+_LEAST_SHIFT = 0.7  # metres; trees lean by as much in any orthophoto
+
+
+@dataclass(frozen=True)
+class Alignment:
+    shift: tuple[float, float]  # metres east and north to move the picture by
+    is_sure: bool  # whether the picture looks like the cloud at all
+
+
+def align(samples: list[tuple[np.ndarray, Picture]]) -> Alignment:
+    """Each sample is a surface's elevations, NaN where it has none, and a picture on its grid."""
+    steps = round(REACH / CELL)
+    scores, weight = np.zeros((_SUNS, 2 * steps + 1, 2 * steps + 1)), 0
+    for surface, picture in samples:
+        known, valid = np.isfinite(surface), picture.valid
+        if (count := int((known & valid).sum())) < 200:
+            continue
+        red, green, blue = picture.rgba[..., :3].transpose(2, 0, 1) + np.float32(8)
+        brightness = _detail(np.sqrt(red + green + blue), valid)
+        greenness = _detail(green / (red + green + blue), valid)
+        lit = np.array(
+            [_detail(_shaded(surface, 2 * np.pi * at / _SUNS), known) for at in range(_SUNS)]
+        )
+        both = _correlate(known, valid, steps).clip(count / 2)
+        raised = _correlate(_detail(np.nan_to_num(surface), known), greenness, steps)
+        scores += count * (_correlate(lit, brightness, steps) + 0.5 * raised) / both
+        weight += count
+    best = scores.max(0) / max(weight, 1)
+    row, column = np.unravel_index(best.argmax(), best.shape)
+    if best.max() < _LEAST_MATCH or {row, column} & {0, 2 * steps}:
+        return Alignment((0.0, 0.0), False)
+    east = column + _vertex(*best[row, column - 1 : column + 2]) - steps
+    north = row + _vertex(*best[row - 1 : row + 2, column]) - steps
+    gain = 1 - best[steps, steps] / best.max()
+    if np.hypot(east, north) * CELL < _LEAST_SHIFT or gain < _LEAST_GAIN:
+        return Alignment((0.0, 0.0), True)
+    return Alignment((round(float(east) * CELL, 2), round(float(north) * CELL, 2)), True)
+
+
+def filled(surface: np.ndarray, passes: int) -> np.ndarray:
+    """Without the gaps between points, and the pits where a pulse slipped through."""
+    low = np.nan_to_num(surface, nan=-1e6)
+    closed = -dilate(-dilate(low, passes), passes)
+    return np.where(closed > -1e6, closed, np.nan)
+
+
+def sunlit(surface: np.ndarray, sun: float) -> np.ndarray:
+    """From 0 in deep shade to about 0.7, with the sun at this angle from the east."""
+    east, north = np.cos(sun), np.sin(sun)
+    low = np.nan_to_num(surface, nan=-1e6)
+    padded, shade = np.pad(low, 40, constant_values=-1e6), np.full_like(low, -1)
+    for step in (*range(1, 12), *range(12, 41, 2)):
+        row, column = 40 + round(step * north), 40 + round(step * east)
+        blocker = padded[row : row + len(low), column : column + low.shape[1]]
+        np.maximum(shade, blocker - low - step * CELL * _SUN_SLOPE, out=shade)
+    return 1 / (1 + np.exp(shade.clip(max=9)))
+
+
+def _shaded(surface: np.ndarray, sun: float) -> np.ndarray:
+    """Without the shade on a crown's own far side, cast shadows would pull the match their way."""
+    soft = smooth(np.nan_to_num(surface, nan=np.nanmin(surface)))
+    north, east = np.gradient(soft, CELL)
+    facing = (_SUN_SLOPE - east * np.cos(sun) - north * np.sin(sun)) / np.hypot(1, _SUN_SLOPE)
+    return sunlit(soft, sun) * (1 + 0.8 * facing.clip(0) / np.sqrt(1 + east * east + north * north))
+
+
+def _detail(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Less the mean of the surroundings, at a deviation of one, and zero where unknown."""
+    from scipy.ndimage import uniform_filter
+
+    level = np.where(known, values - values[known].mean(), 0).astype(np.float32)
+    around = uniform_filter(level, 21) / (uniform_filter(known.astype(np.float32), 21) + 1e-3)
+    detail = smooth((level - around) * known) * known
+    return detail / (detail[known].std() + 1e-6)
+
+
+def _correlate(fixed: np.ndarray, moved: np.ndarray, steps: int) -> np.ndarray:
+    """The sums of products, for each shift of `moved` by up to `steps` cells."""
+    shape = len(moved) + 2 * steps, moved.shape[1] + 2 * steps
+    sums = np.fft.irfft2(np.fft.rfft2(fixed, shape) * np.fft.rfft2(moved, shape).conj(), shape)
+    return np.roll(sums, (steps, steps), (-2, -1))[..., : 2 * steps + 1, : 2 * steps + 1]
+
+
+def _vertex(before: float, peak: float, after: float) -> float:
+    return float((after - before) / (2 * (2 * peak - before - after) + 1e-9))

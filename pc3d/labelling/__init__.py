@@ -1,0 +1,1 @@
+"""Species and health: trees as a classifier sees them, and trained classifiers at work."""

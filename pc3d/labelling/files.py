@@ -1,0 +1,86 @@
+"""The `classify` job: labels for single-tree clouds or crown pictures."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pc3d import progress
+from pc3d.errors import Pc3dError
+from pc3d.io.folder import result_file
+from pc3d.io.inputs import Source, given_paths, list_inputs
+from pc3d.io.models import open_model
+from pc3d.io.tables import append_csv
+from pc3d.labelling.chips import PICTURES, read_specimen
+from pc3d.labelling.classifier import KINDS, Classifier
+from pc3d.labelling.specimens import INTENSITY, SHAPE, Specimen, pooled_levels
+from pc3d.options import OutputOptions, PathLike, option, taking_two_and
+from pc3d.settings import InputOptions
+from pc3d.survey.devices import count_cores
+
+_PART = 64  # files for a thread at a time
+_SAMPLE = 200  # files whose intensities stand for all
+
+
+@dataclass(frozen=True)
+class ClassifyOptions(InputOptions, OutputOptions):
+    output: PathLike | None = option(None, "The CSV file to write.")
+    _: KW_ONLY
+    overwrite: bool = option(False, "Replace that file.")
+
+
+@taking_two_and(ClassifyOptions)
+def classify(model: PathLike, files: Source, options: ClassifyOptions) -> pd.DataFrame:
+    """A table of `file`, `label` and `confidence`, for files or folders of single trees."""
+    classifier = Classifier(open_model(model, *KINDS))
+    paths = [path for given in given_paths(files) for path in _expanded(given, classifier)]
+    with result_file(options.output, options.overwrite, paths) as target:
+        table = {"file": np.array([*map(str, paths)], object)} | _labels(classifier, paths, options)
+        if target:
+            append_csv(target, table)
+    return pd.DataFrame(table)
+
+
+def _expanded(path: Path, classifier: Classifier) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(one for one in path.iterdir() if one.name[0] != ".")
+    pictures = [one for one in files if one.suffix.lower() in PICTURES]
+    has_clouds = any(one.suffix.lower() in (".las", ".laz") for one in files)
+    if pictures and not (has_clouds and SHAPE in classifier.inputs):
+        return pictures
+    return [Path(one.name) for one in list_inputs(path)]
+
+
+def _labels(
+    classifier: Classifier, paths: list[Path], options: InputOptions
+) -> dict[str, np.ndarray]:
+    def read(path: Path) -> Specimen:
+        specimen = read_specimen(path, options, SHAPE in classifier.inputs)
+        is_picture = path.suffix.lower() in PICTURES
+        if is_picture and not classifier.pictures:
+            raise Pc3dError(f"{path}: {classifier.name} needs a tree's points, not its picture")
+        if SHAPE not in classifier.inputs and not any(map(specimen.has, classifier.inputs)):
+            raise Pc3dError(f"{path}: {classifier.name} needs a crown's picture, not its points")
+        return specimen
+
+    sampled = paths[:: len(paths) // _SAMPLE + 1] if INTENSITY in classifier.inputs else []
+    ready = {path: read(path) for path in sampled}
+    levels = classifier.levels_for(pooled_levels([*ready.values()]), len(ready))
+
+    def label(start: int) -> tuple[np.ndarray, np.ndarray]:
+        return classifier(
+            [ready.get(one) or read(one) for one in paths[start : start + _PART]], levels
+        )
+
+    parts, pool = [], ThreadPoolExecutor(count_cores())
+    try:
+        for part in pool.map(label, range(0, len(paths), _PART)):
+            parts.append(part)
+            progress.report("Classifying", min(len(parts) * _PART / len(paths), 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    labels, confidence = map(np.concatenate, zip(*parts, strict=True))
+    return {"label": labels, "confidence": confidence.round(2)}
