@@ -11,9 +11,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import pc3d
 from pc3d import progress
 from pc3d.assess.scores import Score
 from pc3d.cli.common import progress_bar
+from pc3d.imagery.proposals import is_like
 from pc3d.learning.crowns import fit, score_crowns
 from pc3d.learning.options import TrainOptions
 from pc3d.learning.plots import find_files, read_site
@@ -21,6 +23,8 @@ from pc3d.learning.splits import Part, describe_split
 
 FOLDS = {"A": (43, 44, 45, 46), "B": (47, 49, 50, 51), "C": (52, 53, 54, 55)}
 CREDITS = ["Crown boxes at TEAK: NEON; Weinstein et al., weecology/DeepForest (MIT)"]
+
+_BARE: dict[str, Any] = {"crowns": "none", "health": "none"}
 
 
 def main(data: Path, work: Path) -> None:
@@ -34,11 +38,16 @@ def main(data: Path, work: Path) -> None:
         taught = [part for other, parts in folds.items() if other != fold for part in parts]
         folder = work / f"crowns_without_{fold}"
         about: dict[str, Any] = {"split": describe_split("by plot", taught, tested)}
-        fit(taught, options, folder.with_suffix(".safetensors"), about).save(folder)
-        for name, crowns in ("test", folder), ("test_before", "none"):
-            found = score_crowns(tested, options, crowns=crowns, model=work / f"without_{fold}")
-            scores[name] += Score.from_json(found["boxes"])
-            print(fold, name, found["boxes"], flush=True)
+        model = fit(taught, options, folder.with_suffix(".safetensors"), about)
+        model.save(folder)
+        for part in tested:
+            # As by default: only where the imagery is like that of the other folds.
+            seen = pc3d.segment(part.site.path, ortho=part.site.path.with_suffix(".tif"), **_BARE)
+            knows = is_like(model.card, seen.run["imagery"]["pictures"][0]["measures"])
+            for name, crowns in ("test", folder if knows else "none"), ("test_before", "none"):
+                found = score_crowns([part], options, crowns=crowns, model=work / f"without_{fold}")
+                scores[name] += Score.from_json(found["boxes"])
+    print({name: one.as_json() for name, one in scores.items()})
     parts = [part for parts in folds.values() for part in parts]
     about = {
         "credits": CREDITS,

@@ -5,7 +5,7 @@ import click
 
 from pc3d.cli.common import Outcome, make_command
 from pc3d.labelling.files import ClassifyOptions, classify
-from pc3d.report.summary import aligned
+from pc3d.reporting.summary import aligned
 
 
 @make_command(

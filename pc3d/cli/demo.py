@@ -4,7 +4,7 @@ from typing import Any
 import pc3d
 from pc3d.cli.common import Outcome, make_command
 from pc3d.options import OutputOptions
-from pc3d.report.summary import aligned, summarise
+from pc3d.reporting.summary import aligned, summarise
 
 
 @make_command("demo", OutputOptions, about="Writes the results by default in ./demo_pc3d.")

@@ -4,7 +4,7 @@ import click
 
 from pc3d.assess.evaluation import EvaluateOptions, evaluate
 from pc3d.cli.common import Outcome, make_command
-from pc3d.report.scores import describe_evaluation
+from pc3d.reporting.scores import describe_evaluation
 
 
 @make_command(

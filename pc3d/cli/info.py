@@ -4,7 +4,7 @@ import click
 
 import pc3d
 from pc3d.cli.common import Outcome, PartialError, make_command
-from pc3d.report.summary import describe
+from pc3d.reporting.summary import describe
 from pc3d.settings import InputOptions
 
 

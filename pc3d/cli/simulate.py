@@ -1,7 +1,7 @@
 from typing import Any
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.report.summary import aligned
+from pc3d.reporting.summary import aligned
 from pc3d.simulation.forest import SimulateOptions, simulate
 
 

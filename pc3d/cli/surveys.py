@@ -8,7 +8,7 @@ from pc3d.api import write_only
 from pc3d.cli.common import Outcome, PartialError
 from pc3d.errors import IncompleteError
 from pc3d.io.inputs import stem_of
-from pc3d.report.summary import summarise
+from pc3d.reporting.summary import summarise
 from pc3d.settings import GroundOptions
 
 INPUT = click.Argument(["sources"], nargs=-1, required=True, metavar="INPUT...")

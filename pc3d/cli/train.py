@@ -5,7 +5,7 @@ import click
 from pc3d.cli.common import Outcome, make_command
 from pc3d.learning.options import TrainOptions
 from pc3d.learning.training import KINDS, train
-from pc3d.report.scores import describe_training
+from pc3d.reporting.scores import describe_training
 
 
 @make_command(

@@ -7,7 +7,7 @@ from pc3d.assess.tuning import TuneOptions, tune
 from pc3d.cli.common import Outcome, make_command
 from pc3d.io.inputs import stem_of
 from pc3d.methods import METHODS
-from pc3d.report.scores import describe_tuning
+from pc3d.reporting.scores import describe_tuning
 
 
 @make_command(

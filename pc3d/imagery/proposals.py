@@ -16,7 +16,7 @@ OUT_CELL = 2 * CELL
 _WINDOW, _MARGIN = 64, 4  # metres. Windows are anchored to the map, so the cut has no say.
 _LOWEST = 1.5  # metres of canopy under a crown
 _SMALLEST_CORE = 3  # cells
-_UNLIKE = 4.5  # deviations from the training plots, in any measure of the imagery
+_UNLIKE = 3.4  # deviations from the training plots, in any measure of the imagery
 
 
 def layers_of(rgba: np.ndarray, heights: np.ndarray) -> np.ndarray:

@@ -150,7 +150,7 @@ class Outputs:
             if self.gatherer:
                 self.gatherer.take_raster(name, mosaic)
         if path := self._path("preview"):
-            from pc3d.report.preview import draw_preview
+            from pc3d.reporting.preview import draw_preview
 
             draw_preview(path, self._heading(), chm, joined.middle(), joined.within)
 

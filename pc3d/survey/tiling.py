@@ -167,5 +167,5 @@ def _describe(survey: Survey, core: Box, error: BaseException) -> str:
 
 
 def _import_writers() -> None:
-    for module in "pc3d.io.tables", "pc3d.io.rasters", "pc3d.report.preview":
+    for module in "pc3d.io.tables", "pc3d.io.rasters", "pc3d.reporting.preview":
         importlib.import_module(module)

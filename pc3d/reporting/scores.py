@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pc3d.report.summary import aligned
+from pc3d.reporting.summary import aligned
 
 if TYPE_CHECKING:
     from pc3d.assess.tuning import Tuning
