@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from pc3d.assess.evaluation import evaluate as evaluate
     from pc3d.assess.tuning import Tuning as Tuning
     from pc3d.assess.tuning import tune as tune
+    from pc3d.comparing.comparison import Comparison as Comparison
+    from pc3d.comparing.comparison import compare as compare
     from pc3d.errors import IncompleteError as IncompleteError
     from pc3d.errors import OptionError as OptionError
     from pc3d.errors import Pc3dError as Pc3dError
@@ -32,6 +34,7 @@ _HOMES = {
     "assess.tuning": ("Tuning", "tune"),
     "labelling.files": ("classify",),
     "learning.training": ("train",),
+    "comparing.comparison": ("Comparison", "compare"),
     "errors": ("IncompleteError", "OptionError", "Pc3dError"),
     "progress": ("watching",),
     "result": ("Ground", "Segmentation"),

@@ -10,14 +10,14 @@ import shapely
 from pc3d.io.inputs import Source, list_inputs, name_of
 from pc3d.io.layers import Layer
 from pc3d.methods import DEFAULT_METHOD
-from pc3d.options import taking_source_and
+from pc3d.options import PathLike, taking_source_and
 from pc3d.result import Ground, Segmentation
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
 from pc3d.survey import notes
 from pc3d.survey import survey as surveys
 from pc3d.survey.cutting import cut
 from pc3d.survey.devices import count_cores
-from pc3d.survey.job import Finished, run_job
+from pc3d.survey.job import Finished, Part, run_job
 from pc3d.survey.record import describe_survey
 from pc3d.survey.runners import on_threads
 from pc3d.survey.tile_files import split_bytes
@@ -35,28 +35,31 @@ def segment(source: Source, options: SegmentOptions) -> Segmentation:
 
 
 def segment_within(source: Source, options: SegmentOptions, area: Layer | None) -> Segmentation:
-    finished = run_job(source, options, gather=True, within=area)
+    finished = run_job(source, options, gather=True, part=Part(area))
+    finished.check(result := segmentation_of(finished, options.output))
+    return result
+
+
+def segmentation_of(finished: Finished, folder: PathLike | None) -> Segmentation:
     import pandas as pd
 
     kept = finished.gathered
     assert kept and kept.crowns
-    result = Segmentation(
-        *_common(finished, options),
+    return Segmentation(
+        *_common(finished, folder),
         pd.DataFrame(kept.trees, copy=False),
         kept.points["treeID"],
         kept.rasters["chm"],
         pd.DataFrame(kept.plots) if kept.plots else None,
         partial(_polygons, *kept.crowns),
     )
-    finished.check(result)
-    return result
 
 
 @taking_source_and(GroundOptions)
 def ground(source: Source, options: GroundOptions) -> Ground:
     """Find the ground, the terrain and each point's height above it."""
     finished = run_job(source, options, gather=True)
-    finished.check(result := Ground(*_common(finished, options)))
+    finished.check(result := Ground(*_common(finished, options.output)))
     return result
 
 
@@ -99,8 +102,8 @@ def info(source: Source, options: InputOptions) -> dict[str, Any]:
     }
 
 
-def _common(finished: Finished, options: GroundOptions) -> tuple[Any, Any, Any, Any, Any, Any]:
-    kept, folder = finished.gathered, None if options.output is None else Path(options.output)
+def _common(finished: Finished, output: PathLike | None) -> tuple[Any, Any, Any, Any, Any, Any]:
+    kept, folder = finished.gathered, None if output is None else Path(output)
     assert kept
     heights, classes = kept.points["HeightAboveGround"], kept.points["classes"]
     return heights, classes, kept.rasters["dtm"], finished.frame.crs, finished.run, folder

@@ -1,6 +1,6 @@
 """One tile, from points to trees. No I/O, and no choice that depends on the tile."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +34,9 @@ class Plan:
     method: Method | None  # None finds no trees
     min_height: float
     interpreter: Interpreter | None = None
+    # For comparisons:
+    own_ground: str | None = None  # how to find the terrain that it would have had without a dtm
+    with_surface: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,14 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     trees, seen = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner, drawn)
     clock.lap("crowns")
 
+    if plan.own_ground:
+        alone = replace(tile, surface=None), voxels.bottom, voxels.weight, roles
+        own = _find_terrain(*alone, replace(plan, ground=plan.own_ground), device)
+        highest = tile.points[voxels.top[wood[segments.tops[owned]]]]
+        heights = highest[:, 2] - own.z.under(highest) + 0 * own.known.at(highest)
+        trees["height_own_terrain_m"] = heights.astype(float)
+        clock.lap("own ground")
+
     label_of = np.full(len(tops), -1, np.int32)
     label_of[wood] = segments.labels
     if interpreter:
@@ -116,6 +127,11 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     dtm = coverage.mask(terrain.known)
     scanned = Raster(np.ones(coverage.scanned.values.shape, np.float32), coverage.scanned.cell)
     rasters = {"dtm": dtm, "chm": coverage.mask(canopy.chm, dtm), "scanned": coverage.mask(scanned)}
+    if plan.with_surface:
+        under = terrain.z.under(canopy.chm.centres(np.arange(canopy.chm.values.size)))
+        rasters["surface"] = coverage.mask(
+            Raster(canopy.chm.values + under.reshape(canopy.chm.values.shape), cell)
+        )
     clock.lap("label")
     return Found(heights, classes, labels, voxels.top[wood[segments.tops]], owned, trees, rasters)
 

@@ -160,7 +160,7 @@ class SegmentOptions(GroundOptions):
             raise OptionError("--ortho-bands needs three bands: red, green and blue")
         if len(self.orthos) > MOST_ORTHOS:
             raise OptionError(f"--ortho can be given {MOST_ORTHOS} times at most")
-        if not self.orthos and (self.shift or self.ortho_bands):
+        if not self.orthos and (self.ortho_offset or self.ortho_bands):
             raise OptionError("--ortho-shift and --ortho-bands need --ortho")
 
     @property
@@ -168,7 +168,7 @@ class SegmentOptions(GroundOptions):
         return [] if not self.ortho else given_paths(self.ortho)
 
     @property
-    def shift(self) -> tuple[float, float] | None:
+    def ortho_offset(self) -> tuple[float, float] | None:
         if (given := self.ortho_shift) is None:
             return None
         try:
@@ -214,3 +214,16 @@ class SegmentOptions(GroundOptions):
 
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), "method": self.segmenter.name, **self.segmenter.as_json()}
+
+    def given(self) -> dict[str, Any]:
+        """The keywords that are not at their defaults, less those that say where to write."""
+        values, found = self.as_json(), {}
+        for one in (*self.declared(), *self.segmenter.declared()):
+            value = values[one.name]
+            if (tuple(value) if isinstance(value, list) else value) != one.default:
+                found[one.name] = value
+        return {
+            name: one
+            for name, one in found.items()
+            if name not in ("output", "overwrite", "config")
+        }

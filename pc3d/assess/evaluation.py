@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from pc3d import __version__
 from pc3d.assess.candidate import Candidate, from_folder, from_memory
 from pc3d.assess.matching import Matcher, Matching, MatchOptions, matcher_for
 from pc3d.assess.reference import Reference, read_reference
-from pc3d.assess.scores import errors, score
+from pc3d.assess.scores import HEIGHT_CLASSES, errors, height_class, score
 from pc3d.errors import Pc3dError
 from pc3d.io.folder import SCORES, result_folder
 from pc3d.io.frame import Frame, describe_box
@@ -23,7 +22,6 @@ from pc3d.result import Segmentation
 _MATCHES = "matches.csv"
 FILES = SCORES, _MATCHES
 
-_HEIGHT_CLASSES = 0, 5, 10, 20, 30, np.inf
 _SHIFTS = 12
 
 
@@ -128,11 +126,7 @@ def _by_chance(match: Matcher, bounds: np.ndarray, truth: Reference) -> float:
 
 
 def _by_height(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
-    names = [f"{a} to {b} m" if b < np.inf else f"over {a} m" for a, b in pairwise(_HEIGHT_CLASSES)]
-    classes = np.array(["", *names, ""])
-    return _by_group(
-        matching, names, *(classes[np.digitize(one, _HEIGHT_CLASSES)] for one in (true, own))
-    )
+    return _by_group(matching, HEIGHT_CLASSES, height_class(true), height_class(own))
 
 
 def _by_layer(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from pc3d.assess.matching import Matching
 
+HEIGHT_CLASSES = ["0 to 5 m", "5 to 10 m", "10 to 20 m", "20 to 30 m", "over 30 m"]
+
 
 @dataclass(frozen=True)
 class Score:
@@ -56,3 +58,8 @@ def errors(found: np.ndarray, true: np.ndarray) -> dict[str, float] | None:
         return None
     bias, rmse = difference.mean(), np.sqrt(np.mean(difference**2))
     return {"bias": round(float(bias), 3), "rmse": round(float(rmse), 3), "trees": len(difference)}
+
+
+def height_class(heights: np.ndarray) -> np.ndarray:
+    """Empty for a tree with no height."""
+    return np.array(["", *HEIGHT_CLASSES, ""])[np.digitize(heights, (0, 5, 10, 20, 30, np.inf))]

@@ -75,7 +75,7 @@ def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
 
 
 def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
-    fixed, ranges = _given(options), _ranges(options)
+    fixed, ranges = _stored(options), _ranges(options)
     read_reference(reference, options.kind)  # so that a bad file fails at once
     first = from_memory(segment(source, **fixed), source)
     truth = read_reference(reference, options.kind, first.frame)
@@ -122,16 +122,15 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     )
 
 
-def _given(options: TuneOptions) -> dict[str, Any]:
+def _stored(options: TuneOptions) -> dict[str, Any]:
     """The options of `segment` that are not at their defaults, with paths made absolute."""
-    values, given = options.as_json(), {"method": options.segmenter.name}
-    for one in (*SegmentOptions.declared(), *options.segmenter.declared()):
-        value = values[one.name]
-        if one.name in ("output", "overwrite", "config", "method", "chips"):
-            continue
-        if (tuple(value) if isinstance(value, list) else value) != one.default:
-            given[one.name] = _resolved(value) if one.kind is os.PathLike else value
-    return given
+    own = {one.name: one for one in (*SegmentOptions.declared(), *options.segmenter.declared())}
+    given = {"method": options.segmenter.name} | options.given()
+    return {
+        name: _resolved(value) if own[name].kind is os.PathLike else value
+        for name, value in given.items()
+        if name in own and name != "chips"
+    }
 
 
 def _resolved(path: str | list[str]) -> Any:
@@ -142,7 +141,7 @@ def _resolved(path: str | list[str]) -> Any:
 
 def _ranges(options: TuneOptions) -> dict[str, list[Any]]:
     """The values to try of each setting that is left open, its default first."""
-    given = _given(options)
+    given = _stored(options)
     return {
         one.name: list(dict.fromkeys([one.default, *one.tries]))
         for one in options.segmenter.declared()

@@ -15,6 +15,7 @@ COMMANDS = {
     "info": "Say what a file holds, and what segment will make of it.",
     "evaluate": "Score a result against labelled points, crowns, boxes or stems.",
     "tune": "Search a method's settings against a reference.",
+    "compare": "Compare LiDAR with photogrammetry, or two dates, tree by tree.",
     "train": "Learn trees, species, health or crowns from your own labels.",
     "classify": "Label single-tree clouds or crown pictures.",
     "simulate": "Make a forest with known trees.",

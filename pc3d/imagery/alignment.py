@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.grid import dilate, smooth
+from pc3d.correlation import correlate, detail, peak
+from pc3d.grid import smooth
 from pc3d.imagery.picture import Picture
 
 CELL, REACH = 0.5, 4  # metres
@@ -30,32 +31,23 @@ def align(samples: list[tuple[np.ndarray, Picture]]) -> Alignment:
         if (count := int((known & valid).sum())) < 200:
             continue
         red, green, blue = picture.rgba[..., :3].transpose(2, 0, 1) + np.float32(8)
-        brightness = _detail(np.sqrt(red + green + blue), valid)
-        greenness = _detail(green / (red + green + blue), valid)
+        brightness = detail(np.sqrt(red + green + blue), valid)
+        greenness = detail(green / (red + green + blue), valid)
         lit = np.array(
-            [_detail(_shaded(surface, 2 * np.pi * at / _SUNS), known) for at in range(_SUNS)]
+            [detail(_shaded(surface, 2 * np.pi * at / _SUNS), known) for at in range(_SUNS)]
         )
-        both = _correlate(known, valid, steps).clip(count / 2)
-        raised = _correlate(_detail(np.nan_to_num(surface), known), greenness, steps)
-        scores += count * (_correlate(lit, brightness, steps) + 0.5 * raised) / both
+        both = correlate(known, valid, steps).clip(count / 2)
+        raised = correlate(detail(np.nan_to_num(surface), known), greenness, steps)
+        scores += count * (correlate(lit, brightness, steps) + 0.5 * raised) / both
         weight += count
     best = scores.max(0) / max(weight, 1)
-    row, column = np.unravel_index(best.argmax(), best.shape)
-    if best.max() < _LEAST_MATCH or {row, column} & {0, 2 * steps}:
+    if best.max() < _LEAST_MATCH or (found := peak(best)) is None:
         return Alignment((0.0, 0.0), False)
-    east = column + _vertex(*best[row, column - 1 : column + 2]) - steps
-    north = row + _vertex(*best[row - 1 : row + 2, column]) - steps
+    east, north = found
     gain = 1 - best[steps, steps] / best.max()
     if np.hypot(east, north) * CELL < _LEAST_SHIFT or gain < _LEAST_GAIN:
         return Alignment((0.0, 0.0), True)
     return Alignment((round(float(east) * CELL, 2), round(float(north) * CELL, 2)), True)
-
-
-def filled(surface: np.ndarray, passes: int) -> np.ndarray:
-    """Without the gaps between points, and the pits where a pulse slipped through."""
-    low = np.nan_to_num(surface, nan=-1e6)
-    closed = -dilate(-dilate(low, passes), passes)
-    return np.where(closed > -1e6, closed, np.nan)
 
 
 def sunlit(surface: np.ndarray, sun: float) -> np.ndarray:
@@ -76,24 +68,3 @@ def _shaded(surface: np.ndarray, sun: float) -> np.ndarray:
     north, east = np.gradient(soft, CELL)
     facing = (_SUN_SLOPE - east * np.cos(sun) - north * np.sin(sun)) / np.hypot(1, _SUN_SLOPE)
     return sunlit(soft, sun) * (1 + 0.8 * facing.clip(0) / np.sqrt(1 + east * east + north * north))
-
-
-def _detail(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Less the mean of the surroundings, at a deviation of one, and zero where unknown."""
-    from scipy.ndimage import uniform_filter
-
-    level = np.where(known, values - values[known].mean(), 0).astype(np.float32)
-    around = uniform_filter(level, 21) / (uniform_filter(known.astype(np.float32), 21) + 1e-3)
-    detail = smooth((level - around) * known) * known
-    return detail / (detail[known].std() + 1e-6)
-
-
-def _correlate(fixed: np.ndarray, moved: np.ndarray, steps: int) -> np.ndarray:
-    """The sums of products, for each shift of `moved` by up to `steps` cells."""
-    shape = len(moved) + 2 * steps, moved.shape[1] + 2 * steps
-    sums = np.fft.irfft2(np.fft.rfft2(fixed, shape) * np.fft.rfft2(moved, shape).conj(), shape)
-    return np.roll(sums, (steps, steps), (-2, -1))[..., : 2 * steps + 1, : 2 * steps + 1]
-
-
-def _vertex(before: float, peak: float, after: float) -> float:
-    return float((after - before) / (2 * (2 * peak - before - after) + 1e-9))

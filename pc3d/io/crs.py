@@ -127,6 +127,22 @@ def localised(name: str, frame: Frame, place: np.ndarray) -> Frame:
     return replace(frame, local=pyproj.CRS(local.to_wkt()))
 
 
+def onto(name: str, frame: Frame, other: Frame) -> Frame:
+    """A frame whose metres are those of `other`. With no system, a cloud is taken to be in place."""
+    if not frame.crs or not other.crs:
+        return frame
+    if frame.xy == other.xy and _same(frame.crs.to_2d(), other.crs.to_2d()):
+        return replace(frame, local=other.local)
+    local = other.local or (other.crs.to_2d() if other.xy == METRE else _in_unit(other.crs, METRE))
+    try:
+        pyproj.Transformer.from_crs(frame.crs.to_2d(), local)
+    except ProjError:
+        raise Pc3dError(
+            f"{name}: {frame.crs.name} cannot be converted to {other.crs.name}"
+        ) from None
+    return replace(frame, local=local)
+
+
 def look_like_degrees(xyz: np.ndarray) -> bool:
     """Taken as metres, such a cloud would be a needle: under a metre wide, and far taller."""
     if len(xyz) < 10:

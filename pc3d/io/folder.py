@@ -11,10 +11,10 @@ from pathlib import Path
 from pc3d.errors import Pc3dError, StoppedError, cause_of
 from pc3d.options import PathLike
 
-RUN, SCORES = "run.json", "evaluation.json"
+RUN, SCORES, COMPARISON = "run.json", "evaluation.json", "comparison.json"
 UNFINISHED = ".pc3d-unfinished-"
 
-_POINTS = "points"  # the only folder among results
+_FOLDERS = "points", "first", "second"  # the only ones among results
 
 
 class Staging:
@@ -67,10 +67,11 @@ def result_folder(
             # Checked again, since another run may have finished here meanwhile.
             for old in _to_replace(folder, {*wanted, *staging.files}, last, overwrite, sources):
                 old.unlink()
-                if old.parent != folder and not any(old.parent.iterdir()):
-                    old.parent.rmdir()
+                for emptied in old.relative_to(folder).parents[:-1]:
+                    with contextlib.suppress(OSError):
+                        (folder / emptied).rmdir()
             for name in sorted(staging.files, key=lambda name: name == last):
-                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 staging.files[name].replace(folder / name)
             clear_staging(folder, last)
         finally:
@@ -126,7 +127,7 @@ def _to_replace(
 def _earlier_files(listing: Path) -> set[str]:
     try:
         paths = [Path(name) for name in json.loads(listing.read_bytes())["files"]]
-        inner = (f"{_POINTS}/" * (one.parent == Path(_POINTS)) + one.name for one in paths)
+        inner = (one.as_posix() if {*one.parts[:-1]} <= {*_FOLDERS} else one.name for one in paths)
         return {name for name in inner if not (listing.parent / name).is_dir()}
     except (OSError, ValueError, KeyError, TypeError):
         return set()

@@ -30,6 +30,7 @@ class Frame:
     xy: Unit = METRE
     z: Unit = METRE
     local: pyproj.CRS | None = None  # the system to work in, where no factor gives true metres
+    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)  # metres that points move as they are read
 
     @property
     def is_metric(self) -> bool:

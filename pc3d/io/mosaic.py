@@ -40,6 +40,14 @@ class Mosaic:
         """The values, north at the top. By default all of them."""
         up = self._box[3] - 1 - np.array(rows or range(self.shape[0]))[::-1]
         across = self._box[0] + np.array(columns or range(self.shape[1]))
+        return self._cells(up, across)[::-1]
+
+    def under(self, box: tuple[int, ...], cell: float) -> np.ndarray:
+        """Its values at the middles of a box of other cells, with row 0 in the south."""
+        up, across = ((np.arange(box[at], box[at + 2]) + 0.5) * cell // self.cell for at in (1, 0))
+        return self._cells(up.astype(int), across.astype(int))
+
+    def _cells(self, up: np.ndarray, across: np.ndarray) -> np.ndarray:
         found = np.full((len(up), len(across)), np.nan, np.float32)
         for one in self._touching(across[0], up[0], across[-1], up[-1]):
             west, south, east, north = one.box
@@ -47,7 +55,7 @@ class Mosaic:
             c = slice(*np.searchsorted(across, [west, east]))
             if found[r, c].size:
                 found[r, c] = one.read()[up[r] - south].take(across[c] - west, axis=1)
-        return found[::-1]
+        return found
 
     def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The values at places on the map, NaN where there are none."""

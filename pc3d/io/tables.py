@@ -6,7 +6,6 @@ import re
 import sqlite3
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyogrio.raw
@@ -41,26 +40,37 @@ def append_crowns(
     path: Path, columns: dict[str, np.ndarray], crowns: np.ndarray, crs: pyproj.CRS | None
 ) -> None:
     """`crowns` are polygons as WKB."""
-    named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
-    if more := path.exists():
-        path.replace(named)
-    system = crs and _for_gdal(crs.to_2d())
     tops = shapely.to_wkb(shapely.points(columns["x"], columns["y"]))
     brief = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
-    layers = ("crowns", "Polygon", crowns, columns), ("tops", "Point", tops, brief)
-    for layer, kind, shapes, fields in layers:
-        _write_layer(
-            named,
-            shapes,
-            list(fields.values()),
-            list(fields),
-            layer=layer,
-            driver="GPKG",
-            geometry_type=kind,
-            crs=system,
-            append=more,
-            dataset_options={"VERSION": "1.3"},  # older GIS warn of 1.4
+    more = path.exists()
+    write_layer(path, "crowns", "Polygon", crowns, columns, crs, more)
+    write_layer(path, "tops", "Point", tops, brief, crs, more)
+
+
+def write_layer(
+    path: Path,
+    layer: str,
+    kind: str,
+    shapes: np.ndarray,
+    columns: dict[str, np.ndarray],
+    crs: pyproj.CRS | None,
+    append: bool = False,
+) -> None:
+    named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
+    if path.exists():
+        path.replace(named)
+    how = {"driver": "GPKG", "dataset_options": {"VERSION": "1.3"}}  # older GIS warn of 1.4
+    about = {"layer": layer, "geometry_type": kind, "crs": crs and _for_gdal(crs.to_2d())}
+    try:
+        before = _count(named, layer) if append else 0
+        pyogrio.raw.write(
+            named, shapes, [*columns.values()], [*columns], append=append, **how, **about
         )
+        # GDAL does not raise every failure to write.
+        if _count(named, layer) != before + len(shapes):
+            raise OSError(_FAILED)
+    except (DataLayerError, DataSourceError, sqlite3.Error) as error:
+        raise OSError(_FAILED) from error
     named.replace(path)
 
 
@@ -73,18 +83,6 @@ def _for_gdal(crs: pyproj.CRS) -> str:
     # It would give a UTM zone in feet the code of the zone in metres, unless it has one of its own.
     own = crs.to_json_dict() | {"id": {"authority": "pc3d", "code": 100_000}}
     return pyproj.CRS.from_json_dict(own).to_wkt()
-
-
-def _write_layer(path: Path, shapes: np.ndarray, *fields: Any, layer: str, **keywords: Any) -> None:
-    """GDAL does not raise every failure to write, so the rows are counted."""
-    try:
-        before = _count(path, layer) if keywords["append"] else 0
-        pyogrio.raw.write(path, shapes, *fields, layer=layer, **keywords)
-        if _count(path, layer) == before + len(shapes):
-            return
-    except (DataLayerError, DataSourceError, sqlite3.Error) as error:
-        raise OSError(_FAILED) from error
-    raise OSError(_FAILED)
 
 
 def _count(path: Path, layer: str) -> int:

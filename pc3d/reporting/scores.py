@@ -114,3 +114,32 @@ def _describe_classifier(card: dict[str, Any], folder: str) -> list[str]:
         "Written": f"{folder}; use it with: pc3d segment INPUT {flag} {folder}",
     }
     return [*lines, "", *aligned(rows, card["notes"])]
+
+
+def describe_comparison(scores: dict[str, Any]) -> list[str]:
+    x, y, z = scores["shift_m"]
+    rows = {
+        "Shift": f"{x:+.2f} m east, {y:+.2f} m north and {z:+.2f} m up, added to the second",
+        "Area": f"{scores['area_m2'] / 1e4:,.2f} ha in common",
+        "Written": f"{scores['settings']['output']} in {scores['seconds']['total']:.1f} s; open its report.html",
+    }
+    lines = [
+        *aligned(rows, scores["notes"]),
+        "",
+        f"{'Trees':16}{'First':>9}{'Second':>9}{'Matched':>9}",
+    ]
+    whole = {
+        "first": scores["trees_first"],
+        "second": scores["trees_second"],
+        "matched": scores["matched"],
+    }
+    for name, one in {"All": whole, **scores["by_height"], **scores["by_layer"]}.items():
+        lines.append(f"{name:16}{one['first']:9,}{one['second']:9,}{one['matched']:9,}")
+    lines += ["", f"{'Second - first':16}{'Bias':>9}{'RMSE':>9}{'R2':>9}"]
+    for name, one in {**scores["errors"], "canopy model": scores["canopy_model"]}.items():
+        if one:
+            r2 = "" if one["r2"] is None else f"{one['r2']:9.3f}"
+            lines.append(f"{name:16}{one['bias']:+9.2f}{one['rmse']:9.2f}{r2}")
+    if scores["reference"]:
+        lines += ["", *score_table(scores["reference"])]
+    return [*lines, "", *scores["findings"]]

@@ -96,7 +96,7 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
     )
     sunlit = tuple(one.sunlit for one in found)
     # So small a shift is the lean of the trees, not a fault of the photo: outlines stay true to it.
-    east, north = sights.orthos[0].shift if sights.orthos and not options.shift else (0, 0)
+    east, north = sights.orthos[0].shift if sights.orthos and not options.ortho_offset else (0, 0)
     lean = (-east, -north) if np.hypot(east, north) < _LEAN else (0, 0)
     ranks, blind = tuple(levels) if levels else None, bool(species and not _can_see(species, found))
     interpreter = Interpreter(portable, sunlit, ranks, bool(options.chips), lean, blind)

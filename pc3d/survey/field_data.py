@@ -11,11 +11,13 @@ from pc3d.io.frame import Frame
 from pc3d.io.layers import BOX, Layer, read_layer
 from pc3d.settings import GroundOptions, SegmentOptions
 from pc3d.survey.join import Joined
-from pc3d.survey.survey import Survey
+from pc3d.survey.survey import Glance, Survey, near
 from pc3d.trees.allometry import Allometries, parse_allometries
 from pc3d.trees.calibration import check_diameters, fit_allometry
 from pc3d.trees.plots import Plots
 from pc3d.trees.stems import Stems
+
+NEAR = 80  # metres around an area whose points have a say in its trees
 
 _MARGIN = 10  # metres from a stem in which its top is sought
 
@@ -54,10 +56,17 @@ class FieldData:
         shapely.prepare(area)
         return area
 
+    def near(self, seen: Glance, area: shapely.Geometry | None) -> Glance:
+        """Without the files that are far from the area."""
+        if area is not None and not (seen := near(whole := seen, area, NEAR)).headings:
+            raise self.area_missed(seen.frame, seen.name, whole.bounds)
+        return seen
+
     def area_missed(
         self, frame: Frame, cloud: str, bounds: Sequence[float] | np.ndarray
     ) -> Pc3dError:
-        assert self._area
+        if not self._area:
+            return Pc3dError(f"{cloud}: it has no points where the first survey has")
         return self._area.elsewhere(frame, cloud, [*bounds])
 
     def plots_in(self, frame: Frame) -> Plots | None:

@@ -18,6 +18,7 @@ _CROWN_BYTES = 600
 class Gathered:
     points: dict[str, np.ndarray] = field(default_factory=dict)
     rasters: dict[str, Mosaic] = field(default_factory=dict)
+    measured: dict[str, Mosaic] = field(default_factory=dict)  # in metres, for a comparison
     trees: Columns = field(default_factory=dict)
     plots: Columns | None = None
     crowns: tuple[np.ndarray, np.ndarray] | None = None  # as WKB, end to end, and where each ends
@@ -43,7 +44,8 @@ class _Shelf:
 
 
 class Gatherer:
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: int, measures: bool) -> None:
+        self.measures = measures
         self._most, self._gathered = min(room // 40, _MOST), Gathered()
         self._parts: list[Columns] = []
         self._crowns: _Shelf | None = None
@@ -57,7 +59,7 @@ class Gatherer:
                 shelf.add(added[name])
         self._gathered.points = {name: shelf.array() for name, shelf in shelves.items()}
 
-    def take_raster(self, name: str, mosaic: Mosaic) -> None:
+    def take_raster(self, name: str, mosaic: Mosaic, in_metres: bool = False) -> None:
         shapes = [
             (north - south, east - west)
             for west, south, east, north in (one.box for one in mosaic.patches)
@@ -68,7 +70,9 @@ class Gatherer:
             shelf.add(one.read())
         parts = zip(mosaic.patches, np.split(shelf.array(), ends[1:]), shapes, strict=False)
         patches = [Patch.of(*one.box[:2], values.reshape(shape)) for one, values, shape in parts]
-        self._gathered.rasters[name] = Mosaic(mosaic.cell, patches)
+        (self._gathered.measured if in_metres else self._gathered.rasters)[name] = Mosaic(
+            mosaic.cell, patches
+        )
 
     def take_trees(self, part: Columns, crowns: np.ndarray, count: int) -> None:
         """`count` is that of all parts."""

@@ -123,4 +123,5 @@ def _fitted(terrain: GivenTerrain, sample: Store, profile: Profile) -> GivenTerr
     # In the wrong unit, a terrain has the wrong relief, and no offset makes it fit.
     fits = [(unit.metres, fit(unit.metres)) for unit in units]
     metres, datum = fits[-1] if fits[-1][1].support > 1.2 * fits[0][1].support else fits[0]
-    return replace(terrain, metres=metres, offset=datum.offset, is_measured=datum.support > 0)
+    offset = datum.offset if abs(datum.offset) > datum.scatter else 0.0
+    return replace(terrain, metres=metres, offset=offset, is_measured=datum.support > 0)

@@ -2,7 +2,8 @@
 
 import json
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from pc3d.io.layers import Layer
 from pc3d.settings import MACHINE, GroundOptions, SegmentOptions
 from pc3d.survey import checks, choosing, devices, record, tiling
 from pc3d.survey import survey as surveys
+from pc3d.survey.beside import Beside, lay_beside
 from pc3d.survey.chip_folder import chip_folder, collect_chips
-from pc3d.survey.field_data import FieldData
+from pc3d.survey.field_data import NEAR, FieldData
 from pc3d.survey.gathering import Gathered, Gatherer
 from pc3d.survey.given_terrain import GivenTerrain, fit_terrain, is_cloud
 from pc3d.survey.outputs import INCOMPLETE, Outputs, file_names
@@ -28,7 +30,6 @@ from pc3d.survey.survey import Survey
 from pc3d.survey.workspace import Workspace, key_of, stamp, workspace
 
 _LONG = 20_000_000  # points; the work on so many is kept even after a refusal
-_NEAR = 80  # metres around an area whose points have a say in its trees
 
 
 @dataclass(frozen=True)
@@ -46,19 +47,23 @@ class Finished:
             raise error
 
 
-def run_job(
-    source: Source,
-    options: GroundOptions,
-    gather: bool = False,
-    within: Layer | None = None,
-    otherwise: Frame | None = None,
-) -> Finished:
-    """With `gather`, the results are also returned.
+@dataclass(frozen=True)
+class Part:
+    """What a job is told when it is a part of another."""
 
-    `within` stands in for `--area`, and `otherwise` is the frame of files that state none.
-    """
+    within: Layer | None = None  # stands in for `--area`
+    otherwise: Frame | None = None  # the frame of files that state none
+    beside: Beside | None = None  # the survey to lay this one on
+    measures: bool = False  # whether to gather what a comparison needs
+
+
+def run_job(
+    source: Source, options: GroundOptions, gather: bool = False, part: Part | None = None
+) -> Finished:
+    """With `gather`, the results are also returned."""
+    part = part or Part()
     clock, inputs, name = progress.Clock(), list_inputs(source), name_of(source)
-    field, method = FieldData(options, within), tiling.checked_method(options)
+    field, method = FieldData(options, part.within), tiling.checked_method(options)
     named = choosing.named_models(options)
     with ExitStack() as stack:
         work = stack.enter_context(workspace(options.output))
@@ -77,24 +82,31 @@ def run_job(
         chips = stack.enter_context(chip_folder(options, inputs, overwrite=mark.exists()))
         runner = stack.enter_context(runner_for(options, inputs, work))
 
-        seen = surveys.glance_at(name, inputs, options, work, runner, otherwise)
-        area = field.area_in(seen.frame)
-        if area is not None and not (seen := surveys.near(whole := seen, area, _NEAR)).headings:
-            raise field.area_missed(seen.frame, name, whole.bounds)
-        will_write = bool(staging) and "points" in options.wanted
+        seen = surveys.glance_at(name, inputs, options, work, runner, part.otherwise)
         coloured = isinstance(options, SegmentOptions) and not options.orthos
         coloured &= any(one.may_have_colour for one in seen.headings.values())
         extras = coloured or choosing.needs_intensity(options, named)
-        survey = surveys.scan(seen, options, work, runner, will_write, extras)
+        will_write = bool(staging) and "points" in options.wanted
+        scan = partial(surveys.scan, options=options, work=work, runner=runner, extras=extras)
+        if part.beside:
+            survey, area = lay_beside(
+                part.beside, seen, field, partial(scan, will_write=True), runner
+            )
+        else:
+            area = field.area_in(seen.frame)
+            survey = scan(field.near(seen, area), will_write=will_write)
         work.is_needed = survey.count > _LONG
         checks.check_survey(survey, options)
         field.check_overlap(survey)
-        terrain = _terrain(options, survey, work, runner)
+        terrain = part.beside.under() if part.beside else _terrain(options, survey, work, runner)
         looked = choosing.look(options, named, survey, runner)
         memory.trim()
         clock.lap("read")
 
         plan = tiling.plan_for(survey, options, method, looked)
+        if part.beside and terrain:
+            plan = replace(plan, ground="dtm", own_ground=plan.ground)
+        plan = replace(plan, with_surface=part.measures and not part.beside)
         tiled = tiling.run_tiles(survey, plan, terrain, looked.sights, area, options, work, runner)
         if area is not None and not tiled.scanned_m2 and area.area > 50:
             raise field.area_missed(survey.frame, name, survey.bounds[:, :2].ravel())
@@ -102,7 +114,7 @@ def run_job(
         memory.trim()
         clock.lap("tiles")
 
-        gatherer = Gatherer(runner.room) if gather else None
+        gatherer = Gatherer(runner.room, part.measures) if gather else None
         outputs = Outputs(survey, tiled, field, options, staging, gatherer)
         written = outputs.write(output_names(inputs), runner)
         if chips:
@@ -166,11 +178,11 @@ def _terrain_of_cloud(options: GroundOptions, survey: Survey, work: Workspace) -
     if (folder / RUN).exists() and not (folder / INCOMPLETE).exists():
         return folder
     within = Layer(
-        survey.name, np.array([shapely.box(*bounds)]), {}, frame.crs and frame.crs.to_2d(), _NEAR
+        survey.name, np.array([shapely.box(*bounds)]), {}, frame.crs and frame.crs.to_2d(), NEAR
     )
     kept = {name: getattr(options, name) for name in MACHINE}
     ground = GroundOptions(folder, overwrite=True, outputs="dtm", **kept)
-    run = run_job(options.dtm, ground, within=within, otherwise=frame).run
+    run = run_job(options.dtm, ground, part=Part(within, frame)).run
     if run["failed"]:
         raise Pc3dError(run["failed"][0])
     if run["settings"]["ground"] == "none":

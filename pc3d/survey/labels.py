@@ -12,10 +12,10 @@ import pyproj
 from cuda_ops.kernel import serial
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.reading import Cloud, open_cloud
+from pc3d.io.reading import open_cloud
 from pc3d.io.writing import Added, write_points
 from pc3d.survey.join import Ids
-from pc3d.survey.scan import CLASSES, RECORDS, Scanned
+from pc3d.survey.scan import CLASSES, Scanned, replay
 from pc3d.survey.store import PLACE, PLACE_BITS, SLAB_BITS
 from pc3d.survey.workspace import fill, making, read_arrays
 from pc3d.terrain.classes import GROUND_CLASS, KEPT, NOISE
@@ -69,25 +69,12 @@ def finish_file(
     with open_cloud(scanned.heading.given, scanned.batch) as cloud, making(path) as draft:
         if cloud.header.point_count != scanned.heading.count:
             raise Pc3dError(f"{scanned.heading.given.name}: the file changed during the run")
-        batches = _beside(_records(cloud, scanned), counted(), scanned.heading.count)
+        batches = _beside(replay(cloud, scanned), counted(), scanned.heading.count)
         try:
             write_points(draft, cloud, scanned.tally, fields, batches, crs)
         except lazrs.LazrsError as error:
             raise OSError("the points could not be written, as on a full disk") from error
     return counts
-
-
-def _records(cloud: Cloud, scanned: Scanned) -> Iterator[np.ndarray]:
-    """(n, size) bytes at a time, each valid until the next."""
-    size, count = scanned.heading.record_size, scanned.heading.count
-    if not (scanned.folder / RECORDS).exists():
-        for batch in cloud.batches:
-            yield np.ascontiguousarray(batch.array).view(np.uint8).reshape(-1, size)
-        return
-    buffer = np.empty((min(scanned.batch, count), size), np.uint8)
-    with (scanned.folder / RECORDS).open("rb") as stream:
-        for start in range(0, count, scanned.batch):
-            yield fill(stream, buffer[: count - start])
 
 
 def _beside(

@@ -89,7 +89,7 @@ class Outputs:
         # Where every tile has run, a point that none took is a stray.
         untaken = KEPT if tiled.is_limited or tiled.failed else NOISE
         fields = ["treeID"] * isinstance(self.options, SegmentOptions) + ["HeightAboveGround"]
-        crs = survey.frame.crs if self.options.crs is not None else None
+        crs = (survey.read_in or survey.frame).crs if self.options.crs is not None else None
         for number, scanned in survey.files.items():
             labellings.append(Labelling(scanned, number, tiled.joined.labels_of(number), untaken))
             if path := self._path("points", names[number]):
@@ -149,6 +149,9 @@ class Outputs:
                 write_raster(path, mosaic, frame.crs, unit)
             if self.gatherer:
                 self.gatherer.take_raster(name, mosaic)
+        if self.gatherer and self.gatherer.measures:
+            for name in "scanned", "dtm", "surface":
+                self.gatherer.take_raster(name, joined.mosaic(name), in_metres=True)
         if path := self._path("preview"):
             from pc3d.reporting.preview import draw_preview
 

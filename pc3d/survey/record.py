@@ -84,6 +84,11 @@ def describe_run(
         },
         "detected": describe_survey(survey),
         "frame": survey.frame.as_json(),
+        **(
+            {"points_frame": own.as_json(), "shift_m": [*own.shift]}
+            if (own := survey.read_in)
+            else {}
+        ),
         "counts": {name: int(count) for name, count in sorted(counts.items())},
         "resumed_tiles": tiled.resumed,
         "area_m2": tiled.scanned_m2 if tiled.is_limited or tiled.failed else survey.profile.area,

@@ -1,6 +1,7 @@
 """The one pass over a file, which sorts its points into the store and says what they are."""
 
 import json
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,12 +16,12 @@ from pc3d import progress
 from pc3d.errors import DamagedError
 from pc3d.io.crs import look_like_degrees
 from pc3d.io.frame import Frame
-from pc3d.io.reading import batch_for, open_cloud
+from pc3d.io.reading import Cloud, batch_for, open_cloud
 from pc3d.io.writing import Tally
 from pc3d.settings import InputOptions
 from pc3d.survey.headings import Heading
 from pc3d.survey.store import PLACE, Sorter
-from pc3d.survey.workspace import making
+from pc3d.survey.workspace import fill, making
 from pc3d.voxels import FREE, GROUND, UNUSED, WATER
 
 # What a scan leaves in its folder. RECORDS spares decompressing the file a second time.
@@ -70,12 +71,20 @@ def scan_file(
     threads: int,
     keep_records: bool,
     extras: bool,
+    earlier: Scanned | None,
 ) -> Scanned:
+    """`earlier` is a scan of the same file, whose records spare decompressing it again."""
+    if earlier:
+        batch, keep_records = earlier.batch, False
     if not folder.exists():
         with making(folder) as draft:
             draft.mkdir()
-            about = _scan(heading, frame, options, draft, batch, threads, keep_records, extras)
+            about = _scan(
+                heading, frame, options, draft, batch, threads, keep_records, extras, earlier
+            )
             (draft / _ABOUT).write_text(json.dumps(about, default=lambda one: one.tolist()))
+    if earlier and (earlier.folder / RECORDS).exists():
+        (earlier.folder / RECORDS).replace(folder / RECORDS)
     about = json.loads((folder / _ABOUT).read_bytes())
     tally = Tally(*(np.array(about.pop(name)) for name in ("low", "high", "returns")))
     return Scanned(heading, folder, tally=tally, classes=np.array(about.pop("classes")), **about)
@@ -90,6 +99,7 @@ def _scan(
     threads: int,
     keep_records: bool,
     extras: bool,
+    earlier: Scanned | None,
 ) -> dict[str, Any]:
     name, size = heading.given.name, min(_BATCHES * step, PLACE + 1)
     sorter = Sorter(min(size, heading.count), extras)
@@ -102,7 +112,7 @@ def _scan(
         pool = stack.enter_context(ThreadPoolExecutor(threads))
         names = POINTS, RUNS, CLASSES, *[RECORDS] * keep_records
         files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
-        for batch in cloud.batches:
+        for batch in _again(cloud, earlier) if earlier else cloud.batches:
             if not facts and frame.crs is None and options.units == "auto":
                 in_degrees = look_like_degrees(_coordinates(batch[:: len(batch) // 5000 + 1]).T)
             offsets = range(0, len(batch), _PIECE)
@@ -125,6 +135,25 @@ def _scan(
         "in_degrees": in_degrees,
         **(facts[0] if facts else _NOTHING),
     }
+
+
+def replay(cloud: Cloud, scanned: Scanned) -> Iterator[np.ndarray]:
+    """(n, size) bytes at a time, each valid until the next."""
+    size, count = scanned.heading.record_size, scanned.heading.count
+    if not (scanned.folder / RECORDS).exists():
+        for batch in cloud.batches:
+            yield np.ascontiguousarray(batch.array).view(np.uint8).reshape(-1, size)
+        return
+    buffer = np.empty((min(scanned.batch, count), size), np.uint8)
+    with (scanned.folder / RECORDS).open("rb") as stream:
+        for start in range(0, count, scanned.batch):
+            yield fill(stream, buffer[: count - start])
+
+
+def _again(cloud: Cloud, earlier: Scanned) -> Iterator[laspy.ScaleAwarePointRecord]:
+    form, scales, offsets = cloud.header.point_format, cloud.header.scales, cloud.header.offsets
+    for records in replay(cloud, earlier):
+        yield laspy.ScaleAwarePointRecord(records.view(form.dtype())[:, 0], form, scales, offsets)
 
 
 def _roles_by_class(options: InputOptions) -> np.ndarray:
@@ -166,6 +195,8 @@ def _take(
         xyz[:2, ~(abs(xyz[:2]) <= _FARTHEST).all(0)] = -_FARTHEST  # off the globe, so a stray
     if frame.z.metres != 1:
         xyz[2] *= frame.z.metres
+    if any(frame.shift):
+        xyz += np.array(frame.shift)[:, None]
     extras = np.zeros((len(piece), 4), np.uint16) if with_extras else None
     if extras is not None:
         for at, field in (*enumerate(colours), (3, "intensity")):

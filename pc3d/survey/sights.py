@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from pc3d.errors import Pc3dError
-from pc3d.grid import Extent, lowest_in_cells, pick
+from pc3d.grid import Extent, lowest_in_cells
 from pc3d.imagery import alignment, proposals
 from pc3d.imagery.colour import sunlit_level
 from pc3d.imagery.picture import CELL, Picture, from_points
@@ -17,15 +17,13 @@ from pc3d.io.frame import Frame, describe_box
 from pc3d.labelling.specimens import levels_of
 from pc3d.settings import SegmentOptions
 from pc3d.survey.runners import Runner
-from pc3d.survey.store import COLUMN, ROW, USABLE, Points, Store
+from pc3d.survey.samples import SIDE, fetch_square, sample_squares, surface_of
+from pc3d.survey.store import Points, Store
 from pc3d.survey.survey import Survey
-from pc3d.voxels import BLOCK, FREE, UNUSED
+from pc3d.voxels import FREE, UNUSED
 
 if TYPE_CHECKING:
     from pc3d.io.orthos import Ortho
-
-_SIDE = 64  # metres, of a sample
-_SAMPLES, _POINTS = 6, 3_000_000
 
 
 @dataclass(frozen=True)
@@ -82,32 +80,8 @@ def fit_ortho(
             f"{path}: it does not overlap the cloud: it covers {describe_box(bounds)}, "
             f"and the cloud {describe_box(survey.bounds[:, :2].ravel())}"
         )
-    given = *_samples(survey.store, runs), survey.profile.spacing, options.shift
+    given = *sample_squares(survey.store, runs), survey.profile.spacing, options.ortho_offset
     return runner.one(partial(_fitted, str(path), ortho, *given))
-
-
-def _samples(store: Store, runs: np.ndarray) -> tuple[Store, np.ndarray]:
-    """Well-filled squares from all over `runs`: their store, and their corners."""
-    blocks = runs[:, [COLUMN, ROW]] * BLOCK
-    squares, square_of = np.unique(
-        (blocks - blocks.min(0)) // _SIDE @ [1, 2**32], return_inverse=True
-    )
-    counts = np.bincount(square_of, runs[:, USABLE])
-    full = np.random.default_rng(0).permutation(np.flatnonzero(counts >= 0.3 * counts.max()))
-    chosen = full[: int(np.clip(_POINTS / max(counts.max(), 1), 1, _SAMPLES))]
-    corners = np.column_stack(np.divmod(squares[chosen], 2**32)[::-1]) * _SIDE + blocks.min(0)
-    return store.only(runs[np.isin(square_of, chosen)]), corners
-
-
-def _fetch(store: Store, corner: np.ndarray) -> Points:
-    box = (*corner.tolist(), *(corner + _SIDE).tolist())
-    return store.fetch(store.runs_in(box), box, corner)
-
-
-def _surface(points: Points, spacing: float) -> np.ndarray:
-    xyz = points.xyz[points.roles != UNUSED]
-    highest = lowest_in_cells(xyz, -xyz[:, 2], (_SIDE, _SIDE), alignment.CELL)
-    return alignment.filled(pick(xyz[:, 2], highest, np.nan), 1 + int(1.5 * spacing))
 
 
 def _fitted(
@@ -118,9 +92,9 @@ def _fitted(
     spacing: float,
     shift: tuple[float, float] | None,
 ) -> Imagery:
-    extent, notes = (_SIDE, _SIDE), []
+    extent, notes = (SIDE, SIDE), []
     ortho = replace(ortho, white=ortho.white_in([(one, extent) for one in corners]))
-    surfaces = [_surface(_fetch(store, one), spacing) for one in corners]
+    surfaces = [surface_of(fetch_square(store, one), spacing) for one in corners]
 
     def samples() -> list[tuple[np.ndarray, Picture]]:
         pictures = (Picture(ortho.read(one, extent, CELL), CELL) for one in corners)
@@ -161,16 +135,16 @@ def _fitted(
 
 def look_at_cloud(survey: Survey, runner: Runner) -> Imagery:
     """Its own colours, and its intensities."""
-    samples = _samples(survey.store, survey.store.runs)
+    samples = sample_squares(survey.store, survey.store.runs)
     return runner.one(partial(_own_colours, *samples, survey.profile.spacing))
 
 
 def _own_colours(store: Store, corners: np.ndarray, spacing: float) -> Imagery:
     pictures, intensities = [], []
-    for points in (_fetch(store, one) for one in corners):
-        pictures += Sights((), spacing).pictures(points, np.zeros(2), (_SIDE, _SIDE))
+    for points in (fetch_square(store, one) for one in corners):
+        pictures += Sights((), spacing).pictures(points, np.zeros(2), (SIDE, SIDE))
         # The ground is not known yet, but it is at the bottom.
-        lowest = lowest_in_cells(points.xyz, points.xyz[:, 2], (_SIDE, _SIDE), 4)
+        lowest = lowest_in_cells(points.xyz, points.xyz[:, 2], (SIDE, SIDE), 4)
         floor = points.xyz[lowest[tuple((points.xyz[:, 1::-1] // 4).astype(int).T)], 2]
         intensities.append(
             points.intensities[(points.roles == FREE) & (points.xyz[:, 2] > floor + 3)]

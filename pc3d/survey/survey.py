@@ -52,6 +52,7 @@ class Survey:
     store: Store
     profile: Profile
     strays: int  # points far from all the rest, which the store leaves out
+    read_in: Frame | None = None  # the frame of its files, if it was laid on another survey
 
     @property
     def count(self) -> int:
@@ -123,19 +124,28 @@ def scan(
     runner: Runner,
     will_write: bool,
     extras: bool = False,
+    earlier: Survey | None = None,
 ) -> Survey:
-    """With `extras`, the store has colour and intensity too."""
-    causes = seen.frame.as_json(), options.of(InputOptions), extras
+    """With `extras`, the store has colour and intensity too. `earlier` is this survey, unshifted."""
+    before = earlier.files if earlier else {}
+    causes = seen.frame.as_json(), seen.frame.shift, options.of(InputOptions), extras
     folders = {
         n: work.folder / f"read-{key_of(one.key, causes)}" for n, one in seen.headings.items()
     }
-    work.keep_only("read", folders.values())
+    work.keep_only("read", [*folders.values(), *(one.folder for one in before.values())])
     needed = sum(one.count * (one.record_size + _WORK_BYTES) for one in seen.headings.values())
     spool = will_write and shutil.disk_usage(work.folder).free > 2 * needed
     threads, tasks = runner.threads_for(len(folders)), {}
     for number, one in seen.headings.items():
         batch = batch_within(runner.room - GDAL, one)
-        given = folders[number], batch, threads, spool and one.is_compressed, extras
+        given = (
+            folders[number],
+            batch,
+            threads,
+            spool and one.is_compressed,
+            extras,
+            before.get(number),
+        )
         tasks[number] = Task(
             partial(scan_file, one, seen.frame, options, *given), bytes_for(one, batch)
         )

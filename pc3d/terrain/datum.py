@@ -11,8 +11,9 @@ _BELOW = 0.05  # the share of cells that may reach well under the ground
 
 @dataclass(frozen=True)
 class Datum:
-    offset: float = 0.0  # 0 where it is within the scatter
+    offset: float = 0.0
     support: float = 0.0  # grows with the bare ground and its sharpness; 0 where none shows
+    scatter: float = 0.0  # within which an offset may be no more than noise and grass
 
 
 def estimate_datum(heights: np.ndarray, cells: np.ndarray, sees_through: bool) -> Datum:
@@ -42,5 +43,5 @@ def estimate_datum(heights: np.ndarray, cells: np.ndarray, sees_through: bool) -
         if inside[best] >= max(_FEWEST, 2 * (start - before)[best], 2 * (after - stop)[best]):
             middle = np.median(bare[start[best] : stop[best]])
             offset = float(np.median(heights[abs(heights - middle) <= width / 2]))
-            return Datum(round(offset, 2) * (abs(offset) > width / 2), float(inside[best] / width))
+            return Datum(round(offset, 2), float(inside[best] / width), width / 2)
     return Datum()

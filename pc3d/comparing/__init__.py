@@ -1,0 +1,1 @@
+"""Two surveys of one stand, tree by tree."""
