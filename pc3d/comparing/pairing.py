@@ -42,7 +42,9 @@ def pair_trees(
     shared[worth] = shapely.area(shapely.intersection(crowns[0][a[worth]], crowns[1][b[worth]]))
     overlap = shared / (np.add(*areas) - shared)
 
-    alike = (rise < 1) & ((overlap > 0.3) | ((apart < 1) & (shared > 0.3 * np.minimum(*areas))))
+    alike = (rise < 1) & (apart < 1) & (shared > 0.3 * np.minimum(*areas))
+    # A camera drapes a small tree in its neighbour's rim, which makes it metres too tall.
+    alike |= (rise < 1.5) & (overlap > 0.3)
     cost = 0.3 * apart + 0.3 * rise - overlap
     partner = pair_greedily(a[alike], b[alike], cost[alike], len(first))
     paired = partner[a] == b
