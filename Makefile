@@ -35,10 +35,13 @@ benchmark: .venv/base
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# The tests of `report` and `view` need Chromium and Xvfb, and skip without them except in CI.
 .venv/dev: .venv/base
 	$(BIN)/pip install --quiet --editable '.[dev,learn,dask,open3d]'
 	$(BIN)/python -c 'import open3d' 2>/dev/null || \
 		($(APT) update && $(APT) install -y libusb-1.0-0 libegl1 libgl1 libgomp1)
+	(command -v chromium && command -v xvfb-run) >/dev/null || ! command -v apt-get >/dev/null || \
+		($(APT) update && $(APT) install -y chromium xvfb xauth libgl1-mesa-dri libglx-mesa0)
 	touch $@
 
 .venv/pdal/ready: .venv/base

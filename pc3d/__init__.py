@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from pc3d.labelling.files import classify as classify
     from pc3d.learning.training import train as train
     from pc3d.progress import watching as watching
+    from pc3d.reporting.page.job import Report as Report
+    from pc3d.reporting.page.job import report as report
+    from pc3d.reporting.viewer import view as view
     from pc3d.result import Ground as Ground
     from pc3d.result import Segmentation as Segmentation
     from pc3d.simulation.demo import demo as demo
@@ -37,6 +40,8 @@ _HOMES = {
     "comparing.comparison": ("Comparison", "compare"),
     "errors": ("IncompleteError", "OptionError", "Pc3dError"),
     "progress": ("watching",),
+    "reporting.page.job": ("Report", "report"),
+    "reporting.viewer": ("view",),
     "result": ("Ground", "Segmentation"),
     "simulation.demo": ("demo",),
     "simulation.forest": ("Forest", "simulate"),

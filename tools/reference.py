@@ -11,6 +11,8 @@ from pc3d.labelling.files import ClassifyOptions
 from pc3d.learning.options import TrainOptions
 from pc3d.methods import METHODS
 from pc3d.options import Option
+from pc3d.reporting.page.job import ReportOptions
+from pc3d.reporting.viewer import ViewOptions
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
 from pc3d.simulation.forest import SimulateOptions
 from pc3d.trees import allometry, attributes, plots
@@ -40,6 +42,8 @@ def text() -> str:
     parts.append(
         _options("`classify`: those of `info`, and", beyond(ClassifyOptions, InputOptions))
     )
+    parts.append(_options("`report`", ReportOptions.declared()))
+    parts.append(_options("`view`", ViewOptions.declared()))
     parts.append(_options("`simulate`", SimulateOptions.declared()))
     tables = {
         "`trees.csv`": attributes.COLUMNS,

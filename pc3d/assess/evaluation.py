@@ -73,8 +73,9 @@ def evaluate(
             options.output, FILES, options.overwrite, [reference], last=SCORES
         ) as staging:
             evaluation.matches.to_csv(staging.path_for(_MATCHES), index=False)
+            stored = scores | {"frame": found.frame.as_json(), "files": FILES}
             staging.path_for(SCORES).write_text(
-                json.dumps(scores | {"files": FILES}, indent=2) + "\n", encoding="utf-8"
+                json.dumps(stored, indent=2) + "\n", encoding="utf-8"
             )
     return evaluation
 

@@ -18,6 +18,8 @@ COMMANDS = {
     "compare": "Compare LiDAR with photogrammetry, or two dates, tree by tree.",
     "train": "Learn trees, species, health or crowns from your own labels.",
     "classify": "Label single-tree clouds or crown pictures.",
+    "report": "Write a result as one HTML page, with a map.",
+    "view": "Show a result's labelled cloud in a 3D window.",
     "simulate": "Make a forest with known trees.",
     "demo": "Simulate a forest and segment it.",
 }

@@ -3,6 +3,7 @@ from typing import Any
 
 import pc3d
 from pc3d.cli.common import Outcome, make_command
+from pc3d.io.folder import REPORT
 from pc3d.options import OutputOptions
 from pc3d.reporting.summary import aligned, summarise
 
@@ -14,6 +15,6 @@ def command(output: str = "demo_pc3d", **options: Any) -> Outcome:
     rows = {
         "Truth": f"{(layers == 'canopy').sum():,} canopy and {(layers != 'canopy').sum():,} "
         f"understory trees, in {forest.folder}",
-        "Look at": str(Path(output, "preview.png")),
+        "Look at": f"{Path(output, REPORT)}, in a web browser",
     }
     return result.run, summarise(result.run) + aligned(rows, [])

@@ -13,6 +13,7 @@ from pc3d.options import PathLike
 
 RUN, SCORES, COMPARISON = "run.json", "evaluation.json", "comparison.json"
 UNFINISHED = ".pc3d-unfinished-"
+REPORT, REPORT_MARK = "report.html", '<meta name="generator" content="pc3d">'
 
 _FOLDERS = "points", "first", "second"  # the only ones among results
 
@@ -97,6 +98,14 @@ def clear_staging(folder: Path, last: str = RUN) -> None:
         shutil.rmtree(left_by_killed_run, ignore_errors=True)
 
 
+def is_own_report(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return REPORT_MARK.encode() in stream.read(256)
+    except OSError:
+        return False
+
+
 def _identity(path: Path) -> tuple[int, int]:
     about = path.stat()
     return about.st_dev, about.st_ino
@@ -121,7 +130,9 @@ def _to_replace(
             f"{folder}: already holds results ({listed}); pass --overwrite to replace them, "
             "or choose another folder with -o"
         )
-    return present
+    # A report of the old results would pass for one of the new.
+    reports = {old.with_name(REPORT) for old in present if old.name in (RUN, SCORES, COMPARISON)}
+    return [*present, *filter(is_own_report, sorted(reports - {*present}))]
 
 
 def _earlier_files(listing: Path) -> set[str]:

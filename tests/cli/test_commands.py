@@ -29,7 +29,7 @@ def test_ground_and_info(run, plot):
 
 
 def test_demo_evaluate_and_tune(run):
-    assert "preview.png" in run("demo").stdout
+    assert "report.html" in run("demo").stdout and Path("demo_pc3d/report.html").exists()
     reference = "demo_pc3d/forest/forest.reference.csv"
     assert "Chance" in run("evaluate", "demo_pc3d", reference).stdout
     done = run("tune", "demo_pc3d/forest/forest.laz", reference, "--method", "watershed")
