@@ -14,6 +14,7 @@ from pc3d.voxels import BLOCK
 
 _DATED = ".json", ".gpkg"
 
+HOSTILE = ["</script><script>alert(1)</script>", "<b>oak</b>", "=1+1", "NA", "007 $data <!--"]
 CORNER = np.array([500_000.0, 5_400_000.0, 300.0])
 TREES = np.array(  # x, y, height, crown radius
     [(10, 10, 18, 3), (24, 12, 12, 2.5), (38, 9, 22, 3.5), (14, 28, 15, 3), (33, 30, 25, 4)], float

@@ -17,7 +17,7 @@ def outlines(stored: Stored, trees: pd.DataFrame) -> Packed | None:
         return None
     _, shapes, (ids,) = read_crowns(path, columns=["tree_id"])
     places = pd.Index(ids).get_indexer(trees["tree_id"].to_numpy(int))
-    crowns = stored.frame.shapes_to_metres(shapely.from_wkb(np.append(shapes, None)[places]))
+    crowns = stored.frame.shapes_to_metres(shapely.from_wkb(np.r_[shapes, [None]][places]))
     rings = shapely.get_exterior_ring(crowns)
     if shapely.get_num_coordinates(rings).sum() > _CORNERS:
         rings = shapely.simplify(rings, 0.3, preserve_topology=False)
@@ -43,7 +43,7 @@ def side_views(stored: Stored, trees: pd.DataFrame, share: float = 1) -> Packed 
         return None
     wanted = np.clip(share * _DOTS / len(trees), _FEWEST_DOTS, _MOST_DOTS)
     tree, x, z = _sample(stored, trees, wanted)
-    order = np.lexsort((-z, tree))
+    order = np.argsort(tree * 1e5 - z)  # by tree, then from the top down
     tree, x, z = tree[order], x[order], z[order]
     counts = np.bincount(tree, minlength=len(trees))
     top = (np.cumsum(counts) - counts)[tree]

@@ -20,7 +20,7 @@ _SPREADS = "height_m", "crown_diameter_m", "dbh_cm"
 def segmentation_page(folder: Path, ortho: Path | None) -> Page:
     stored = Stored.read(folder)
     run, trees, left_out = stored.run, stored.trees(), list[str]()
-    with ThreadPoolExecutor(1) as pool:  # the points take longest, and leave the GIL free
+    with ThreadPoolExecutor(1) as pool:  # the points take longest
         views = pool.submit(crowns.side_views, stored, trees)
         pictures = backdrops.orthophotos(stored, ortho, left_out) + backdrops.canopy(stored)
         outlines = crowns.outlines(stored, trees)

@@ -71,7 +71,7 @@ def without_folders(sentences: list[str], *records: Any) -> list[str]:
 
 
 def settings_of(settings: dict[str, Any]) -> dict[str, str]:
-    shown = {}
+    shown: dict[str, str] = {}
     for name, value in settings.items():
         if isinstance(value, dict):
             shown |= settings_of(value)
