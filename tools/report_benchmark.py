@@ -1,7 +1,7 @@
 """Time `pc3d report`, and the page in headless Chromium.
 
     python -m tools.report_benchmark                    # a simulated survey of about 50,000 trees
-    python -m tools.report_benchmark --points 8e6       # twice that
+    python -m tools.report_benchmark --points 8.8e6     # twice that
     python -m tools.report_benchmark --folder results   # results of your own, which it only reads
 
 It needs the dev extra, and chromium on the PATH. Run it on a quiet machine.
@@ -73,7 +73,7 @@ def time_page(path: Path) -> dict[str, float]:
 
 
 @click.command(help=__doc__)
-@click.option("--points", default=4e6, help="Of the simulated survey.")
+@click.option("--points", default=4.4e6, help="Of the simulated survey.")
 @click.option("--folder", type=Path, help="Results to use instead.")
 def main(points: float, folder: Path | None) -> None:
     with tempfile.TemporaryDirectory() as work:
@@ -81,10 +81,10 @@ def main(points: float, folder: Path | None) -> None:
             folder, cloud = Path(work, "results"), Path(work, "survey.laz")
             write_mosaic(cloud, None, "als", points)
             run_pc3d("segment", cloud, "-o", folder, "--method", "watershed")
-        counts = json.loads((folder / "run.json").read_bytes())["counts"]
+        runs = [json.loads(one.read_bytes())["counts"] for one in sorted(folder.rglob("run.json"))]
         path = Path(work, "report.html")
         wall, cpu = min(run_pc3d("report", folder, "-o", path, "--overwrite") for _ in range(3))
-        print(f"{counts['trees']:,} trees, {counts['points']:,} points")
+        print("; ".join(f"{one['trees']:,} trees, {one['points']:,} points" for one in runs))
         print(f"write {wall:.1f} s ({cpu:.1f} s of CPU), {path.stat().st_size / 1e6:.1f} MB")
         print(", ".join(f"{name} {one:.2f} s" for name, one in time_page(path).items()))
 

@@ -124,7 +124,7 @@ def _show(open3d: Any, scene: Scene, title: str) -> None:
         style.background_color, style.point_size = _BACKGROUND, 3 if len(scene.xyz) < 5e5 else 2
         camera.set_front([0.3, -0.8, 0.55])
         camera.set_up([0, 0, 1])
-        camera.set_zoom(0.55)
+        camera.set_zoom(0.68)
         window.run()
     finally:
         window.destroy_window()

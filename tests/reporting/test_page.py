@@ -10,6 +10,8 @@ import pytest
 import pc3d
 from tests.helpers import CORNER, HOSTILE, TREES, closed_canopy, cones, write_las
 
+FEET = "+proj=utm +zone=32 +datum=WGS84 +units=ft"
+
 
 def drawn(page):
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
@@ -43,7 +45,7 @@ def assert_clicks_find_the_trees(page):
 
 
 def side_views(page):
-    """The width and the depth of each tree's dots, in metres."""
+    """How far each tree's dots reach across and down, in metres."""
     views = page.evaluate(
         """async () => {
           const { views } = (await unpack(JSON.parse(byId("data").textContent))).sides.at(-1);
@@ -118,9 +120,9 @@ def test_a_hundred_thousand_rows_sort_and_scroll(opened, five):
     assert column(page, "Height (m)")[-2:] == ["2.00", ""]
 
 
-@pytest.mark.parametrize("crs", ["+proj=utm +zone=32 +datum=WGS84 +units=ft", "EPSG:4326"])
+@pytest.mark.parametrize("crs", [FEET, "EPSG:4326"])
 def test_other_units_are_shown_in_metres(opened, five, tmp_path, crs):
-    xyz, is_feet = cones()[0], "ft" in crs
+    xyz, is_feet = cones()[0], crs == FEET
     xyz[:, 0], xyz[:, 1] = pyproj.Transformer.from_crs(32632, crs, always_xy=True).transform(
         *xyz.T[:2]
     )
@@ -177,12 +179,14 @@ def test_an_evaluation_alone_and_beside_its_trees(opened, five, tmp_path):
 
 def test_a_comparison(opened, plot, tmp_path):
     xyz = cones(TREES[1:] + np.array([0, 0, 1, 0]), seed=1)[0]
-    second = write_las(tmp_path / "<u>later.laz", xyz)
+    form = {"version": "1.4", "point_format": 6, "crs": FEET}
+    second = write_las(tmp_path / "<u>later.laz", xyz / 0.3048, **form)
     pc3d.compare(plot, second, tmp_path / "both", shift=(0, 0, 0), method="watershed")
     page = opened(tmp_path / "both")
     assert page.locator("h2").first.text_content() == "Findings"
     assert "<u>later.laz" in page.text_content("h1") and str(tmp_path) not in page.content()
     assert_clicks_find_the_trees(page)
+    assert side_views(page)[0] == pytest.approx(np.sort(TREES[1:, 3]), abs=0.3)
     assert np.diff([*map(float, detail(page, "Height (m)"))]) == pytest.approx(1, abs=0.3)
     page.mouse.click(*place_of(page, TREES[0]))
     assert page.text_content("#detail h3") == "Only in first"

@@ -16,13 +16,16 @@ def pack_bytes(values: np.ndarray) -> str:
     return base64.b64encode(zlib.compress(values.tobytes(), 1)).decode()
 
 
+def decimals_of(values: np.ndarray) -> int:
+    """The fewest that lose nothing."""
+    return next((at for at in range(9) if not (abs(values.round(at) - values) > 5e-10).any()), 9)
+
+
 def pack_numbers(values: Any, digits: int | None = None) -> Packed:
     """As whole steps above the lowest, from 1; 0 is blank. By default no decimal is lost."""
     values = np.asarray(values, float)
     known = values[np.isfinite(values)]
-    if digits is None:
-        exact = (at for at in range(9) if np.abs(known.round(at) - known).max(initial=0) < 1e-9)
-        digits = next(exact, 9)
+    digits = decimals_of(known) if digits is None else digits
     low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
     while (high - low) * 10.0**digits >= _MOST:
         digits -= 1

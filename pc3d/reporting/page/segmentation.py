@@ -11,6 +11,7 @@ from pc3d.io.folder import SCORES
 from pc3d.profile import plain
 from pc3d.reporting.page import backdrops, charts, crowns, evaluation, markup, wording
 from pc3d.reporting.page.document import Page, Side
+from pc3d.reporting.page.packing import decimals_of
 from pc3d.reporting.page.wording import number, title_of
 from pc3d.reporting.stored import Stored, read_table
 
@@ -128,8 +129,8 @@ def _plots(path: Path) -> str:
     plots = read_table(path)
     if "species" in plots:
         plots["species"] = plots["species"].fillna("all")
-    rows = (
-        [one if isinstance(one, str) else number(one) for one in row]
-        for row in plots.itertuples(index=False)
-    )
+    for name in plots.select_dtypes("number"):
+        form = f",.{decimals_of(plots[name].to_numpy(float))}f"
+        plots[name] = [number(one, form) for one in plots[name]]
+    rows = plots.fillna("").astype(str).itertuples(index=False)
     return markup.section("Plots", markup.table([*map(title_of, plots)], rows))
