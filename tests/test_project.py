@@ -28,7 +28,13 @@ def imports(path):
         ("pc3d.cli", ("pc3d/cli/", "pc3d/__main__.py")),
         (
             "pc3d.survey",
-            ("pc3d/survey/", "pc3d/api.py", "pc3d/learning/", "pc3d/labelling/files.py"),
+            (
+                "pc3d/survey/",
+                "pc3d/api.py",
+                "pc3d/learning/",
+                "pc3d/labelling/files.py",
+                "pc3d/comparing/",
+            ),
         ),
     ],
 )
@@ -60,9 +66,10 @@ def test_the_python_examples_run(run, plot):
     assert len(names["result"].trees) == 5
 
 
-def test_the_evaluation_examples_run(run):
-    lines = re.findall(r"^pc3d (.*)", (ROOT / "docs/evaluate.md").read_text("utf-8"), re.M)
-    assert len(lines) >= 4
+@pytest.mark.parametrize("page", ["evaluate", "compare"])
+def test_the_examples_run(run, page):
+    lines = re.findall(r"^pc3d (.*)", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.M)
+    assert len(lines) >= 3
     for line in lines:
         assert run(*shlex.split(line, comments=True)).exit_code == 0, line
 

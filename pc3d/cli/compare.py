@@ -15,8 +15,8 @@ from pc3d.reporting.scores import describe_comparison
     CompareOptions,
     *METHODS.values(),
     arguments=[click.Argument(["lidar"]), click.Argument(["dap"])],
-    about="LIDAR and DAP are each a cloud, a survey's folder or .vpc, or a result's folder; they may "
-    "be two dates of one sensor. DAP is shifted onto LIDAR, and takes its terrain. Writes "
+    about="LIDAR and DAP are each a cloud, a survey's folder or .vpc, or a result's folder; they "
+    "may be two dates of one sensor. DAP is shifted onto LIDAR, and takes its terrain. Writes "
     "comparison.json, pairs.csv, pairs.gpkg, chm_difference.tif, report.html and both "
     "segmentations, by default in ./<LIDAR name>_compared.",
 )

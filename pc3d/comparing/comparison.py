@@ -118,7 +118,7 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
 def _folders(
     sides: tuple[Side, Side], options: CompareOptions
 ) -> Iterator[tuple[Staging | None, Path]]:
-    """Where the results are staged, and where the two segmentations are made, and can be resumed."""
+    """Where the results are staged, and where the two segmentations are made and resumed."""
     if options.output is None:
         with tempfile.TemporaryDirectory() as folder:
             yield None, Path(folder)
@@ -256,7 +256,8 @@ def _notes(first: Segmentation, second: Segmentation) -> list[str]:
     lasers = [one.run["detected"]["multiple_returns"] for one in (first, second)]
     if lasers == [False, True]:
         notes.append(
-            "The terrain is the first's, but only the second has a laser's several returns; try them swapped."
+            "The terrain is the first's, but only the second has a laser's several returns; "
+            "try them swapped."
         )
     return notes
 

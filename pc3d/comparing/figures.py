@@ -108,12 +108,14 @@ def findings(scores: dict[str, Any]) -> list[str]:
     canopy, under = (scores["by_layer"].get(one) for one in ("canopy", "understory"))
     if not canopy or not canopy["first"]:
         return [
-            f"The first survey has no canopy trees in the common area; the second has {scores['trees_second']:,} trees."
+            f"The first survey has no canopy trees in the common area; "
+            f"the second has {scores['trees_second']:,} trees."
         ]
     lines = [
-        f"The second survey finds {canopy['detected']:.0%} of the first's {canopy['first']:,} canopy "
-        f"trees one for one. In all, it lacks {scores[ONLY_FIRST]:,} trees, adds {scores[ONLY_SECOND]:,}, "
-        f"splits {scores[SPLIT]:,} and makes {scores[MERGED]:,} of several."
+        f"The second survey finds {canopy['detected']:.0%} of the first's {canopy['first']:,} "
+        f"canopy trees one for one.",
+        f"In all, it lacks {scores[ONLY_FIRST]:,} and adds {scores[ONLY_SECOND]:,}; it splits "
+        f"{scores[SPLIT]:,} and merges {scores[MERGED]:,} groups.",
     ]
     weak = {name: one for name, one in scores["by_height"].items() if one["first"] >= 5}
     worst = min(weak, key=lambda name: weak[name]["detected"], default=None)
@@ -121,23 +123,23 @@ def findings(scores: dict[str, Any]) -> list[str]:
         lines.append(
             f"It does worst on trees of {worst}, of which it finds {weak[worst]['detected']:.0%}."
         )
-    if under and under["first"]:
+    if under and under["first"] > 1:
         lines.append(
             f"Of the {under['first']:,} trees under the canopy, it finds {under['matched']:,}."
         )
     if height := scores["errors"]["height_m"]:
         lines.append(f"Its trees are {_by(height, 'taller', 'lower', 'as tall')}.")
-    if crown := scores["errors"]["crown_diameter_m"]:
-        lines.append(f"Its crowns are {_by(crown, 'wider', 'narrower', 'as wide')}.")
     if (own := scores["own_terrain"]) and own["trees"]:
         blank = f"; {own['blank']:,} would have no height at all" * bool(own["blank"])
         lines.append(
-            f"On its own terrain, its trees would be {_by(own, 'taller', 'lower', 'as tall')}{blank}."
+            f"On its own terrain, they would be {_by(own, 'taller', 'lower', 'as tall')}{blank}."
         )
     elif own and own["blank"]:
         lines.append(
             "It shows no ground, so without the first's terrain its trees would have no height."
         )
+    if crown := scores["errors"]["crown_diameter_m"]:
+        lines.append(f"Its crowns are {_by(crown, 'wider', 'narrower', 'as wide')}.")
     if both := scores["reference"]:
         first, second = (both[side]["f1"] for side in _SIDES)
         lines.append(

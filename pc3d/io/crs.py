@@ -128,7 +128,7 @@ def localised(name: str, frame: Frame, place: np.ndarray) -> Frame:
 
 
 def onto(name: str, frame: Frame, other: Frame) -> Frame:
-    """A frame whose metres are those of `other`. With no system, a cloud is taken to be in place."""
+    """A frame whose metres are those of `other`. A cloud with no system is taken to be there."""
     if not frame.crs or not other.crs:
         return frame
     if frame.xy == other.xy and _same(frame.crs.to_2d(), other.crs.to_2d()):

@@ -99,7 +99,8 @@ def lay_beside(
         )
         own, other = map(describe_box, shapely.bounds(boxes))
         raise Pc3dError(
-            f"{seen.name}: it does not overlap {first.name}: it covers {own}, and {first.name} {other}"
+            f"{seen.name}: it does not overlap {first.name}: it covers {own}, "
+            f"and {first.name} {other}"
         )
     if not known and not survey.objection and any(shift := first.shift_for(survey, runner)):
         survey = scan(replace(nearby, frame=replace(frame, shift=shift)), earlier=survey)

@@ -126,7 +126,7 @@ def scan(
     extras: bool = False,
     earlier: Survey | None = None,
 ) -> Survey:
-    """With `extras`, the store has colour and intensity too. `earlier` is this survey, unshifted."""
+    """With `extras`, the store has colour and intensity. `earlier` is this survey, unshifted."""
     before = earlier.files if earlier else {}
     causes = seen.frame.as_json(), seen.frame.shift, options.of(InputOptions), extras
     folders = {
