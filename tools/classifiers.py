@@ -42,6 +42,8 @@ def main(data: Path, work: Path, names: tuple[str, ...]) -> None:
         began = time.perf_counter()
         card = pc3d.train(*data_for(name, data, work), work / name, overwrite=True)
         lines = describe_training(card, str(work / name))
+        whole = card["compared_on_whole_trees"]
+        lines += [f"On trees with every input, {part}: {one}" for part, one in whole.items()]
         click.echo("\n".join([f"{name}, in {time.perf_counter() - began:.0f} s", *lines, ""]))
 
 

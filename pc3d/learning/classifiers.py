@@ -35,7 +35,7 @@ def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: P
     }
     inputs = [name for name, share in shares.items() if share >= min(_COMMON, max(shares.values()))]
     examples = learnable(name_of(data), examples, inputs, options.min_count)
-    from pc3d.learning.calibration import calibrate, score_in_full
+    from pc3d.learning.calibration import calibrate, score, score_in_full
     from pc3d.learning.fitting import Fitter
 
     classes, targets = np.unique(examples.labels.astype(str), return_inverse=True)
@@ -56,6 +56,8 @@ def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: P
         for one in range(folds.max() + 1)
     ]
     said, confidence = _decided(cards, folds, logits, novelty, inputs)
+    rivals = _rivals(fitter, examples, cards, folds, logits, novelty)
+    whole = ~np.isnan([*novelty.values()]).any(0)
     about = {
         "credits": [CREDIT] * (inputs[-1] in _PICTURES),
         "pixel_m": examples.pixel if inputs[-1] in _PICTURES else None,
@@ -65,7 +67,15 @@ def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: P
             "folds": [sorted({*examples.sites[folds == one]} - {""}) for one in range(len(cards))],
         },
         "test": score_in_full(examples.labels, said, confidence, fitter.classes),
-        "compared": _compared(fitter, examples, cards, folds, logits, novelty),
+        "compared": {
+            name: score(examples.labels, one, fitter.classes) for name, one in rivals.items()
+        },
+        # A part leaves blank the trees that lack its input, which counts against it above.
+        "compared_on_whole_trees": {
+            name: score(examples.labels[whole], one[whole], fitter.classes)
+            for name, one in {"this model": said, **rivals}.items()
+            if whole.any() and not whole.all()
+        },
         "notes": examples.notes + _notes(examples, how, folds),
     }
     card = calibrate(model.card, logits, novelty, targets, everything)
@@ -137,18 +147,16 @@ def _decided(
     return np.choose(folds, labels), np.choose(folds, confidence)
 
 
-def _compared(
+def _rivals(
     fitter: "Fitter",
     examples: Examples,
     cards: list[dict[str, Any]],
     folds: np.ndarray,
     logits: Arrays,
     novelty: Arrays,
-) -> dict[str, Any]:
-    """Scores on the same trees and folds: of parts of the model, and of a random forest."""
+) -> dict[str, np.ndarray]:
+    """What parts of the model, and a random forest on its measures, say on the same folds."""
     from sklearn.ensemble import RandomForestClassifier
-
-    from pc3d.learning.calibration import score
 
     inputs, said = fitter.inputs, {}
     parts = {
@@ -171,8 +179,7 @@ def _compared(
         )
         model.fit(measures[folds != fold], examples.labels[folds != fold].astype(str))
         forest[folds == fold] = model.predict(measures[folds == fold])
-    said["random forest"] = forest
-    return {name: score(examples.labels, one, fitter.classes) for name, one in said.items()}
+    return said | {"random forest": forest}
 
 
 def _notes(examples: Examples, how: str, folds: np.ndarray) -> list[str]:

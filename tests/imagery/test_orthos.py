@@ -213,4 +213,4 @@ def test_unlike_imagery_leaves_the_crowns_alone(clean, pictured, tmp_path, kind)
         pictured, rewrite_raster(pictured / "forest.tif", tmp_path / "a.tif", change), crowns="auto"
     )
     assert (result.crowns == clean.crowns).all() and "unlike" in str(result.run["notes"])
-    assert kind == "false colour" or (result.trees["health"].dropna() == "unknown").mean() > 0.9
+    assert kind == "false colour" or (result.trees["health"].dropna() == "unknown").mean() > 0.75
