@@ -99,7 +99,9 @@ def read_table(path: Path, *numbers: str) -> pd.DataFrame:
         names = pd.read_csv(path, nrows=0).columns
         labels = [name for name in names if name.endswith(_LABELS)]
         kinds = dict.fromkeys(labels, object) | dict.fromkeys(numbers, float)
-        table = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
+        table = pd.read_csv(
+            path, dtype=kinds, keep_default_na=False, na_values=[""], low_memory=False
+        )
     except OSError as error:
         raise Pc3dError(f"{path}: it is missing, or cannot be read") from error
     except ValueError as error:
