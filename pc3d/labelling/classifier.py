@@ -25,7 +25,7 @@ _SURVEY = 30  # trees; the intensities of fewer say more of their species than o
 class Classifier:
     def __init__(self, model: Model) -> None:
         self.name, self.card = model.name, model.card
-        if not self.card.keys() >= {"classes", "inputs", "weights", "prior"}:
+        if not self.card.keys() >= {"classes", "inputs", "weights", "prior", "favour"}:
             raise Pc3dError(f"{model.name}: the model is incomplete")
         self.inputs: dict[str, Any] = self.card["inputs"]
         self._networks = {name.removesuffix(".onnx"): model.session(name) for name in model.graphs}
@@ -114,10 +114,9 @@ def decide(card: dict[str, Any], logits: Arrays, novelty: Arrays) -> tuple[np.nd
             chances = combine(
                 {name: logits[name][rows] for name in weights}, weights, card["prior"]
             )
-            labels[rows], confidence[rows] = (
-                np.array(card["classes"])[chances.argmax(1)].tolist(),
-                chances.max(1),
-            )
+            chosen = (np.log(chances + 1e-9) - card["favour"] * np.array(card["prior"])).argmax(1)
+            labels[rows] = np.array(card["classes"], object)[chosen]
+            confidence[rows] = np.take_along_axis(chances, chosen[:, None], 1)[:, 0]
     return labels, confidence
 
 

@@ -11,9 +11,9 @@ from sklearn import metrics
 from pc3d.labelling.classifier import HEALTH, SPECIES, UNKNOWN, combine
 from pc3d.labelling.specimens import INTENSITY, SHAPE, Arrays
 
-# From 0, which takes all classes for equally common, to 1, for as common as in training. A rare
-# species should still be found; a false alarm about health costs a walk.
-_PRIOR = {SPECIES: 0.3, HEALTH: 0.5}
+# How far the choice of a label favours rare classes: from 0 to 1, for equal odds. A rare species
+# should still be found; a false alarm about health costs a walk.
+_FAVOUR = {SPECIES: 0.75, HEALTH: 0.6}
 _NOVEL = 99.5, 1.15  # a percentile of the novelty of trees left out, and a margin over it
 _FEWEST = 8  # trees with a set of inputs
 
@@ -23,7 +23,7 @@ def calibrate(
 ) -> dict[str, Any]:
     """The card, with weights and limits that are fitted to the trees where `rows`."""
     counts = np.bincount(targets[rows], minlength=len(card["classes"])) + 1
-    prior, weights = (_PRIOR[card["kind"]] * np.log(counts / counts.sum())).round(4).tolist(), {}
+    prior, weights = np.log(counts / counts.sum()).round(4).tolist(), {}
     names = [*card["inputs"]]
     for some in (some for size in range(len(names)) for some in combinations(names, size + 1)):
         branches = [one for one in logits if one.split()[0] in some]
@@ -39,7 +39,12 @@ def calibrate(
         name: {"most_novel": round(float(limits[name]), 3)} | one
         for name, one in card["inputs"].items()
     }
-    return card | {"weights": weights, "prior": prior, "inputs": inputs}
+    return card | {
+        "weights": weights,
+        "prior": prior,
+        "favour": _FAVOUR[card["kind"]],
+        "inputs": inputs,
+    }
 
 
 def _weigh(logits: Arrays, targets: np.ndarray, prior: list[float]) -> dict[str, float]:

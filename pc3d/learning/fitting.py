@@ -65,6 +65,7 @@ class Fitter:
             "intensity_levels": self.viewer.levels,
             "weights": {},
             "prior": [],
+            "favour": 0,
             "inputs": linear,
         }
         return packaged(self.kind, graphs, card)
