@@ -118,7 +118,7 @@ class SegmentOptions(GroundOptions):
         "Without one, the cloud's own colour serves, if it has any.",
     )
     ortho_shift: str | Sequence[float] | None = option(
-        None, "Metres east and north to move it by, as in `1.5,-2`. By default this is measured."
+        None, "Metres east and north to move each by, as in `1.5,-2`. By default measured."
     )
     ortho_bands: Sequence[int] | None = option(
         None, "Its red, green and blue bands, if it does not name them.", within=(1, 1000)
@@ -160,7 +160,7 @@ class SegmentOptions(GroundOptions):
             raise OptionError("--ortho-bands needs three bands: red, green and blue")
         if len(self.orthos) > MOST_ORTHOS:
             raise OptionError(f"--ortho can be given {MOST_ORTHOS} times at most")
-        if not self.orthos and (self.ortho_offset or self.ortho_bands):
+        if (self.ortho_offsets or self.ortho_bands) and not self.orthos:
             raise OptionError("--ortho-shift and --ortho-bands need --ortho")
 
     @property
@@ -168,18 +168,20 @@ class SegmentOptions(GroundOptions):
         return [] if not self.ortho else given_paths(self.ortho)
 
     @property
-    def ortho_offset(self) -> tuple[float, float] | None:
+    def ortho_offsets(self) -> list[tuple[float, float]]:
+        """One for each orthophoto, or none."""
         if (given := self.ortho_shift) is None:
-            return None
+            return []
         try:
-            east, north = map(float, given.split(",") if isinstance(given, str) else given)
+            values = [*map(float, given.split(",") if isinstance(given, str) else given)]
         except (ValueError, TypeError):
-            east = north = math.nan
-        if not math.hypot(east, north) <= 100:
+            values = []
+        if len(values) != 2 * max(len(self.orthos), 1) or not math.hypot(*values) <= 100:
             raise OptionError(
-                f"--ortho-shift needs metres east and north, as in 1.5,-2; not {given!r}"
+                "--ortho-shift needs metres east and north for each orthophoto, as in 1.5,-2; "
+                f"not {given!r}"
             )
-        return east, north
+        return [*zip(values[::2], values[1::2], strict=True)]
 
     @property
     def segmenter(self) -> Method:

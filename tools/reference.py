@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pc3d.assess.evaluation import EvaluateOptions
 from pc3d.assess.tuning import TuneOptions
+from pc3d.comparing.sides import CompareOptions
 from pc3d.imagery import colour
 from pc3d.labelling import interpreter
 from pc3d.labelling.files import ClassifyOptions
@@ -44,6 +45,8 @@ def text() -> str:
     )
     parts.append(_options("`report`", ReportOptions.declared()))
     parts.append(_options("`view`", ViewOptions.declared()))
+    own = [one for one in CompareOptions.declared() if one not in SegmentOptions.declared()]
+    parts.append(_options("`compare`: those of `segment` that concern only the cloud, and", own))
     parts.append(_options("`simulate`", SimulateOptions.declared()))
     tables = {
         "`trees.csv`": attributes.COLUMNS,

@@ -108,6 +108,10 @@ def _from_layer(path: Path, kind: str, frame: Frame) -> Reference:
     layer = read_layer(path, ("height_m", "crown_diameter_m", "layer"), _LAYERS, forms)
     shapes = layer.in_metres(frame)
     placed = ~shapely.is_empty(shapes)
+    if len(placed) and not placed.any():
+        raise Pc3dError(
+            f"{path}: its coordinates are not in the cloud's system, {frame.crs and frame.crs.name}"
+        )
     trees = pd.DataFrame(layer.columns, range(len(shapes)))[placed].reset_index(drop=True)
     if "layer" in trees:
         trees["layer"] = [one.lower() for one in trees["layer"]]

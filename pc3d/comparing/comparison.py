@@ -25,7 +25,7 @@ from pc3d.comparing import figures
 from pc3d.comparing.pairing import pair_trees
 from pc3d.comparing.sides import CompareOptions, Side, extent_of, open_side
 from pc3d.errors import IncompleteError, Pc3dError, StoppedError
-from pc3d.io.folder import COMPARISON, RUN, UNFINISHED, Staging, result_folder
+from pc3d.io.folder import COMPARISON, REPORT, RUN, UNFINISHED, Staging, result_folder
 from pc3d.io.frame import METRE, Frame
 from pc3d.io.inputs import Source, list_inputs
 from pc3d.io.layers import Layer
@@ -33,8 +33,9 @@ from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import write_raster
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.options import taking_two_and
+from pc3d.reporting.page.job import report
 from pc3d.result import Segmentation
-from pc3d.settings import InputOptions, SegmentOptions
+from pc3d.settings import SegmentOptions
 from pc3d.survey.beside import FARTHEST, Beside
 from pc3d.survey.job import Finished, Part, run_job
 from pc3d.survey.record import FORMAT_VERSION
@@ -92,7 +93,7 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
         }
         scores |= {
             "findings": figures.findings(scores),
-            "notes": _notes(first, second),
+            "notes": _notes(first, second, scores),
             "settings": first.run["settings"]
             | {name: options.as_json()[name] for name in ("output", "shift", "reference")},
         }
@@ -109,6 +110,9 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
             staging.path_for(COMPARISON).write_text(
                 json.dumps(scores, indent=2) + "\n", encoding="utf-8"
             )
+    if options.output is not None:
+        progress.report("Writing the report", 0)
+        report(options.output, overwrite=options.overwrite)
     return Comparison(
         scores, pairs, first, second, difference, Path(options.output) if options.output else None
     )
@@ -125,7 +129,7 @@ def _folders(
         return
     read = [options.reference, *(one.path for side in sides for one in list_inputs(side.source))]
     names, work = (
-        [*FILES, *(f"{one}/{RUN}" for one in SIDES)],
+        [*FILES, REPORT, *(f"{one}/{RUN}" for one in SIDES)],
         Path(options.output, f"{UNFINISHED}sides"),
     )
     with result_folder(options.output, names, options.overwrite, read, COMPARISON) as staging:
@@ -147,11 +151,18 @@ def _segment_both(
         stored = next((one.method for one in sides if one.method), {})
         stored = stored if own.get("method", stored.get("method")) == stored.get("method") else {}
         kept = {name: one for name, one in own.items() if name not in ("shift", "reference")}
+        terrain = {"ground", "dtm", "dtm_offset"}
+        lent = {
+            name: one
+            for name, one in side.reading.items()
+            if not (name in terrain and kept.keys() & terrain)
+        }
+        kept = lent | stored | kept
         if number:
             kept = {name: one for name, one in kept.items() if name not in ("dtm", "dtm_offset")}
         written = {"output": work / SIDES[number], "overwrite": True, "health": "none"}
         written |= {} if options.output else {"outputs": "dtm"}
-        return SegmentOptions.from_keywords(side.reading | stored | kept | written)
+        return SegmentOptions.from_keywords(kept | written)
 
     near = _near_second(sides, settings(0), settings(1), options)
     with progress.within("Segmenting the first", 0, 2):
@@ -163,14 +174,20 @@ def _segment_both(
     has_terrain = any(np.isfinite(one.read()).any() for one in rasters["dtm"].patches)
     terrain = (work / "first/dtm.tif").absolute() if has_terrain else None
     beside = Beside(
-        sides[0].name, frame, rasters["surface"], rasters["dtm"], terrain, options.given_shift
+        sides[0].name,
+        frame,
+        rasters["surface"],
+        rasters["dtm"],
+        terrain,
+        options.given_shift,
+        detected["normalised"],
     )
     with progress.within("Segmenting the second", 1, 2):
         return first, _whole(sides[1], settings(1), Part(None, frame, beside, measures=True))
 
 
 def _near_second(
-    sides: tuple[Side, Side], first: InputOptions, second: InputOptions, options: CompareOptions
+    sides: tuple[Side, Side], first: SegmentOptions, second: SegmentOptions, options: CompareOptions
 ) -> Layer | None:
     """The area to limit the first to, if it reaches beyond the second."""
     ours, theirs = extent_of(sides[0], first), extent_of(sides[1], second)
@@ -182,7 +199,7 @@ def _near_second(
     if not shapely.dwithin(extent, replace(other, reach=0).in_metres(frame), FARTHEST + away).any():
         raise other.elsewhere(frame, own.name, shapely.total_bounds(own.shapes))
     covered = shapely.union_all(other.in_metres(frame)).contains(extent)
-    return None if covered or options.area else other
+    return None if covered or first.area else other
 
 
 def _whole(side: Side, options: SegmentOptions, part: Part) -> Finished:
@@ -247,12 +264,17 @@ def _against_reference(
     }
 
 
-def _notes(first: Segmentation, second: Segmentation) -> list[str]:
+def _notes(first: Segmentation, second: Segmentation, scores: dict[str, Any]) -> list[str]:
     notes = [
         f"{side.capitalize()}: {note}"
         for one, side in zip((first, second), SIDES, strict=True)
         for note in one.run["notes"]
     ]
+    own, height = scores["own_terrain"], scores["errors"]["height_m"]
+    if own and own["trees"] and height and abs(own["bias"]) < 0.5 and abs(height["bias"]) > 2:
+        notes.append(
+            "Heights agree on the second's own terrain, but not on the first's: check --shift."
+        )
     lasers = [one.run["detected"]["multiple_returns"] for one in (first, second)]
     if lasers == [False, True]:
         notes.append(

@@ -72,7 +72,7 @@ class CompareOptions(SegmentOptions):
 class Side:
     name: str
     source: Source
-    reading: dict[str, Any]  # the options that its result was read with
+    reading: dict[str, Any]  # the options that its result was read with, and its terrain and area
     method: dict[str, Any]  # and segmented with
 
 
@@ -90,6 +90,8 @@ def open_side(source: Source, which: str) -> Side:
         reading = {
             one.name: settings[one.name] for one in InputOptions.declared() if one.name in settings
         }
+        kept = "area", *(("dtm", "dtm_offset") if settings.get("dtm") else ("ground",))
+        reading |= {name: settings[name] for name in kept if settings.get(name) is not None}
         names = (
             "min_height",
             "method",

@@ -156,6 +156,13 @@ def _columns(
             re.search(r"\d" if keys else ".", cells[places[name][0]])
             for name in keys or required[:1]
         )
+        if (
+            not keys
+            and not cells[places[required[0]][0]]
+            and all(cells[places[name][0]] for name in required[1:])
+            and required[1:]
+        ):
+            raise Pc3dError(f"{path}, line {line}: {headings[places[required[0]][0]]} is missing")
         if not any(placed) and not (
             "radius_m" in places and re.match(r"\d", cells[places["radius_m"][0]])
         ):

@@ -35,7 +35,11 @@ class Ortho:
             if raster.count < max(bands or (3,)):
                 raise Pc3dError(
                     f"{path}: it has {raster.count} band{'s' * (raster.count > 1)}; "
-                    "an orthophoto needs red, green and blue"
+                    + (
+                        f"--ortho-bands names band {max(bands)}"
+                        if bands
+                        else "an orthophoto needs red, green and blue"
+                    )
                 )
             named = bands or _colour_bands(raster)
             return cls(path.absolute(), frame, named or (1, 2, 3), bool(named) or raster.count == 3)
@@ -62,7 +66,7 @@ class Ortho:
             return np.zeros((size[1], size[0], 4), np.uint8)
         values, valid, to_pixels = found
         if values.dtype != np.uint8 or self.white != 255:
-            values = np.nan_to_num(values * np.float32(255 / self.white) + 0.5).clip(0, 255)
+            values = (np.where(valid, values, 0) * np.float32(255 / self.white) + 0.5).clip(0, 255)
         layers = (*values.astype(np.uint8, copy=False), valid * np.uint8(255))
         # As CMYK, the fourth band is resampled like the others, and is not taken for opacity.
         image = Image.merge("CMYK", [Image.fromarray(one) for one in layers])
@@ -98,16 +102,21 @@ class Ortho:
             window, shape = Window(*low * step, *(high - low) * step), tuple(high - low)[::-1]
             how = {"window": window, "resampling": Resampling.average}
             values = raster.read(self.bands, out_shape=(3, *shape), **how)
-            blank = (values == 0).all(0)
-            for other in {raster.nodata, 255 if values.dtype == np.uint8 else 65535} - {None}:
-                blank |= (values == other).all(0)
+            blank = np.zeros(shape, bool)
+            for fill in {0, 255, 65535, self.white, raster.nodata} - {None}:
+                blank |= (values == fill).all(0)
             if blank.any():
                 blank = dilate(~dilate(~blank, _SPECK), _SPECK + 1)
-            if values.dtype.kind == "f":
-                blank |= ~(values > -1).all(0)
-            if MaskFlags.per_dataset in raster.mask_flag_enums[self.bands[0] - 1]:
-                # Only zero, since a fourth band that is said to be alpha is often infrared.
-                blank |= raster.read_masks(self.bands[0], out_shape=shape, window=window) == 0
+            if values.dtype.kind != "u":  # no light is so dark or so bright
+                blank |= ~(
+                    (values > -1) & (values < 1e9 if values.dtype.kind == "f" else True)
+                ).all(0)
+            how = {"out_shape": shape, "window": window}
+            # Only zero, since a fourth band that is said to be alpha is often infrared.
+            if ColorInterp.alpha in raster.colorinterp:
+                blank |= raster.read(raster.colorinterp.index(ColorInterp.alpha) + 1, **how) == 0
+            elif MaskFlags.per_dataset in raster.mask_flag_enums[self.bands[0] - 1]:
+                blank |= raster.read_masks(self.bands[0], **how) == 0
         to_pixels = (to_pixels - np.c_[np.zeros((2, 2)), low * step]) / step
         return values, ~blank, to_pixels
 

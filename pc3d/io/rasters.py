@@ -1,11 +1,9 @@
 """GeoTIFFs: the canopy and terrain models out, and a user's rasters in."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyproj
@@ -19,6 +17,7 @@ from pc3d.errors import Pc3dError
 from pc3d.io.crs import units_of
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 from pc3d.io.mosaic import Mosaic, Patch
+from pc3d.io.watched import watching_writes
 from pc3d.options import PathLike
 
 NO_DATA = -9999.0
@@ -29,23 +28,9 @@ _WINDOW = 1024  # cells; whole blocks of the file, so that none is compressed tw
 def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit) -> None:
     rows, columns = mosaic.shape
     west, north = mosaic.bounds[0], mosaic.bounds[3]
-    failures: list[OSError] = []
-
-    class Watched(io.FileIO):
-        """GDAL only prints that a write has failed, and goes on."""
-
-        def write(self, data: Any) -> int:
-            rest = memoryview(data)
-            try:
-                while rest and not failures:
-                    rest = rest[super().write(rest) :]
-            except OSError as error:
-                failures.append(error)
-            return len(data)
-
     # GDAL would hold a twentieth of the machine's memory in blocks.
     with (
-        _raising(failures),
+        watching_writes() as opener,
         rasterio.Env(GDAL_CACHEMAX=16_000_000),
         rasterio.open(
             path,
@@ -63,7 +48,7 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
             zlevel=1,
             sparse_ok=True,  # empty space takes no room
             bigtiff="if_safer",
-            opener=lambda name, mode="rb": Watched(name, mode.replace("t", "")),
+            opener=opener,
         ) as raster,
     ):
         raster.units = [unit.name]
@@ -72,15 +57,6 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
             values = np.rint(mosaic.read(down, across) * 1024) / 1024
             values[np.isnan(values)] = NO_DATA
             raster.write(values, 1, window=Window(across[0], down[0], len(across), len(down)))
-
-
-@contextmanager
-def _raising(failures: list[OSError]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        if failures:
-            raise failures[0]
 
 
 def read_raster(path: Path) -> tuple[Mosaic, pyproj.CRS | None]:

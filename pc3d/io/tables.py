@@ -4,6 +4,7 @@ import contextlib
 import csv
 import re
 import sqlite3
+import warnings
 from functools import lru_cache
 from pathlib import Path
 
@@ -68,6 +69,8 @@ def write_layer(
     about = {"layer": layer, "geometry_type": kind, "crs": crs and _for_gdal(crs.to_2d())}
     try:
         before = _count(named, layer) if append else 0
+        # The summary says so already. Unlike a block that hides it, a filter is safe in threads.
+        warnings.filterwarnings("ignore", "'crs' was not provided")
         pyogrio.raw.write(
             named, shapes, [*columns.values()], [*columns], append=append, **how, **about
         )

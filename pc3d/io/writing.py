@@ -1,8 +1,10 @@
 """Writing the input's points back, with pc3d's fields beside their own."""
 
+import io
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +18,7 @@ from laspy.vlrs.vlrlist import VLRList
 
 from pc3d import __version__
 from pc3d.io.reading import Cloud
+from pc3d.io.watched import watching_writes
 
 Added = dict[str, np.ndarray]  # `classes`, and the fields below
 
@@ -67,7 +70,7 @@ def write_points(
         return filled.view(np.uint8)
 
     # Not laspy's writer: that measures every batch again, and gets extra fields' ranges wrong.
-    with path.open("wb") as stream, ThreadPoolExecutor(2) as pool:
+    with _watched(path) as stream, ThreadPoolExecutor(2) as pool:
         header.write_to(stream, encoding_errors="ignore")
         compressor = lazrs.ParLasZipCompressor(stream, settings)
         for records, added in batches:
@@ -78,6 +81,18 @@ def write_points(
         _append_trailing_records(stream, header, cloud)
         stream.seek(0)
         header.write_to(stream, ensure_same_size=True, encoding_errors="ignore")
+
+
+@contextmanager
+def _watched(path: Path) -> Iterator[BinaryIO]:
+    """lazrs turns whatever a write raises, Ctrl-C too, into an error that says nothing."""
+    with watching_writes() as opener, io.BufferedWriter(opener(path, "wb")) as stream:
+        try:
+            yield stream
+        except lazrs.LazrsError as error:
+            if "Failed to" not in str(error):
+                raise
+            raise KeyboardInterrupt from None
 
 
 def _header_for(

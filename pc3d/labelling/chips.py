@@ -19,7 +19,7 @@ from pc3d.settings import MOST_ORTHOS, InputOptions
 PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"
 
 _KEPT_POINTS, _KEPT_PIXELS = 20_000, 160  # beyond these, a classifier sees no more
-_WIDEST = 60  # metres; no tree is
+_WIDEST = 36  # metres; hardly a tree is
 
 
 def picture_name(stem: str, slot: int) -> str:
@@ -59,7 +59,7 @@ def read_picture(path: Path) -> np.ndarray:
     except FileNotFoundError as error:
         raise Pc3dError(f"{path}: {cause_of(error)}") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise Pc3dError(f"{path}: not a picture, or a damaged one") from error
+        raise Pc3dError(f"{path}: not a picture in 8-bit colour, or a damaged one") from error
     rgba[..., 3] = rgba[..., 3].clip(OUTSIDE)
     return rgba
 

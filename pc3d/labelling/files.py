@@ -13,11 +13,11 @@ from pc3d.io.folder import result_file
 from pc3d.io.inputs import Source, given_paths, list_inputs
 from pc3d.io.models import open_model
 from pc3d.io.tables import append_csv
-from pc3d.labelling.chips import PICTURES, read_specimen
+from pc3d.labelling.chips import PICTURES, picture_name, read_specimen
 from pc3d.labelling.classifier import KINDS, Classifier
 from pc3d.labelling.specimens import INTENSITY, SHAPE, Specimen, pooled_levels
 from pc3d.options import OutputOptions, PathLike, option, taking_two_and
-from pc3d.settings import InputOptions
+from pc3d.settings import MOST_ORTHOS, InputOptions
 from pc3d.survey.devices import count_cores
 
 _PART = 64  # files for a thread at a time
@@ -51,7 +51,9 @@ def _expanded(path: Path, classifier: Classifier) -> list[Path]:
     has_clouds = any(one.suffix.lower() in (".las", ".laz") for one in files)
     if pictures and not (has_clouds and SHAPE in classifier.inputs):
         return pictures
-    return [Path(one.name) for one in list_inputs(path)]
+    clouds = [Path(one.name) for one in list_inputs(path)]
+    theirs = {picture_name(one.stem, slot) for one in clouds for slot in range(MOST_ORTHOS)}
+    return clouds + [one for one in pictures if one.name not in theirs and classifier.pictures]
 
 
 def _labels(

@@ -81,7 +81,7 @@ def score_in_full(
 ) -> dict[str, Any]:
     true, said, known = true.astype(str), said.astype(str), ~np.isnan(confidence)
     each = metrics.precision_recall_fscore_support(true, said, labels=classes, zero_division=0)
-    names = "precision", "recall", "f1", "trees"
+    names = "precision", "recall", "f1"
     gaps = np.bincount(
         (confidence[known] * 10).astype(int), confidence[known] - (true == said)[known]
     )
@@ -90,7 +90,8 @@ def score_in_full(
         # How far confidence is from the share that is right, in ten bands of it.
         "calibration_error": round(float(abs(gaps).sum() / max(known.sum(), 1)), 4),
         "by_class": {
-            label: {name: round(one[at].item(), 4) for name, one in zip(names, each, strict=True)}
+            label: {name: round(one[at].item(), 4) for name, one in zip(names, each, strict=False)}
+            | {"trees": int(each[3][at])}
             for at, label in enumerate(classes)
         },
         # A row for each true class; a column for each that was said, and one for `unknown`.

@@ -87,6 +87,8 @@ def _read(kind: str, data: list[Path], options: TrainOptions) -> Examples:
     for path in data:
         if not path.exists():
             raise Pc3dError(f"{path}: no such file or directory")
+        if path.suffix.lower() in (".tif", ".tiff"):
+            raise Pc3dError(f"{path}: give an orthophoto with --ortho")
     tables = [one for one in data if one.suffix.lower() in (*TABLES, *MAPS)]
     others = [one for one in data if one not in tables]
     if not tables:

@@ -50,14 +50,27 @@ def listed(names: list[str], most: int = 6) -> str:
 def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples:
     """Each row has a `file` and a label, and may have a `site` and a box in that file's pixels."""
     label, rows = options.label or kind, []
+    said: dict[tuple[object, ...], str] = {}
     picture = lru_cache(1)(read_picture)
     for path in paths:
         table = read_table(path, [["file", label]], ["site", *BOX])
+        if table.keys() & {*BOX} and not table.keys() >= {*BOX}:
+            raise Pc3dError(f"{path}: a box needs all of the columns {', '.join(BOX)}")
         for at, name in enumerate(table["file"]):
             progress.report("Reading trees", at / len(table["file"]))
             if table[label][at].lower() in _NO_LABEL:
                 continue
             file = path.parent / name.replace("\\", "/")
+            key = file.resolve(), *(table[side][at] for side in BOX if side in table)
+            if (
+                key in said
+                and said[key].casefold() != table[label][at].casefold()
+                and len(key) == 1
+            ):
+                raise Pc3dError(f"{path}: {name} is both {said[key]} and {table[label][at]}")
+            if key in said:
+                continue
+            said[key] = table[label][at]
             if table.keys() >= {*BOX} and file.suffix.lower() not in (".las", ".laz"):
                 box = np.array([table[side][at] for side in BOX])
                 specimen = Specimen(pictures=[_cut_out(f"{path}, {name}", picture(file), box)])
@@ -85,7 +98,7 @@ def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples
 
 def _cut_out(name: str, rgba: np.ndarray, box: np.ndarray) -> np.ndarray:
     left, top, right, bottom = np.nan_to_num(box + np.array([0, 0, 1, 1])).clip(0).astype(int)
-    if min((part := rgba[top:bottom, left:right]).shape[:2]) < 3:
+    if np.isnan(box).any() or min((part := rgba[top:bottom, left:right]).shape[:2]) < 3:
         raise Pc3dError(
             f"{name}: the box {', '.join(f'{side:g}' for side in box)} is not in the picture, "
             f"which has {rgba.shape[1]} by {len(rgba)} pixels"
@@ -127,6 +140,7 @@ def split_into_folds(examples: Examples, seed: int) -> tuple[str, np.ndarray]:
     from sklearn.model_selection import StratifiedGroupKFold
 
     how, groups = "by site", np.unique(examples.sites, return_inverse=True)[1]
+    groups *= len({*examples.sites} - {""}) > 1
     apart = np.isfinite(examples.places).all() and np.ptp(examples.places, axis=0).max() > 30
     if not groups.any() and apart:
         how, groups = "by spatial block", _blocks(examples.places)

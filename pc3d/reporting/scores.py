@@ -121,8 +121,7 @@ def describe_comparison(scores: dict[str, Any]) -> list[str]:
     rows = {
         "Shift": f"{x:+.2f} m east, {y:+.2f} m north and {z:+.2f} m up, added to the second",
         "Area": f"{scores['area_m2'] / 1e4:,.2f} ha in common",
-        "Written": f"{scores['settings']['output']} in {scores['seconds']['total']:.1f} s; "
-        "open its report.html",
+        "Written": f"{scores['settings']['output']}; open its report.html",
     }
     lines = [
         *aligned(rows, scores["notes"]),

@@ -41,7 +41,7 @@ def summarise(run: dict[str, Any]) -> list[str]:
         rows[kind.capitalize()] = ", ".join(
             named + [f"{blank:,} not seen well enough"] * bool(blank)
         )
-    if crowns := (run["imagery"] or {}).get("crowns"):
+    if (crowns := (run["imagery"] or {}).get("crowns")) and counts["trees"]:
         rows["Crowns"] = f"drawn on the orthophoto by the model {crowns}"
     if fit := run["allometry_fit"]:
         rows["DBH"] = (

@@ -33,6 +33,7 @@ _MARGIN = 8  # metres around a sample
 _RIM = 24  # metres beyond the first survey, so that the crowns along its edge are whole
 _SAMPLES = 24
 _LEAST_MATCH = 0.35  # of correlation
+_FINEST = 0.1  # metres
 _RIVAL = 0.88  # of the best match, that one over 2 m away may reach
 
 
@@ -46,10 +47,13 @@ class Beside:
     ground: Mosaic
     terrain: Path | None  # that as a file, if it has any
     given: Shift
+    is_normalised: bool
 
     def under(self) -> GivenTerrain | None:
         return (
-            GivenTerrain(self.terrain, self.frame, self.frame.z.metres, is_measured=True)
+            GivenTerrain(
+                self.terrain, self.frame, self.frame.z.metres, is_measured=True, survey=self.name
+            )
             if self.terrain
             else None
         )
@@ -72,14 +76,19 @@ class Beside:
                 f"the canopies of {self.name} and {survey.name} match at no one shift within "
                 f"{FARTHEST} m; give the metres to add to the second with --shift X,Y,Z"
             )
-        x, y = (across + away).round(2).tolist()
+        # Less than can be measured is no shift, and would only move points on the grid.
+        x, y = ((across + away) * (x is not None or np.hypot(*across) > _FINEST)).round(2).tolist()
         if z is None and (up is None or abs(up) > HIGHEST + 1):
-            cause = "too little bare ground shows in both" if up is None else f"it seems {up:.0f} m"
+            cause = (
+                "no bare ground of one lies level with the other's"
+                if up is None
+                else f"it seems {up:.0f} m"
+            )
             raise Pc3dError(
                 f"the shift in height between {self.name} and {survey.name} cannot be told: "
                 f"{cause}; give it with --shift {x:g},{y:g},Z (Z is 0 if they share a datum)"
             )
-        return x, y, (up or 0.0) if z is None else z
+        return x + 0.0, y + 0.0, z if z is not None else up if up and abs(up) > _FINEST else 0.0
 
 
 def lay_beside(
@@ -92,6 +101,14 @@ def lay_beside(
     unshifted = affinity.translate(extent, -x, -y)
     seen = replace(seen, frame=replace(frame, shift=(x, y, z)) if known else frame)
     survey = scan(nearby) if (nearby := near(seen, unshifted, NEAR)).headings else None
+    if survey and not survey.profile.area:
+        raise Pc3dError(f"{seen.name}: it has no usable points")
+    if survey and survey.profile.normalised != first.is_normalised:
+        level, raw = (first.name, seen.name)[:: 1 if first.is_normalised else -1]
+        raise Pc3dError(
+            f"{level} has heights above ground for Z, and {raw} elevations; give "
+            f"{level} as it was before it was normalised"
+        )
     if not survey or not len(survey.store.runs_under((extent if known else unshifted).bounds)):
         bounds = survey.bounds[:, :2].ravel() if survey else seen.bounds
         boxes = first.frame.shapes_to_map(

@@ -65,6 +65,13 @@ def check_heights(
     """Heights that no forest has mean wrong units or a wrong terrain."""
     heights, classes = joined.sample
     known = heights[~np.isnan(heights)]
+    if terrain and terrain.survey:
+        if len(known) and (np.median(known) < -2 or np.percentile(known, 2) > 45):
+            raise Pc3dError(
+                f"{survey.name}: with that --shift it lies {np.median(known):+.0f} m from the "
+                f"terrain of {terrain.survey}; the shift is what to add to it"
+            )
+        return
     if terrain and not joined.has_terrain:
         missed = no_overlap(str(options.dtm), terrain.path, survey)
         raise Pc3dError(f"{missed}. Values beyond -500 to 9,000 m count as no data")

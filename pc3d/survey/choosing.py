@@ -72,9 +72,10 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
         return Looked()
     spacing = survey.profile.spacing
     notes: list[str] = []
+    shifts = [*options.ortho_offsets, *[None] * len(orthos)][: len(orthos)]
     found = [
-        fit_ortho(path, one, options, survey, runner)
-        for path, one in zip(options.orthos, orthos, strict=True)
+        fit_ortho(path, one, shift, survey, runner)
+        for path, one, shift in zip(options.orthos, orthos, shifts, strict=True)
     ]
     if coloured or survey.store.has_extras:
         own = look_at_cloud(survey, runner)
@@ -96,7 +97,7 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
     )
     sunlit = tuple(one.sunlit for one in found)
     # So small a shift is the lean of the trees, not a fault of the photo: outlines stay true to it.
-    east, north = sights.orthos[0].shift if sights.orthos and not options.ortho_offset else (0, 0)
+    east, north = sights.orthos[0].shift if sights.orthos and not options.ortho_offsets else (0, 0)
     lean = (-east, -north) if np.hypot(east, north) < _LEAN else (0, 0)
     ranks, blind = tuple(levels) if levels else None, bool(species and not _can_see(species, found))
     interpreter = Interpreter(portable, sunlit, ranks, bool(options.chips), lean, blind)
@@ -124,18 +125,17 @@ def _choose_models(
     for kind, classifier in prepared(named).classifiers.items():
         if not classifier.pictures or _can_see(classifier, found):
             continue
-        if (
-            first
-            and (first.ortho or SHAPE not in classifier.inputs)
-            and not classifier.knows(first.pixel)
-        ):
+        if first and SHAPE not in classifier.inputs and not classifier.knows(first.pixel):
             raise Pc3dError(
                 f"{classifier.name}: it learned from pixels of {classifier.card['pixel_m']:g} m, "
                 f"and those of {first.name} are {first.pixel:.2f} m"
             )
         if SHAPE not in classifier.inputs:
             raise Pc3dError(f"{classifier.name}: this {kind} model {needed}")
-        notes.append(f"{classifier.name} learned from imagery too, and does better with --ortho.")
+        fine = f" of {pixel:g} m pixels" if (pixel := classifier.card["pixel_m"]) else ""
+        notes.append(
+            f"{classifier.name} judges by the points alone here; it also takes --ortho{fine}."
+        )
     if named.crowns and not (first and first.ortho and survey.profile.canopy_cell <= 4):
         raise Pc3dError(f"{named.crowns}: this model needs an orthophoto: give --ortho")
     if not first:
@@ -145,7 +145,7 @@ def _choose_models(
             named = replace(named, health=HEALTH)
         elif first.ortho:
             notes.append(f"Pixels of {first.pixel:.2f} m are too coarse to show health.")
-    if options.crowns == "auto" and first.ortho:
+    if options.crowns == "auto" and first.measures and survey.profile.shows_crowns:
         card = models.open_model(proposals.KIND, proposals.KIND).card
         if first.pixel <= _COARSEST and proposals.is_like(card, first.measures):
             return replace(named, crowns=proposals.KIND)

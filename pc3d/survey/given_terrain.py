@@ -32,6 +32,7 @@ class GivenTerrain:
     offset: float = 0.0  # to add, in metres
     is_measured: bool = False  # whether bare ground showed the offset
     zero_is_gap: bool = False
+    survey: str | None = None  # the one that it is of, in a comparison
 
     def surface(self, corner: np.ndarray, extent: Extent, cell: float) -> Surface:
         from pc3d.io.rasters import opened, read_terrain

@@ -29,6 +29,7 @@ from pc3d.survey.runners import Runner, on_threads
 from pc3d.survey.survey import Survey
 from pc3d.survey.workspace import Workspace, key_of, stamp, workspace
 
+_SAMPLE = 1_000_000  # points that a side of a comparison keeps, for looking at
 _LONG = 20_000_000  # points; the work on so many is kept even after a refusal
 
 
@@ -115,7 +116,8 @@ def run_job(
         clock.lap("tiles")
 
         gatherer = Gatherer(runner.room, part.measures) if gather else None
-        outputs = Outputs(survey, tiled, field, options, staging, gatherer)
+        stride = survey.count // _SAMPLE + 1 if part.measures else 1
+        outputs = Outputs(survey, tiled, field, options, staging, gatherer, stride)
         written = outputs.write(output_names(inputs), runner)
         if chips:
             collect_chips(tiled.joined, chips)
@@ -125,7 +127,11 @@ def run_job(
             if run["failed"]:
                 lines = "This result is incomplete. These parts are missing:", "", *run["failed"]
                 staging.path_for(INCOMPLETE).write_text("\n".join(lines) + "\n", encoding="utf-8")
-            run["files"] = sorted(staging.files, key=[*wanted, INCOMPLETE].index)
+            order = {name: at for at, name in enumerate(wanted)}
+            run |= {"sample_stride": stride} if stride > 1 else {}
+            run["files"] = sorted(
+                staging.files, key=lambda name: (order.get(name, len(order)), name)
+            )
             staging.path_for(RUN).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
             work.keep_only("wrote", ())
             mark.touch()

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import lazrs
 import numpy as np
 import pyproj
 
 from cuda_ops.kernel import serial
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.reading import open_cloud
-from pc3d.io.writing import Added, write_points
+from pc3d.io.reading import Cloud, open_cloud
+from pc3d.io.writing import Added, Tally, write_points
 from pc3d.survey.join import Ids
 from pc3d.survey.scan import CLASSES, Scanned, replay
 from pc3d.survey.store import PLACE, PLACE_BITS, SLAB_BITS
@@ -27,6 +26,7 @@ class Labelling:
     number: int  # of the input
     tiles: dict[int, list[Ids]]  # by slab
     untaken: int  # the class of a point that no tile took
+    stride: int = 1  # every so many points are written
 
     def slabs(self) -> Iterator[Added]:
         """Each is valid until the next."""
@@ -70,11 +70,25 @@ def finish_file(
         if cloud.header.point_count != scanned.heading.count:
             raise Pc3dError(f"{scanned.heading.given.name}: the file changed during the run")
         batches = _beside(replay(cloud, scanned), counted(), scanned.heading.count)
-        try:
-            write_points(draft, cloud, scanned.tally, fields, batches, crs)
-        except lazrs.LazrsError as error:
-            raise OSError("the points could not be written, as on a full disk") from error
+        tally = scanned.tally
+        if labelling.stride > 1:
+            cloud, tally, batches = _thinned(cloud, tally, batches, labelling.stride)
+        write_points(draft, cloud, tally, fields, batches, crs)
     return counts
+
+
+def _thinned(
+    cloud: Cloud, tally: Tally, batches: Iterator[tuple[np.ndarray, Added]], stride: int
+) -> tuple[Cloud, Tally, Iterator[tuple[np.ndarray, Added]]]:
+    """The few points that are left are held, so that the header can count them."""
+    parts = [
+        (records[::stride].copy(), {name: one[::stride].copy() for name, one in added.items()})
+        for records, added in batches
+    ]
+    header, bits = cloud.header.copy(), 7 if cloud.header.point_format.id < 6 else 15
+    numbers = np.concatenate([np.empty(0, np.uint8), *(one[:, 14] & bits for one, _ in parts)])
+    header.point_count, returns = len(numbers), np.bincount(numbers, minlength=16)
+    return replace(cloud, header=header), replace(tally, returns=returns), iter(parts)
 
 
 def _beside(

@@ -59,6 +59,7 @@ class Outputs:
     options: GroundOptions
     staging: Staging | None
     gatherer: Gatherer | None
+    stride: int = 1  # above 1, only a sample of the points is written
 
     def write(self, names: list[str], runner: Runner) -> Written:
         """`names` are those of the inputs' labelled files."""
@@ -91,8 +92,13 @@ class Outputs:
         fields = ["treeID"] * isinstance(self.options, SegmentOptions) + ["HeightAboveGround"]
         crs = (survey.read_in or survey.frame).crs if self.options.crs is not None else None
         for number, scanned in survey.files.items():
-            labellings.append(Labelling(scanned, number, tiled.joined.labels_of(number), untaken))
-            if path := self._path("points", names[number]):
+            labellings.append(
+                Labelling(scanned, number, tiled.joined.labels_of(number), untaken, self.stride)
+            )
+            name = (
+                names[number] if self.stride == 1 else names[number].replace("points", "sample", 1)
+            )
+            if (path := self._path("points", name)) and self.stride == 1:
                 written.points[number] = names[number]
             size = bytes_for(scanned.heading, scanned.batch) * 2  # the tables need room too
             tasks.append(Task(partial(finish_file, labellings[-1], path, fields, crs), size))

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from pc3d.io.orthos import Ortho
 
 
+_SPARSE = 1.5  # metres between points that cast no shadows to match
+
+
 @dataclass(frozen=True)
 class Sights:
     """How a tile gets its pictures."""
@@ -68,7 +71,7 @@ def open_ortho(path: Path, frame: Frame, options: SegmentOptions) -> "Ortho":
 
 
 def fit_ortho(
-    path: Path, ortho: "Ortho", options: SegmentOptions, survey: Survey, runner: Runner
+    path: Path, ortho: "Ortho", shift: tuple[float, float] | None, survey: Survey, runner: Runner
 ) -> Imagery:
     from pc3d.io.rasters import bounds_on_map, opened
 
@@ -80,7 +83,7 @@ def fit_ortho(
             f"{path}: it does not overlap the cloud: it covers {describe_box(bounds)}, "
             f"and the cloud {describe_box(survey.bounds[:, :2].ravel())}"
         )
-    given = *sample_squares(survey.store, runs), survey.profile.spacing, options.ortho_offset
+    given = *sample_squares(survey.store, runs), survey.profile.spacing, shift
     return runner.one(partial(_fitted, str(path), ortho, *given))
 
 
@@ -103,7 +106,7 @@ def _fitted(
     seen = samples()
     if not any(picture.valid.any() for _, picture in seen):
         notes.append(f"{name} is blank wherever it was sampled.")
-    elif shift is None:
+    elif shift is None and spacing < _SPARSE:
         found = alignment.align([(surface, one.coarser(alignment.CELL)) for surface, one in seen])
         if any(shift := found.shift):
             notes.append(

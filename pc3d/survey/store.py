@@ -47,11 +47,12 @@ class Points:
 
     @property
     def colours(self) -> np.ndarray:
-        """(n, 4) uint8 RGBA. Black is no colour."""
+        """(n, 4) uint8 RGBA. Pure black or white is no colour."""
         rgba = (self.extras >> self.dimming.take(self.index >> PLACE_BITS)[:, None]).astype(
             np.uint8
         )
         rgba[:, 3] = (self.extras[:, 0] | self.extras[:, 1] | self.extras[:, 2] > 0) * np.uint8(255)
+        rgba[rgba.view(np.uint32)[:, 0] == 0xFFFFFFFF] = 0
         return rgba
 
     def keys(self, chosen: np.ndarray) -> np.ndarray:

@@ -209,3 +209,21 @@ def test_real_pairs(data):
     dates = [data / f"sensors/marburg_dap_{one}.laz" for one in ("november", "september")]
     there, back = (pc3d.compare(*dates[::way], shift=0).scores["shift_m"] for way in (1, -1))
     assert abs(np.add(there, back)).max() < 0.2
+
+
+def test_a_large_side_keeps_a_sample_of_its_points(tmp_path, monkeypatch):
+    monkeypatch.setattr("pc3d.survey.job._SAMPLE", 10_000)
+    comparison = pc3d.compare(make_las(cones()[0], return_number=2), cones(seed=1)[0], tmp_path)
+    sample = laspy.read(tmp_path / "first/sample.laz")
+    assert (sample["treeID"] == comparison.first.labels[::3]).all()
+    assert sample.header.number_of_points_by_return[1] == len(sample)
+    assert (tmp_path / "report.html").exists() and not (tmp_path / "first/points.laz").exists()
+
+
+def test_a_cloud_equals_itself_and_a_wrong_shift_is_named(forest):
+    scores = pc3d.compare(forest.cloud, forest.cloud).scores
+    assert scores["shift_m"] == [0, 0, 0] and scores["by_layer"]["canopy"]["detected"] > 0.97
+    with pytest.raises(pc3d.Pc3dError, match="with that --shift"):
+        pc3d.compare(forest.cloud, forest.cloud, shift=-40)
+    with pytest.raises(pc3d.Pc3dError, match="before it was normalised"):
+        pc3d.compare(forest.cloud, np.c_[forest.cloud.xyz[:, :2], forest.heights])

@@ -89,18 +89,18 @@ def test_any_form_of_orthophoto_gives_the_same_colours(clean, pictured, tmp_path
     assert (trees["health"].fillna("") == clean.trees["health"].fillna("")).mean() > 0.95
 
 
-@pytest.mark.parametrize("gap", ["alpha", "nodata", "black", "white", "nan", "cropped"])
+@pytest.mark.parametrize("gap", ["alpha", "nodata", "black", "white", "nan", "huge", "cropped"])
 def test_crowns_that_it_does_not_cover_are_blank(clean, pictured, tmp_path, gap):
     def change(values):
         if gap == "alpha":
             return np.r_[
                 values, np.broadcast_to(np.uint8(255) * (np.arange(900) < 450), (1, 900, 900))
             ]
-        values = values.astype(np.float32) if gap == "nan" else values
-        values[..., 450:] = {"nodata": 7, "white": 255, "nan": np.nan}.get(gap, 0)
+        values = values.astype(np.float32) if gap in ("nan", "huge") else values
+        values[..., 450:] = {"nodata": 7, "white": 255, "nan": np.nan, "huge": 3e38}.get(gap, 0)
         return values[..., :450] if gap == "cropped" else values
 
-    nodata = 7 if gap == "nodata" else None
+    nodata = {"nodata": 7, "alpha": 0}.get(gap)
     path = rewrite_raster(pictured / "forest.tif", tmp_path / "a.tif", change, nodata=nodata)
     trees = segment(pictured, path).trees
     east, west = trees["xmin"] > CORNER[0] + 45, trees["xmax"] < CORNER[0] + 44

@@ -240,3 +240,20 @@ def test_ranks_do_not_depend_on_the_scale():
 @pytest.mark.parametrize(("name", "most"), [("health", 10e6), ("crowns", 15e6)])
 def test_the_shipped_models_are_small(name, most):
     assert sum(one.stat().st_size for one in (SHIPPED / name).glob("*.*")) < most
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,label\n1.png,a\n1.png,b", "1.png is both a and b"),
+        ("file,label\n,a", "line 2: file is missing"),
+        ("file,label,xmin,ymin\n1.png,a,1,1", "a box needs all"),
+        ("file,label,xmin,ymin,xmax,ymax\n1.png,a,,,9,9", "not in the picture"),
+        ("file,label\n2.png,a", "2.png: no such file"),
+    ],
+)
+def test_a_faulty_table_of_files_is_refused(tmp_path, text, message):
+    Image.new("RGB", (20, 20)).save(tmp_path / "1.png")
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(pc3d.Pc3dError, match=message):
+        pc3d.train("health", tmp_path, tmp_path / "model")

@@ -42,7 +42,7 @@ def side_views(stored: Stored, trees: pd.DataFrame, share: float = 1) -> Packed 
     if not len(trees) or not stored.clouds or "points" not in trees:
         return None
     wanted = np.clip(share * _DOTS / len(trees), _FEWEST_DOTS, _MOST_DOTS)
-    tree, x, z = _sample(stored, trees, wanted)
+    tree, x, z = _sample(stored, trees, wanted * stored.run.get("sample_stride", 1))
     order = np.argsort(tree * 1e5 - z)  # by tree, then from the top down
     tree, x, z = tree[order], x[order], z[order]
     counts = np.bincount(tree, minlength=len(trees))
