@@ -23,7 +23,7 @@ ENOUGH = 0.5  # of a crown in the picture
 
 def sunlit_level(pictures: list[Picture]) -> int:
     """The sum of red, green and blue above which a pixel is in the sun."""
-    sums = np.concatenate([[0], *(one.rgba[one.valid][:, :3].sum(1) for one in pictures)])
+    sums = np.concatenate([np.zeros(1), *(one.rgba[one.valid][:, :3].sum(1) for one in pictures)])
     return int(np.percentile(sums, 90) / 2)
 
 

@@ -13,7 +13,7 @@ from pc3d.labelling.specimens import INTENSITY, SHAPE, Arrays
 
 # How far the choice of a label favours rare classes: from 0 to 1, for equal odds. A rare species
 # should still be found; a false alarm about health costs a walk.
-_FAVOUR = {SPECIES: 0.75, HEALTH: 0.6}
+_FAVOUR = {SPECIES: 0.9, HEALTH: 0.6}
 _NOVEL = 99.5, 1.15  # a percentile of the novelty of trees left out, and a margin over it
 _FEWEST = 8  # trees with a set of inputs
 

@@ -68,6 +68,7 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
         return Looked()
     orthos = [open_ortho(path, survey.frame, options) for path in options.orthos]
     coloured = not orthos and any(one.colour_bits for one in survey.files.values())
+    coloured &= survey.profile.shows_crowns
     if not (orthos or coloured or named != Models() or options.chips):
         return Looked()
     spacing = survey.profile.spacing
@@ -77,8 +78,8 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
         fit_ortho(path, one, shift, survey, runner)
         for path, one, shift in zip(options.orthos, orthos, shifts, strict=True)
     ]
-    if coloured or survey.store.has_extras:
-        own = look_at_cloud(survey, runner)
+    if survey.store.has_extras:
+        own = look_at_cloud(survey, coloured, runner)
         found += [own] * coloured
     finest = min((one.pixel for one in found), default=1)
     cell = CELL / 2 if finest < 0.08 and (named.health or named.species or options.chips) else CELL

@@ -136,16 +136,17 @@ def _fitted(
     )
 
 
-def look_at_cloud(survey: Survey, runner: Runner) -> Imagery:
+def look_at_cloud(survey: Survey, coloured: bool, runner: Runner) -> Imagery:
     """Its own colours, and its intensities."""
     samples = sample_squares(survey.store, survey.store.runs)
-    return runner.one(partial(_own_colours, *samples, survey.profile.spacing))
+    return runner.one(partial(_own_colours, *samples, survey.profile.spacing, coloured))
 
 
-def _own_colours(store: Store, corners: np.ndarray, spacing: float) -> Imagery:
+def _own_colours(store: Store, corners: np.ndarray, spacing: float, coloured: bool) -> Imagery:
     pictures, intensities = [], []
     for points in (fetch_square(store, one) for one in corners):
-        pictures += Sights((), spacing).pictures(points, np.zeros(2), (SIDE, SIDE))
+        if coloured:
+            pictures += Sights((), spacing).pictures(points, np.zeros(2), (SIDE, SIDE))
         # The ground is not known yet, but it is at the bottom.
         lowest = lowest_in_cells(points.xyz, points.xyz[:, 2], (SIDE, SIDE), 4)
         floor = points.xyz[lowest[tuple((points.xyz[:, 1::-1] // 4).astype(int).T)], 2]
