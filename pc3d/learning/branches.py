@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from pc3d.labelling.specimens import STAGES
 from pc3d.learning.encoders import ENCODER, downloading
+from pc3d.learning.loop import channels_last
 
 with warnings.catch_warnings(action="ignore"):  # of what it uses, and torch has deprecated
     from torch_geometric.nn import PointNetConv
@@ -93,7 +94,7 @@ class PictureNetwork(nn.Module):
             net = timm.create_model(ENCODER, pretrained=True)
         stem = net.conv1, net.bn1, net.act1, net.maxpool
         self.encoder = nn.Sequential(*stem, net.layer1, net.layer2, net.layer3[0])
-        self.encoder.to(memory_format=torch.channels_last)
+        channels_last(self.encoder)
         self.head = nn.Sequential(nn.BatchNorm1d(256), nn.Dropout(0.3), nn.Linear(256, classes))
 
     def forward(self, pictures: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class CrownNetwork(nn.Module):
 class _Training(nn.Module):
     def __init__(self, network: CrownNetwork) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)
+        self.network = loop.channels_last(network)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         said = self.network(batch["layers"].contiguous(memory_format=torch.channels_last)).float()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +38,11 @@ def choose_device(wanted: str) -> str:
     if wanted == "cuda" and not torch.cuda.is_available():
         raise Pc3dError("--device cuda: torch finds no CUDA GPU; use --device cpu or auto")
     return "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def channels_last(network: Any) -> nn.Module:
+    """The layout in which convolutions are fastest on a CPU."""
+    return network.to(memory_format=torch.channels_last)
 
 
 def fit(
