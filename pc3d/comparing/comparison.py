@@ -5,6 +5,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,7 +42,7 @@ from pc3d.survey.job import Finished, Part, run_job
 from pc3d.survey.record import FORMAT_VERSION
 
 SIDES = "first", "second"
-FILES = _TABLE, _LAYER, _RASTER = "pairs.csv", "pairs.gpkg", "chm_difference.tif"
+FILES = "pairs.csv", "pairs.gpkg", "chm_difference.tif"
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
         }
         difference = figures.difference(first.chm, second.chm)
         if staging:
-            _write(staging, work, scores, pairs, crowns, difference, finished[0].frame)
+            _write(staging, work, pairs, crowns, difference, finished[0].frame)
         clock.lap("compare")
         scores["files"] = [*staging.files] if staging else []
         scores["seconds"] = {
@@ -287,7 +288,6 @@ def _notes(first: Segmentation, second: Segmentation, scores: dict[str, Any]) ->
 def _write(
     staging: Staging,
     work: Path,
-    scores: dict[str, Any],
     pairs: pd.DataFrame,
     crowns: np.ndarray,
     difference: Mosaic,
@@ -297,21 +297,17 @@ def _write(
         name: one.to_numpy() if one.dtype.kind == "f" else one.to_numpy(object, na_value=None)
         for name, one in pairs.items()
     }
-    append_csv(staging.path_for(_TABLE), columns)
     numbers = {
         name: one.to_numpy(float, na_value=np.nan)
         for name, one in pairs.items()
         if one.dtype.kind in "ib"
     }
-    write_layer(
-        staging.path_for(_LAYER),
-        "pairs",
-        "Polygon",
-        shapely.to_wkb(crowns),
-        columns | numbers,
-        frame.crs,
-    )
-    write_raster(staging.path_for(_RASTER), difference, frame.crs, METRE)
+    table, layer, raster = map(staging.path_for, FILES)
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(write_raster, raster, difference, frame.crs, METRE)
+        append_csv(table, columns)
+        write_layer(layer, "pairs", "Polygon", shapely.to_wkb(crowns), columns | numbers, frame.crs)
+        written.result()
     for side in SIDES:
         for path in sorted(one for one in (work / side).rglob("*") if one.is_file()):
             path.replace(staging.path_for(path.relative_to(work).as_posix()))

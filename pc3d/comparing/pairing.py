@@ -1,9 +1,12 @@
 """Which trees of one survey are which of the other."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import shapely
 
+from pc3d.survey.devices import count_cores
 from pc3d.trees.stems import TOLERANCE, TOLERANCE_SLOPE, pair_greedily
 
 MATCHED, ONLY_FIRST, ONLY_SECOND, SPLIT, MERGED = OUTCOMES = (
@@ -39,7 +42,11 @@ def pair_trees(
     boxes = shapely.bounds(crowns[0])[a], shapely.bounds(crowns[1])[b]
     most = (np.minimum(*boxes)[:, 2:] - np.maximum(*boxes)[:, :2]).prod(1)
     worth, shared = (most > 0.35 * np.minimum(*areas)) | (apart < 1), np.zeros(len(a))
-    shared[worth] = shapely.area(shapely.intersection(crowns[0][a[worth]], crowns[1][b[worth]]))
+    # Nor do crowns that are plainly one: with the same top, box and area.
+    widest = (np.maximum(*boxes)[:, 2:] - np.minimum(*boxes)[:, :2]).prod(1)
+    plain = (apart < 0.2) & (most > 0.8 * widest) & (np.minimum(*areas) > 0.8 * np.maximum(*areas))
+    shared[plain], worth = np.minimum(*areas)[plain], worth & ~plain
+    shared[worth] = _shared_areas(crowns[0][a[worth]], crowns[1][b[worth]])
     overlap = shared / (np.add(*areas) - shared)
 
     alike = (rise < 1) & (apart < 1) & (shared > 0.3 * np.minimum(*areas))
@@ -81,3 +88,12 @@ def pair_trees(
             ),
         ]
     ).sort_values(["group", "first", "second"], ignore_index=True)
+
+
+def _shared_areas(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    def areas(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return shapely.area(shapely.intersection(some, others))
+
+    with ThreadPoolExecutor(count_cores()) as pool:
+        parts = (np.array_split(one, len(one) // 4000 + 1) for one in (ours, theirs))
+        return np.concatenate(list(pool.map(areas, *parts)))

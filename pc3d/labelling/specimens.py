@@ -101,7 +101,7 @@ def pooled_levels(specimens: Sequence[Specimen]) -> tuple[float, ...] | None:
     """Each tree counts alike."""
     lit = [one.points[:, 3] for one in specimens if one.points is not None and one.has(INTENSITY)]
     middles = (np.arange(100) + 0.5) / 100
-    return levels_of(np.ravel([np.quantile(one, middles) for one in lit]))
+    return levels_of(np.ravel([np.sort(one)[(middles * len(one)).astype(int)] for one in lit]))
 
 
 def rank(intensities: np.ndarray, levels: Sequence[float]) -> np.ndarray:
