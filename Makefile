@@ -35,8 +35,10 @@ benchmark: .venv/base
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# torch goes first: it pins the CUDA libraries, and an older pip cannot back out of newer ones.
 # The tests of `report` and `view` need Chromium and Xvfb, and skip without them except in CI.
 .venv/dev: .venv/base
+	$(BIN)/pip install --quiet --editable '.[learn]'
 	$(BIN)/pip install --quiet --editable '.[dev,learn,dask,open3d]'
 	$(BIN)/python -c 'import open3d' 2>/dev/null || \
 		($(APT) update && $(APT) install -y libusb-1.0-0 libegl1 libgl1 libgomp1)
