@@ -155,7 +155,7 @@ def cluster(
     given = map(device.put, (cloud, starts, radii))
     below, above = np.float32(cylinder.below), np.float32(cylinder.above)
     device.run(climb, len(order), *given, below, above, follows, modes)
-    mode_of, ends = _follow(device.get(follows))
+    mode_of, ends = follow_chains(device.get(follows))
 
     modes = device.get(modes).take(ends, axis=0)
     reach = join * np.maximum(radii[ends] * modes[:, 2], _NARROWEST)
@@ -175,11 +175,11 @@ def join_modes(
     given = map(device.put, (modes[order], starts, reach.astype(np.float32)[order]))
     follows, groups = device.empty(len(modes), np.int32), np.empty(len(modes), np.int32)
     device.run(join_mode, len(modes), *given, np.float32(depth), follows)
-    groups[order] = _follow(device.get(follows))[0]
+    groups[order] = follow_chains(device.get(follows))[0]
     return groups
 
 
-def _follow(follows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def follow_chains(follows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each element, the number of the end that its chain leads to; and those ends."""
     is_end = follows == np.arange(len(follows), dtype=np.int32)
     shorten_chains(follows)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cuda_ops.kernel import serial
 from pc3d.grid import Extent, Raster, cells_of, highest_in, pick, shape_of
+from pc3d.trunks.search import Trunks
 from pc3d.voxels import Voxels, thin
 
 _FOOTPRINT = 0.6  # the radius that a return covers, in point spacings
@@ -21,6 +22,7 @@ class Canopy:
     seen: np.ndarray  # (rows, columns): the point seen from above in each cell, or -1
     extent: Extent
     spacing: float  # metres between returns
+    trunks: Trunks | None = None  # where the job looks for them
 
     def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:
         """The highest point of each coarser voxel, and those voxels."""

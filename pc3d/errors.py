@@ -15,6 +15,10 @@ class DamagedError(Pc3dError):
     """A file that cannot be read. A survey goes on without it."""
 
 
+class UnsuitedError(Pc3dError):
+    """The cloud does not show what the method goes by."""
+
+
 class StoppedError(Pc3dError):
     """The disk or the cluster gave out. The same call goes on from the finished tiles."""
 

@@ -20,6 +20,9 @@ from pc3d.terrain.coverage import find_coverage
 from pc3d.terrain.noise import find_floating
 from pc3d.terrain.surface import Surface, fit_surface
 from pc3d.trees.attributes import Columns, measure_trees
+from pc3d.trees.crown_shapes import place_tops
+from pc3d.trees.measured_stems import describe_stems
+from pc3d.trunks.search import HIGHEST, find_trunks
 from pc3d.voxels import FREE, GROUND, UNUSED, VOXEL, WATER, thin
 
 Box = tuple[int, int, int, int]  # west, south, east, north; the last two are not part of it
@@ -30,10 +33,11 @@ class Plan:
     """What is the same for every tile."""
 
     profile: Profile
-    ground: str  # csf, keep, none or dtm
+    ground: str  # a filter's name, keep, none or dtm
     method: Method | None  # None finds no trees
     min_height: float
     interpreter: Interpreter | None = None
+    measures_stems: bool = False
     # For comparisons:
     own_ground: str | None = None  # how to find the terrain that it would have had without a dtm
     with_surface: bool = False
@@ -76,7 +80,7 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     clock.lap("ground")
 
     tops[:, 2] -= terrain.z.under(tops)
-    free = (roles == FREE) | ((roles == GROUND) & (plan.ground == "csf"))
+    free = (roles == FREE) | ((roles == GROUND) & (plan.ground in ground.FILTERS))
     floating = find_floating(tops, tops[:, 2], voxels.weight * (roles != UNUSED), extent, spacing)
     clock.lap("noise")
 
@@ -85,6 +89,12 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     cell = plan.profile.canopy_cell
     canopy = model_canopy(tops.take(wood, axis=0), voxels.weight.take(wood), extent, cell, spacing)
     clock.lap("canopy")
+
+    if plan.measures_stems:
+        usable = (free & ~floating & (tops[:, 2] < HIGHEST + 1)).take(voxels.of_point)
+        trunks = find_trunks(tile.points.compress(usable, axis=0), terrain.z, extent)
+        canopy = replace(canopy, trunks=trunks)
+        clock.lap("trunks")
 
     nothing = Labels(np.full(len(wood), -1, np.int32))
     found = plan.method(canopy, device) if plan.method and len(wood) else nothing
@@ -100,6 +110,10 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
         clock.lap("refine")
     owned = np.flatnonzero(is_within(canopy.points[segments.tops], tile.core))
     trees, seen = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner, drawn)
+    if canopy.trunks:
+        trees |= describe_stems(canopy, segments, terrain, owned, tile.corner)
+    if plan.method and plan.method.needs_trunks:
+        trees |= place_tops(canopy, segments, terrain, owned, seen, tile.corner)
     clock.lap("crowns")
 
     if plan.own_ground:
@@ -120,7 +134,9 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
         )
         clock.lap("classify")
 
-    anew = plan.ground == "csf" or (plan.ground != "keep" and not plan.profile.ground_class)
+    anew = plan.ground in ground.FILTERS or (
+        plan.ground != "keep" and not plan.profile.ground_class
+    )
     heights, classes, labels = classify(
         tile.points, tile.own, voxels.of_point, (roles, floating, label_of), terrain, anew, floor
     )
@@ -159,5 +175,6 @@ def _find_terrain(
         classed = (tile.roles == GROUND) | (tile.roles == WATER)
         surface = fit_surface(tile.points.compress(classed, axis=0), tile.extent, cell)
     else:
-        surface = ground.by_cloth(points, weights[usable], tile.extent, plan.profile, device)
+        given = points, weights[usable], tile.extent, plan.profile, device
+        surface = ground.by_filter(plan.ground, *given)
     return ground.complete(surface, points, tile.extent, plan.profile.spacing)

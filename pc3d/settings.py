@@ -39,10 +39,10 @@ class GroundOptions(InputOptions, OutputOptions):
     _OUTPUTS: ClassVar[tuple[str, ...]] = "points", "dtm"
 
     _: KW_ONLY
-    ground: Literal["auto", "csf", "keep", "none"] = option(
+    ground: Literal["auto", "csf", "ptd", "keep", "none"] = option(
         "auto",
-        "`keep` uses the file's ground class, `csf` finds the ground anew, and `none` takes Z for "
-        "height above ground. `auto` picks among them.",
+        "`keep` uses the file's ground class, `csf` (a cloth) and `ptd` (a growing TIN) find the "
+        "ground anew, and `none` takes Z for height above ground. `auto` picks among them.",
     )
     dtm: PathLike | None = option(
         None, "A terrain raster, or a LiDAR cloud, to use instead of the cloud's own ground."
@@ -112,6 +112,9 @@ class SegmentOptions(GroundOptions):
 
     method: str | Method = option(DEFAULT_METHOD, "How trees are told apart.", choices=[*METHODS])
     min_height: float = option(2.0, "The lowest tree.", unit="m", within=(0.5, 100))
+    measure_stems: bool = option(
+        False, "Look for trunks, as `--method stems` does, and measure those that are seen well."
+    )
     ortho: PathLike | Sequence[PathLike] | None = option(
         None,
         "An orthophoto, for colour, health and sharper crowns. Repeat it for other seasons. "
@@ -133,8 +136,9 @@ class SegmentOptions(GroundOptions):
     allometry: PathLike | None = option(
         None,
         "Adds stem diameter and biomass: a table of your own field stems to fit them to, or "
-        f"the equations {' or '.join(f'`{name}`' for name in ALLOMETRIES)}. "
-        "Those can follow the species, as in `PIAB=jucker-conifer,jucker-broadleaf`.",
+        "an equation: `jucker-conifer`, `jucker-broadleaf`, or a regional one such as "
+        "`jucker-palearctic-boreal-conifer`. Those can follow the species, as in "
+        "`PIAB=jucker-conifer,jucker-broadleaf`.",
     )
     plots: PathLike | None = option(
         None, "Polygons, or centres with radii. Adds each tree's `plot_id`, and plots.csv."
@@ -153,8 +157,8 @@ class SegmentOptions(GroundOptions):
         named = self.allometry is None or parse_allometries(str(self.allometry))
         if not named and not Path(str(self.allometry)).suffix:
             raise OptionError(
-                f"--allometry must be a table of stems, or one of {', '.join(ALLOMETRIES)}; "
-                f"not {self.allometry!r}"
+                f"--allometry must be a table of stems or an equation, not {self.allometry!r}. "
+                f"The equations are {', '.join(ALLOMETRIES)}"
             )
         if self.ortho_bands is not None and len(self.ortho_bands) != 3:
             raise OptionError("--ortho-bands needs three bands: red, green and blue")
@@ -162,6 +166,10 @@ class SegmentOptions(GroundOptions):
             raise OptionError(f"--ortho can be given {MOST_ORTHOS} times at most")
         if (self.ortho_offsets or self.ortho_bands) and not self.orthos:
             raise OptionError("--ortho-shift and --ortho-bands need --ortho")
+
+    @property
+    def wants_trunks(self) -> bool:
+        return self.measure_stems or self.segmenter.needs_trunks
 
     @property
     def orthos(self) -> list[Path]:

@@ -10,10 +10,12 @@ import shapely
 from scipy.spatial import KDTree
 
 from pc3d.canopy import model_canopy
+from pc3d.methods import METHODS
 from pc3d.voxels import BLOCK
 
 _DATED = ".json", ".gpkg"
 
+BY_CROWNS = [name for name, method in METHODS.items() if not method.needs_trunks]
 HOSTILE = ["</script><script>alert(1)</script>", "<b>oak</b>", "=1+1", "NA", "007 $data <!--"]
 CORNER = np.array([500_000.0, 5_400_000.0, 300.0])
 TREES = np.array(  # x, y, height, crown radius
@@ -37,6 +39,20 @@ def cones(trees=TREES, size=48, density=12, seed=0, terrain=slope):
         height[hit], labels[hit] = top * (1 - depth[hit].clip(0, 0.8)), number
     z = terrain(*xy.T) + height + rng.normal(0, 0.02, len(xy))
     return np.c_[xy, z] + CORNER, labels
+
+
+def trunk(x, y, diameter, count=1500, arc=360, lean=0.0, top=10, seed=0):
+    """Points on a cylinder that stands on `slope`."""
+    rng = np.random.default_rng(seed)
+    up, around = rng.uniform(0, top, count), np.exp(1j * np.radians(rng.uniform(0, arc, count)))
+    place = complex(x, y) + lean * (up - 1.3) + around * rng.normal(diameter / 2, 0.008, count)
+    return np.c_[place.real, place.imag, slope(x, y) + up] + CORNER
+
+
+def cones_with_trunks():
+    """A trunk's diameter in cm is twice its tree's height in metres."""
+    trunks = [trunk(x, y, height / 50, top=0.7 * height) for x, y, height, _ in TREES]
+    return np.concatenate([cones(density=30)[0], *trunks])
 
 
 def make_las(xyz, version="1.2", point_format=1, crs="EPSG:32632", scale=0.001, **fields):

@@ -16,7 +16,7 @@ from pc3d.reporting.page.job import ReportOptions
 from pc3d.reporting.viewer import ViewOptions
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
 from pc3d.simulation.forest import SimulateOptions
-from pc3d.trees import allometry, attributes, plots
+from pc3d.trees import allometry, attributes, measured_stems, plots
 
 _HEAD = """# Reference
 
@@ -51,6 +51,7 @@ def text() -> str:
     tables = {
         "`trees.csv`": attributes.COLUMNS,
         "`trees.csv` that options add": allometry.COLUMNS
+        | measured_stems.COLUMNS
         | interpreter.COLUMNS
         | colour.COLUMNS
         | plots.TREE_COLUMNS,

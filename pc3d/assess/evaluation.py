@@ -1,38 +1,51 @@
 """The `evaluate` job."""
 
 import json
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from pc3d import __version__
-from pc3d.assess.candidate import Candidate, from_folder, from_memory
-from pc3d.assess.matching import Matcher, Matching, MatchOptions, matcher_for
-from pc3d.assess.reference import Reference, read_reference
-from pc3d.assess.scores import HEIGHT_CLASSES, errors, height_class, score
-from pc3d.errors import Pc3dError
-from pc3d.io.folder import SCORES, result_folder
-from pc3d.io.frame import Frame, describe_box
-from pc3d.options import OutputOptions, PathLike, taking_two_and
+from pc3d.assess.candidate import from_folder, from_memory
+from pc3d.assess.judging import judge
+from pc3d.assess.matching import MatchOptions
+from pc3d.assess.ranking import method_names, rank
+from pc3d.assess.reference import read_reference
+from pc3d.errors import OptionError, Pc3dError
+from pc3d.io.folder import RUN, SCORES, result_folder
+from pc3d.io.inputs import Source, given_paths, list_inputs
+from pc3d.options import OutputOptions, PathLike, option, taking_two_and
 from pc3d.result import Segmentation
+from pc3d.settings import InputOptions
 
 _MATCHES = "matches.csv"
+_MARKS = "trees.csv", RUN  # of a result
 FILES = SCORES, _MATCHES
 
-_SHIFTS = 12
+
+@dataclass(frozen=True, kw_only=True)
+class CloudOptions(InputOptions):
+    methods: str | Sequence[str] | None = option(
+        None, "For a cloud: the methods to run and rank, with commas between. By default, all."
+    )
+    config: PathLike | None = option(
+        None, "For a cloud: a TOML file with other options of `segment`, such as `dtm`."
+    )
 
 
 @dataclass(frozen=True)
-class EvaluateOptions(MatchOptions, OutputOptions):
+class EvaluateOptions(MatchOptions, CloudOptions, OutputOptions):
     pass
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The result of `pc3d.evaluate`."""
+    """The result of `pc3d.evaluate`. Of several methods, it is that of the best."""
 
     scores: dict[str, Any]  # as in evaluation.json
     matches: pd.DataFrame = field(repr=False)  # as in matches.csv
@@ -40,124 +53,59 @@ class Evaluation:
 
 @taking_two_and(EvaluateOptions)
 def evaluate(
-    result: PathLike | Segmentation, reference: PathLike, options: EvaluateOptions
+    result: Source | Segmentation, reference: PathLike, options: EvaluateOptions
 ) -> Evaluation:
-    """Score a result, or its folder, against labelled points, crowns, boxes or field stems."""
-    found = from_memory(result) if isinstance(result, Segmentation) else from_folder(result)
-    truth = read_reference(reference, options.kind, found.frame)
-    outside = check_overlap(found, truth)
-    match = matcher_for(found, truth, options)
-    matching, true, own = match(None), _completed(truth, found), _comparable(found, truth.kind)
-    paired = matching.partner >= 0
-    scores = {
-        "pc3d_version": __version__,
-        "reference_file": truth.name,
-        "kind": truth.kind,
-        "settings": options.of(MatchOptions),
-        **score(matching).as_json(),
-        "chance_f1": round(_by_chance(match, found.bounds, truth), 4),
-        **{
-            f"{name}_error_m": errors(
-                own[f"{name}_m"].to_numpy()[matching.partner[paired]],
-                truth.trees.reindex(columns=[f"{name}_m"]).to_numpy(float)[paired, 0],
-            )
-            for name in ("height", "crown_diameter")
-        },
-        "by_height": _by_height(matching, true["height_m"].to_numpy(), own["height_m"].to_numpy()),
-        "by_layer": _by_layer(matching, true["layer"].to_numpy(), own["layer"].to_numpy()),
-        "reference_outside": outside,
+    """Score a result, or its folder, against labelled points, crowns, boxes or field stems.
+
+    Given a cloud instead, run several methods on it; `scores["ranking"]` has a row for each.
+    """
+    truth_in, ranked = cache(partial(read_reference, reference, options.kind)), {}
+    given = {
+        one.name: value
+        for one in CloudOptions.declared()
+        if not np.array_equal(value := getattr(options, one.name), one.default)
     }
-    evaluation = Evaluation(scores, _matches(matching, true, own, found.frame))
-    if options.output is not None:
-        with result_folder(
-            options.output, FILES, options.overwrite, [reference], last=SCORES
-        ) as staging:
-            evaluation.matches.to_csv(staging.path_for(_MATCHES), index=False)
-            stored = scores | {"frame": found.frame.as_json(), "files": FILES}
-            staging.path_for(SCORES).write_text(
-                json.dumps(stored, indent=2) + "\n", encoding="utf-8"
+    with ExitStack() as stack:
+        if options.output is not None:
+            place = options.output, FILES, options.overwrite, [reference]
+            staging = stack.enter_context(result_folder(*place, last=SCORES))
+        if isinstance(result, Segmentation) or _is_result(result):
+            for name in given:
+                raise OptionError(f"--{name.replace('_', '-')} is for a cloud, not for a result")
+            found = (
+                from_memory(result)
+                if isinstance(result, Segmentation)
+                else from_folder(*given_paths(result))
             )
-    return evaluation
+        else:
+            names = method_names(given.pop("methods", None))
+            read_reference(reference, options.kind)  # so that a bad file fails at once
+            found, ranked["ranking"] = rank(
+                result, names, given, lambda one: judge(one, truth_in(one.frame), options)[0]
+            )
+        truth = truth_in(found.frame)
+        figures, matches = judge(found, truth, options)
+        scores = {
+            "pc3d_version": __version__,
+            "reference_file": truth.name,
+            "kind": truth.kind,
+            "settings": options.of(MatchOptions),
+            **ranked,
+            **figures,
+        }
+        if options.output is not None:
+            matches.to_csv(staging.path_for(_MATCHES), index=False)
+            stored = json.dumps(scores | {"frame": found.frame.as_json(), "files": FILES}, indent=2)
+            staging.path_for(SCORES).write_text(stored + "\n", encoding="utf-8")
+    return Evaluation(scores, matches)
 
 
-def check_overlap(found: Candidate, truth: Reference) -> int:
-    """How many reference trees lie well outside the result. All of them is an error."""
-    xy, bounds = truth.trees[["x", "y"]].to_numpy(), found.bounds
-    outside = ((xy < bounds[:2] - 2) | (xy > bounds[2:] + 2)).any(1) & np.isfinite(bounds).all()
-    if outside.all():
-        boxes = found.frame.shapes_to_map(np.array([shapely.multipoints(xy), shapely.box(*bounds)]))
-        own, cloud = map(describe_box, shapely.bounds(boxes))
-        raise Pc3dError(
-            f"{truth.name}: it does not overlap the cloud: it covers {own}, and the cloud {cloud}"
-        )
-    return int(outside.sum())
-
-
-def _completed(truth: Reference, found: Candidate) -> pd.DataFrame:
-    """The reference trees, with the heights and layers that it lacks read off the canopy model."""
-    trees = truth.trees.reindex(columns=["x", "y", "height_m", "crown_diameter_m", "layer"])
-    places = found.frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
-    canopy = found.chm.at(*places) if found.chm else np.nan
-    covered = (canopy > 1.15 * trees["height_m"] + 1) & (truth.shapes is None)
-    stated = trees["layer"].isin(["canopy", "understory"])
-    trees["layer"] = np.where(stated, trees["layer"], np.where(covered, "understory", "canopy"))
-    trees["height_m"] = np.where(trees["height_m"].isna(), canopy, trees["height_m"])
-    return trees
-
-
-def _comparable(found: Candidate, kind: str) -> pd.DataFrame:
-    """The found trees, with crown diameters measured as the reference's are."""
-    trees = found.trees.reindex(
-        columns=["tree_id", "x", "y", "height_m", "crown_diameter_m", "layer"]
-    )
-    if kind in ("boxes", "points"):
-        trees["crown_diameter_m"] = found.trees.eval("(xmax - xmin + ymax - ymin) / 2")
-    return trees
-
-
-def _by_chance(match: Matcher, bounds: np.ndarray, truth: Reference) -> float:
-    """The mean F1 of the same trees, shifted at random and wrapped around the result's extent."""
-    corner, size = bounds[:2], bounds[2:] - bounds[:2]
-    if not np.isfinite(size).all():
-        return 0.0
-    many = len(truth.trees) > 2000 or (truth.points and len(truth.points.labels) > 500_000)
-    shifts = np.random.default_rng(0).uniform(0.15, 0.85, (2 if many else _SHIFTS, 2)) * size
-    shifted = (match(lambda xy, by=by: (xy - corner + by) % size + corner) for by in shifts)  # type: ignore[misc]
-    return float(np.mean([score(matching).f1 for matching in shifted]))
-
-
-def _by_height(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
-    return _by_group(matching, HEIGHT_CLASSES, height_class(true), height_class(own))
-
-
-def _by_layer(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
-    return _by_group(
-        matching, ["canopy", "understory"], true, np.where(own == "understory", own, "canopy")
-    )
-
-
-def _by_group(
-    matching: Matching, names: list[str], true: np.ndarray, own: np.ndarray
-) -> dict[str, Any]:
-    """A tree with a partner is in its partner's group."""
-    own, paired = own.copy(), matching.partner >= 0
-    own[matching.partner[paired]] = true[paired]
-    scores = {name: score(matching, true == name, own == name) for name in names}
-    return {name: one.as_json() for name, one in scores.items() if one.reference or one.found}
-
-
-def _matches(
-    matching: Matching, true: pd.DataFrame, own: pd.DataFrame, frame: Frame
-) -> pd.DataFrame:
-    true, own = (one.round(3) for one in (true, own))
-    for trees in true, own:
-        places = frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
-        trees["x"], trees["y"] = np.round(places, frame.digits)
-    true = true.add_prefix("reference_").assign(row=matching.partner)
-    true.insert(0, "reference_number", np.arange(1, len(true) + 1))
-    own = own.assign(row=np.arange(len(own)))
-    table = true[matching.scored].merge(own[matching.counted], "outer", "row", indicator="outcome")
-    names = {"both": "matched", "left_only": "missed", "right_only": "extra"}
-    table.insert(0, "outcome", table.pop("outcome").astype(str).map(names))
-    table = table.drop(columns="row").astype({"reference_number": "Int64", "tree_id": "Int64"})
-    return table.sort_values(["reference_number", "tree_id"], ignore_index=True)
+def _is_result(source: Source) -> bool:
+    """A folder with neither results nor clouds is taken for a result, whose error says more."""
+    paths = given_paths(source)
+    if len(paths) != 1 or not paths[0].is_dir():
+        return any(one.name in _MARKS for one in paths)
+    try:
+        return any((paths[0] / one).exists() for one in _MARKS) or not list_inputs(source)
+    except Pc3dError:
+        return True

@@ -36,7 +36,9 @@ class Reference:
 
     name: str
     kind: str  # points, crowns, boxes or stems
-    trees: pd.DataFrame  # x and y; height_m, crown_diameter_m and layer where they are known
+    trees: (
+        pd.DataFrame
+    )  # x and y; height_m, crown_diameter_m, dbh_cm and layer where they are known
     shapes: np.ndarray | None = None  # for crowns and boxes
     points: LabelledPoints | None = None  # whose labels are the rows of `trees`, from 1
 
@@ -105,7 +107,7 @@ def _from_cloud(path: Path, frame: Frame) -> Reference:
 
 def _from_layer(path: Path, kind: str, frame: Frame) -> Reference:
     forms = {"boxes": [BOX], "stems": [POINT, LON_LAT]}.get(kind, [POINT, BOX, LON_LAT])
-    layer = read_layer(path, ("height_m", "crown_diameter_m", "layer"), _LAYERS, forms)
+    layer = read_layer(path, ("height_m", "crown_diameter_m", "dbh_cm", "layer"), _LAYERS, forms)
     shapes = layer.in_metres(frame)
     placed = ~shapely.is_empty(shapes)
     if len(placed) and not placed.any():

@@ -12,7 +12,7 @@ import numpy as np
 from pc3d import progress
 from pc3d.api import segment
 from pc3d.assess.candidate import from_memory
-from pc3d.assess.evaluation import check_overlap
+from pc3d.assess.judging import check_overlap
 from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.reference import read_reference
 from pc3d.assess.scores import Score, score

@@ -18,7 +18,7 @@ import shapely
 from pc3d import __version__, progress
 from pc3d.api import segmentation_of
 from pc3d.assess.candidate import Candidate, from_memory
-from pc3d.assess.evaluation import check_overlap
+from pc3d.assess.judging import check_overlap
 from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.reference import read_reference
 from pc3d.assess.scores import score

@@ -13,7 +13,8 @@ from pc3d.options import Options
 @dataclass(frozen=True)
 class Labels:
     of_point: np.ndarray  # (n,) int32: a segment from 0, or -1 for no tree
-    confidence: np.ndarray | None = None  # for each segment, from a method that can tell
+    # For each segment, from a method that has judged them itself; NaN if it gives no figure.
+    confidence: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Method(Options):
     # Seconds that one core spends, on a million points, in kernels that a GPU could run instead.
     kernel_seconds: ClassVar[float] = 0
     bytes_a_m2: ClassVar[float] = 100  # of a tile, that it holds at its peak
+    needs_trunks: ClassVar[bool] = False
 
     def prepare(self) -> None:
         """Load what the method needs, so that a fault shows before the cloud is read."""

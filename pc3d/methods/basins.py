@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial
+from cuda_ops.mean_shift import shorten_chains
 from cuda_ops.strips import sort_by
 from pc3d.grid import Raster, pick
 
-_LEVELS = 64  # saddles are ordered to 1/64 of the raster's unit
+LEVELS = 64  # saddles are ordered to 1/64 of the raster's unit
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,24 @@ def join_basins(
     `windows` (m,) are radii in metres. A valley between two peaks narrows the window: to half way
     towards `least` (m,) when the lower peak stands `depths` (m,) above the saddle.
     """
-    edges = np.empty((2 * basins.labels.size, 3), np.int32)
-    edges = edges[: _find_saddles(basins.labels, surface.values, edges)]
-    highest = int(edges[:, 2].max(initial=0))
-    edges = edges.take(sort_by(highest - edges[:, 2], highest + 1)[0], axis=0)
+    edges = find_saddles(basins, surface)
     parents = np.arange(len(basins.peaks), dtype=np.int32)
     widest, least = ((one / surface.cell).astype(np.float32) for one in (windows, least))
     _join(edges, basins.peaks, surface.values, widest, depths.astype(np.float32), least, parents)
+    return joined(basins, parents)
+
+
+def find_saddles(basins: Basins, surface: Raster) -> np.ndarray:
+    """Where basins touch, highest first, as rows of basin, basin, and height times `LEVELS`."""
+    edges = np.empty((2 * basins.labels.size, 3), np.int32)
+    edges = edges[: _find_saddles(basins.labels, surface.values, edges)]
+    highest = int(edges[:, 2].max(initial=0))
+    return edges.take(sort_by(highest - edges[:, 2], highest + 1)[0], axis=0)
+
+
+def joined(basins: Basins, parents: np.ndarray) -> Basins:
+    """`parents` has the basin that each has joined, or itself."""
+    shorten_chains(parents)
     kept = parents == np.arange(len(parents))
     numbers = (np.cumsum(kept, dtype=np.int32) - 1)[parents]
     return Basins(pick(numbers, basins.labels, -1), basins.peaks[kept])
@@ -92,7 +104,7 @@ def _find_saddles(labels: np.ndarray, values: np.ndarray, edges: np.ndarray) -> 
             for r, c in ((row, column + 1), (row + 1, column)):
                 one, other = labels[row, column], labels[r, c]
                 edges[count, 0], edges[count, 1] = one, other
-                edges[count, 2] = int(min(values[row, column], values[r, c]) * _LEVELS)
+                edges[count, 2] = int(min(values[row, column], values[r, c]) * LEVELS)
                 count += (one != other) & (one >= 0) & (other >= 0)
     return count
 
@@ -120,10 +132,7 @@ def _join(
         r1, c1 = peaks[low] // columns, peaks[low] % columns
         if values[r0, c0] < values[r1, c1]:
             high, low = low, high
-        valley = min(values[r0, c0], values[r1, c1]) - edges[edge, 2] / _LEVELS
+        valley = min(values[r0, c0], values[r1, c1]) - edges[edge, 2] / LEVELS
         window = least[high] + (windows[high] - least[high]) / (1 + valley / depths[low])
         if math.sqrt((r0 - r1) ** 2 + (c0 - c1) ** 2) < window:
             parents[low] = high
-    for basin in range(len(parents)):
-        while parents[basin] != parents[parents[basin]]:
-            parents[basin] = parents[parents[basin]]

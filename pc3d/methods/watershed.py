@@ -34,17 +34,23 @@ class Watershed(Method):
         return Labels(flood(canopy, self.window).labels.take(canopy.cells))
 
 
-def flood(canopy: Canopy, window: float | None = None) -> Basins:
+def first_basins(canopy: Canopy) -> tuple[Raster, Basins]:
+    """The canopy height model, smoothed if it is fine, and a basin for each of its maxima."""
     chm = canopy.chm
     surface = Raster(smooth(chm.values) if chm.cell < 1 else chm.values, chm.cell)
-    basins = find_basins(surface, 0.5)
-    heights = chm.values.take(basins.peaks)
+    return surface, find_basins(surface, 0.5)
+
+
+def flood(canopy: Canopy, window: float | None = None) -> Basins:
+    surface, basins = first_basins(canopy)
+    heights = canopy.chm.values.take(basins.peaks)
     depths = 0.6 + 0.003 * heights
     if window:
         radii = np.full(len(heights), window / 2)
         return join_basins(basins, surface, radii, depths, radii)
-    sharpness = _sharpness(canopy, surface, basins.peaks, heights)
-    radii = (3.0 + 0.035 * heights) * (sharpness / _USUAL_SHARPNESS) ** -0.6
+    radii = (3.0 + 0.035 * heights) * breadth_of(canopy, surface, basins.peaks).at(
+        surface.centres(basins.peaks)
+    )
     radii = np.minimum(radii, _WIDEST_WINDOW)
     # Sparse returns make valleys where there are none.
     return join_basins(basins, surface, radii, depths, 0.06 * radii + min(5 * canopy.spacing, 3))
@@ -57,19 +63,20 @@ def sizes_of(basins: Basins, canopy: Canopy) -> tuple[np.ndarray, np.ndarray]:
     return dilate(chm.values).take(basins.peaks), chm.cell * np.sqrt(cells / np.pi)
 
 
-def _sharpness(
-    canopy: Canopy, surface: Raster, peaks: np.ndarray, heights: np.ndarray
-) -> np.ndarray:
-    """How far the peaks within about 8 m rise over their surroundings, as a share of height.
+def breadth_of(canopy: Canopy, surface: Raster, peaks: np.ndarray) -> Raster:
+    """How wide the crowns within about 8 m are likely to be for their height; 1 is usual.
 
-    It is high among narrow conifers, and low where peaks are only bumps on broad crowns.
+    It goes by how far peaks rise over their surroundings: much among narrow conifers, and little
+    where they are only bumps on broad crowns.
     """
+    heights = canopy.chm.values.take(peaks)
     blurred = smooth(surface.values, max(1, round(1.25 / surface.cell**2)))
     rise = (surface.values.take(peaks) - blurred.take(peaks)) / (heights + 1) ** 0.85
     shape = shape_of(canopy.extent, 4)
     cells, weights = cells_of(surface.centres(peaks), shape, 4), heights**2 + 0.01
     total, weight = (
-        smooth(np.bincount(cells, values, shape[0] * shape[1]).reshape(shape), 4).take(cells)
+        smooth(np.bincount(cells, values, shape[0] * shape[1]).reshape(shape), 4)
         for values in (weights * rise, weights)
     )
-    return np.maximum(total / weight, 0) + 0.02
+    sharpness = np.maximum(total / np.maximum(weight, 1e-12), 0) + 0.02
+    return Raster((sharpness / _USUAL_SHARPNESS) ** -0.6, 4)

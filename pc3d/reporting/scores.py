@@ -14,6 +14,18 @@ def describe_evaluation(scores: dict[str, Any]) -> list[str]:
         f"Against {scores['reference']:,} trees ({scores['kind']}) in {scores['reference_file']}",
         "",
     ]
+    notes = []
+    if ranking := scores.get("ranking"):
+        ran = {one["method"]: one for one in ranking if "f1" in one}
+        lines += [*score_table(ran), "", f"The best, {ranking[0]['method']}, in detail:", ""]
+        notes += [
+            f"{one['method']} is left out: {one['refusal']}." for one in ranking if "refusal" in one
+        ]
+        notes += [
+            f"{name} was trained on this plot, so it scores too high here."
+            for name, one in ran.items()
+            if one["trained_on_it"]
+        ]
     lines += [*score_table(groups), ""]
     rows = {"Chance": f"F1 {scores['chance_f1']:.3f} for the same trees, shifted at random"}
     for label, name in ("Height", "height_error_m"), ("Crown", "crown_diameter_error_m"):
@@ -22,9 +34,16 @@ def describe_evaluation(scores: dict[str, Any]) -> list[str]:
             rows[label] += (
                 " in diameter" * (label == "Crown") + f", over {error['trees']:,} matches"
             )
-    outside = scores["reference_outside"]
-    notes = [f"{outside:,} reference trees lie outside the cloud, and count as missed."]
-    return lines + aligned(rows, notes * bool(outside))
+    diameters = (
+        f"bias {error['bias']:+.1f} cm, RMSE {error['rmse']:.1f} cm, {error['trees']:,} {source}"
+        for source in ("measured", "modelled")
+        if (error := scores[f"{source}_dbh_error_cm"])
+    )
+    if text := "; ".join(diameters):
+        rows["DBH"] = text
+    if outside := scores["reference_outside"]:
+        notes.append(f"{outside:,} reference trees lie outside the cloud, and count as missed.")
+    return lines + aligned(rows, notes)
 
 
 def score_table(groups: dict[str, dict[str, Any]]) -> list[str]:

@@ -7,6 +7,7 @@ from pc3d.profile import plain
 
 _GROUND = {
     "csf": "found by cloth simulation",
+    "ptd": "found by progressive TIN densification",
     "keep": "the file's own ground class",
     "none": "none needed: Z is already height above ground",
     "dtm": "the given terrain model",
@@ -20,7 +21,7 @@ def summarise(run: dict[str, Any]) -> list[str]:
         rows["Points"] += f", in {len(run['inputs']):,} files"
     if not detected["area"]:
         del rows["Ground"]
-    elif settings["ground"] == "csf":
+    elif settings["ground"] in ("csf", "ptd"):
         rows["Ground"] += f" ({counts['ground_points']:,} points)"
     if detected["crs"] and {detected["xy_unit"], detected["z_unit"]} != {"metre"}:
         rows["Units"] = f"coordinates in {_units(detected)}; sizes in metres"
@@ -35,6 +36,8 @@ def summarise(run: dict[str, Any]) -> list[str]:
             rows["Trees"] += f" by {settings['method']}, {per_hectare:,.0f} a hectare"
     if heights := run["height_m"]:
         rows["Height"] = f"median {heights['median']:.1f} m, tallest {heights['max']:.1f} m"
+    if counts.get("stems_seen"):
+        rows["Stems"] = f"{counts['stems_seen']:,} seen, {counts['diameters_measured']:,} measured"
     for kind, labels in run["labels"].items():
         named = [f"{count:,} {label}" for label, count in labels.items()]
         blank = counts["trees"] - sum(labels.values())

@@ -3,8 +3,10 @@
 import numpy as np
 import shapely
 
-from pc3d.errors import Pc3dError
-from pc3d.settings import GroundOptions
+from pc3d.errors import Pc3dError, UnsuitedError
+from pc3d.methods import DEFAULT_METHOD
+from pc3d.profile import plain
+from pc3d.settings import GroundOptions, SegmentOptions
 from pc3d.survey.given_terrain import GivenTerrain, no_overlap
 from pc3d.survey.join import Joined
 from pc3d.survey.store import CLASSED, COLUMN, ROW
@@ -16,6 +18,9 @@ from pc3d.voxels import BLOCK
 MOST_CELLS = 4 * 10**11  # in the rectangle of a raster, whose file has an index of all its blocks
 
 _CLIFF = 60  # metres between two files that touch
+_STEP = 1  # metres between two that overlap
+_TRUNKLESS = 5  # points a m2
+_FEW_TRUNKS = 0.25  # the share of the trees
 _TOO_TALL = 65  # metres; a canopy this high is far likelier to be 65 feet
 
 
@@ -25,6 +30,7 @@ def check_survey(survey: Survey, options: GroundOptions) -> None:
         raise Pc3dError(f"{name}: {survey.objection}")
     if not len(runs):
         return
+    check_trunks(survey, options)
     spans = (np.ptp(runs[:, [COLUMN, ROW]], axis=0) + 1.0) * BLOCK
     if spans.max() > WIDEST:
         raise Pc3dError(
@@ -39,6 +45,11 @@ def check_survey(survey: Survey, options: GroundOptions) -> None:
             "Take it in parts with --area, or leave chm and dtm out of --outputs"
         )
     _check_seams(survey)
+    if survey.step and abs(survey.step.metres) > _STEP:
+        raise Pc3dError(
+            f"{survey.misfit}, so one is normalised or on another vertical datum. Bring them to "
+            "one level to segment them as one, or use `pc3d compare`, which measures the shift"
+        )
     if options.ground == "keep" and not runs[:, CLASSED].any():
         raise Pc3dError(f"{name}: --ground keep needs points of class 2, and there are none")
 
@@ -57,6 +68,20 @@ def _check_seams(survey: Survey) -> None:
             f"{a.heading.given.name} reaches up to Z {a.tally.high[2]:.0f}, but its neighbour "
             f"{b.heading.given.name} starts at {b.tally.low[2]:.0f}; is one of them normalised?"
         )
+
+
+def check_trunks(survey: Survey, options: GroundOptions, joined: Joined | None = None) -> None:
+    """Before the tiles by the density, and after them by what they found."""
+    if not (isinstance(options, SegmentOptions) and options.segmenter.needs_trunks):
+        return
+    profile, instead = survey.profile, f"use --method {DEFAULT_METHOD}, which goes by the crowns"
+    if profile.area and profile.density < _TRUNKLESS:
+        raise UnsuitedError(
+            f"{survey.name}: at {plain(profile.density, 2)} points/m2 it shows no trunks; {instead}"
+        )
+    if joined and joined.stems < _FEW_TRUNKS * joined.count:
+        seen = f"trunks under only {joined.stems:,}" if joined.stems else "no trunks under any"
+        raise UnsuitedError(f"{survey.name}: it shows {seen} of {joined.count:,} tops; {instead}")
 
 
 def check_heights(

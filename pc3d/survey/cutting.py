@@ -24,6 +24,7 @@ _SHRUNK = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # likewise, where memory 
 _DENSE = 30  # points a m2
 _ALONE = 300_000  # points that are not worth cutting
 _POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 36, 70, 45  # at a tile's peak
+_SLICE_BYTES = 80  # for a point, where trunks are sought
 _U_NET = 160_000_000
 _MOST_VOXELS = 45  # a m2
 
@@ -98,7 +99,7 @@ def _size(store: Store, box: Box, plan: Plan, sights: Sights) -> int:
     )
     rasters = area * (_CELL_BYTES / plan.profile.canopy_cell**2 + method + sights.bytes_a_m2)
     return int(
-        (_POINT_BYTES + 30 * store.has_extras) * points
+        (_POINT_BYTES + 30 * store.has_extras + _SLICE_BYTES * plan.measures_stems) * points
         + _VOXEL_BYTES * min(points, _MOST_VOXELS * area)
         + rasters
         + networks

@@ -112,6 +112,7 @@ def run_job(
         if area is not None and not tiled.scanned_m2 and area.area > 50:
             raise field.area_missed(survey.frame, name, survey.bounds[:, :2].ravel())
         checks.check_heights(survey, options, terrain, tiled.joined)
+        checks.check_trunks(survey, options, tiled.joined)
         memory.trim()
         clock.lap("tiles")
 

@@ -40,6 +40,9 @@ class Joined:
         self._firsts = np.cumsum([1, *(sum(t.about["trees"] for t in one) for one in self._bands)])
         self.count = int(self._firsts[-1]) - 1
         self.blank = sum(one.about["blank"] for one in tiles)  # trees without a height
+        self.stems, self.diameters = (
+            sum(one.about[name] for one in tiles) for name in ("stems", "diameters")
+        )
         self.has_terrain = any(one.about["has_terrain"] for one in tiles)
         if self.count > MOST_TREES:
             raise Pc3dError(f"{self.count:,} trees; the limit is {MOST_TREES:,}. Use --area")

@@ -31,6 +31,8 @@ def on_input(survey: Survey, wants_trees: bool) -> list[str]:
     ]:
         which = silent[0] + f" and {len(silent) - 1} more" * (len(silent) > 1)
         notes.append(f"No coordinate system is named in {which}; that of the others is taken.")
+    if survey.step and abs(survey.step.metres) > 0.3:
+        notes.append(f"{survey.misfit}; heights may be off by as much.")
     if survey.strays:
         notes.append(f"Points far from all the rest are taken for noise: {survey.strays:,}.")
     if wants_trees and not profile.shows_crowns:
@@ -78,6 +80,20 @@ def on_trees(tiled: Tiled) -> list[str]:
         return [f"No ground was seen near {unknown.mean():.0%} of the points; {advice}."]
     if plan.method and not joined.count:
         return [f"Nothing that looks like a tree stands {plan.min_height:g} m above the ground."]
+    return []
+
+
+def on_trunks(tiled: Tiled) -> list[str]:
+    joined, method = tiled.joined, tiled.plan.method
+    if not (tiled.plan.measures_stems and method and joined.count):
+        return []
+    if not joined.stems:
+        return ["No trunk is seen; that takes a dense drone, leaf-off or mobile scan."]
+    if method.needs_trunks and joined.stems < joined.count / 2:
+        return [
+            "Most trunks are hidden, so those trees start from their crowns. "
+            "--method learned --measure-stems may do better."
+        ]
     return []
 
 

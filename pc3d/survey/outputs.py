@@ -118,7 +118,8 @@ class Outputs:
         for part in joined.parts(rows):
             part = {name: _rounded(name, values) for name, values in part.items()}
             if allometry:  # its columns come first of those that options add
-                part = {name: part[name] for name in COLUMNS} | model_stems(allometry, part) | part
+                stems = model_stems(allometry, part)
+                part = {name: part[name] for name in COLUMNS} | stems | part | stems
             part |= {"plot_id": plots.take(part)} if plots else {}
             part = _on_map(part, frame)
             crowns = part.pop("crown")
@@ -173,7 +174,7 @@ class Outputs:
 
 
 def _rounded(name: str, values: np.ndarray) -> np.ndarray:
-    fine = name.partition("_")[0] in ("x", "y", *BOX, "gcc", "exg", "ngrdi")
+    fine = name.partition("_")[0] in ("x", "y", "stem", *BOX, "gcc", "exg", "ngrdi")
     return values.round(3 if fine else 2) if values.dtype.kind == "f" else values
 
 
@@ -186,4 +187,7 @@ def _on_map(trees: Columns, frame: Frame) -> Columns:
     moved = {
         name: one.round(frame.digits) for name, one in zip(("x", "y", *BOX), places, strict=True)
     }
+    if "stem_x" in trees:
+        stems = np.round(frame.to_map(trees["stem_x"], trees["stem_y"]), frame.digits)
+        moved["stem_x"], moved["stem_y"] = np.where(np.isnan(trees["stem_x"]), np.nan, stems)
     return trees | moved | {"crown": shapely.to_wkb(crowns)}

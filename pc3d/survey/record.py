@@ -50,6 +50,8 @@ def describe_run(
     counts = {"points": survey.count, "ground_points": 0, "noise_points": 0, **written.counts}
     if wants_trees:
         counts |= {"trees": joined.count, "trees_without_height": joined.blank}
+    if tiled.plan.measures_stems:
+        counts |= {"stems_seen": joined.stems, "diameters_measured": joined.diameters}
     heights = np.concatenate([np.empty(0, np.float32), *written.heights])
     heights = heights[~np.isnan(heights)]
     devices = {one.about["device"] for one in joined.tiles}
@@ -106,6 +108,7 @@ def describe_run(
             *notes.on_terrain(options, terrain, tiled),
             *looked.notes,
             *notes.on_trees(tiled),
+            *notes.on_trunks(tiled),
             *notes.on_fit(written.fit),
             *notes.on_plots(written.plots),
         ],

@@ -17,6 +17,7 @@ from pc3d.profile import Profile
 from pc3d.settings import InputOptions
 from pc3d.survey.headings import Heading, glance
 from pc3d.survey.inspection import profile_of, without_strays
+from pc3d.survey.overlaps import Step, greatest_step, shared_blocks
 from pc3d.survey.runners import Runner, Task
 from pc3d.survey.scan import POINTS, RUNS, Scanned, batch_within, bytes_for, scan_file
 from pc3d.survey.store import COLUMN, ROW, SLAB, SLAB_BITS, Store, in_order
@@ -52,6 +53,7 @@ class Survey:
     store: Store
     profile: Profile
     strays: int  # points far from all the rest, which the store leaves out
+    step: Step | None  # the greatest between files that overlap
     read_in: Frame | None = None  # the frame of its files, if it was laid on another survey
 
     @property
@@ -74,6 +76,16 @@ class Survey:
             "it has no coordinate system, and its coordinates can only be in degrees; name the "
             "system, as with --crs EPSG:4326 (or pass --units m if they are metres after all)"
         )
+
+    @property
+    def misfit(self) -> str:
+        """Its `step`, in words."""
+        assert self.step
+        first, second = (
+            self.files[n].heading.given.name for n in (self.step.first, self.step.second)
+        )
+        side = "above" if self.step.metres > 0 else "below"
+        return f"{second} lies {abs(self.step.metres):.1f} m {side} {first} where they overlap"
 
     @property
     def xy_unit(self) -> str:
@@ -163,7 +175,9 @@ def scan(
     count, split = np.sum([(one.heading.count, one.split) for one in files.values()], axis=0)
     profile = profile_of(store, bool(split > 0.01 * count), runner.one)
     failed = dict(sorted((seen.failed | failed).items()))
-    return Survey(seen.name, files, failed, seen.frame, store, profile, strays)
+    shared = shared_blocks(store)
+    step = runner.one(partial(greatest_step, shared)) if shared else None
+    return Survey(seen.name, files, failed, seen.frame, store, profile, strays, step)
 
 
 def _each_file(

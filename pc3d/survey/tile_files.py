@@ -76,6 +76,8 @@ def to_arrays(
     about = {
         "trees": len(found.owned),
         "blank": int(np.isnan(found.trees["height_m"]).sum()),
+        "stems": _count(found.trees, "stem_x"),
+        "diameters": _count(found.trees, "dbh_cm"),
         "has_terrain": "dtm" in patches and bool(np.isfinite(patches["dtm"][1]).any()),
         "columns": [*found.trees],
         "slabs": [*by_slab],
@@ -95,6 +97,10 @@ def to_arrays(
         **{name: values for name, (_, values) in patches.items()},
         **{str(key): part for key, part in by_slab.items()},
     }
+
+
+def _count(trees: Columns, name: str) -> int:
+    return int(np.isfinite(trees.get(name, [])).sum())
 
 
 def _flat(trees: Columns) -> Arrays:

@@ -68,7 +68,8 @@ def plan_for(survey: Survey, options: GroundOptions, method: Method | None, look
     ground = choose_ground(profile) if options.ground == "auto" else options.ground
     plan = Plan(profile, ground if options.dtm is None else "dtm", None, 2.0, looked.interpreter)
     if isinstance(options, SegmentOptions) and profile.shows_crowns and profile.area:
-        return replace(plan, method=method, min_height=options.min_height)
+        stems = options.wants_trunks
+        return replace(plan, method=method, min_height=options.min_height, measures_stems=stems)
     return plan
 
 

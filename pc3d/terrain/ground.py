@@ -5,13 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import Device
-from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, shape_of, smooth
+from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, pick, shape_of, smooth
 from pc3d.profile import Profile
-from pc3d.terrain.csf import drop_cloth, reach_brinks
+from pc3d.terrain.brinks import reach_brinks
+from pc3d.terrain.csf import drop_cloth
 from pc3d.terrain.noise import find_isolated
+from pc3d.terrain.pits import find_pits
+from pc3d.terrain.ptd import densify
 from pc3d.terrain.support import find_supported
 from pc3d.terrain.surface import Surface, fit_surface
 
+FILTERS = {"csf": drop_cloth, "ptd": densify}
 TRUSTED = 15  # metres from real ground; farther away, the terrain is a guess
 
 _BRINK = 0.4  # metres that a cell stands over the smoothed terrain
@@ -26,13 +30,20 @@ class Terrain:
     band: Raster  # how far from `z` a point may be and still be ground; NaN likewise
 
 
-def by_cloth(
-    points: np.ndarray, weights: np.ndarray, extent: Extent, profile: Profile, device: Device
+def by_filter(
+    name: str,
+    points: np.ndarray,
+    weights: np.ndarray,
+    extent: Extent,
+    profile: Profile,
+    device: Device,
 ) -> Surface:
     cell, spacing = profile.terrain_cell, profile.spacing
     points = points.compress(~find_isolated(points, weights, extent, spacing), axis=0)
     lowest = lowest_in_cells(points, points[:, 2], extent, cell)
-    ground = drop_cloth(points, lowest, extent, cell, spacing, device)
+    solid = (lowest >= 0) & ~find_pits(pick(points[:, 2], lowest, np.inf), cell, spacing)
+    nodes = lowest[solid if solid.any() else lowest >= 0]
+    ground = nodes[FILTERS[name](points.take(nodes, axis=0), extent, cell, spacing, device)]
     if not profile.multiple_returns:
         ground = ground[find_supported(points.take(ground, axis=0), points, extent, cell, spacing)]
     ground = reach_brinks(points, lowest, ground, cell)

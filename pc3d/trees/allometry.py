@@ -1,19 +1,17 @@
 """Stem diameter and biomass from height and crown diameter."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 COLUMNS = {
-    "dbh_cm": "With `--allometry`: diameter at breast height. Blank at the edge or with no height.",
-    "dbh_source": "`modelled`: the diameter comes from an equation.",
-    "biomass_kg": "Dry mass above ground. Blank where the diameter is.",
+    "dbh_cm": "Diameter at breast height: measured on the trunk, else from `--allometry`, which "
+    "leaves it blank at the edge or with no height.",
+    "dbh_source": "`measured` on the trunk, or `modelled` by an equation.",
+    "biomass_kg": "With `--allometry`: dry mass above ground. Blank at the edge or with no height.",
 }
 
-Equation = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of height and crown diameter
-Allometry = tuple[Equation, Equation]  # diameter in cm, and biomass in kg
-Allometries = dict[str | None, Allometry]  # by species; None serves all the others
+_WOOD_DENSITY = 0.5  # g/cm3
 
 
 @dataclass(frozen=True)
@@ -26,15 +24,44 @@ class PowerLaw:
         return self.scale * height**self.height_power * crown**self.crown_power
 
 
+# Diameter in cm, and biomass in kg. Without a law of its own, biomass follows from the diameter.
+Allometry = tuple[PowerLaw, PowerLaw | None]
+Allometries = dict[str | None, Allometry]  # by species; None serves all the others
+
+
 def _jucker(scale: float, power: float, scatter: float) -> PowerLaw:
     """Jucker et al. 2017, corrected for the scatter of their fit to logs."""
     return PowerLaw(scale * np.exp(scatter**2 / 2), power, power)
 
 
-_GLOBAL_DBH = _jucker(0.557, 0.809, 0.056)
+_BIOMASS = {
+    "conifer": _jucker(0.016 + 0.093, 2.013 - 0.223, 0.204),
+    "broadleaf": _jucker(0.016, 2.013, 0.204),
+}
+# Scale and power of the diameter, by realm and biome, as the R package itcSegment lists them.
+_REGIONAL = {
+    "afrotropic-tropical": {"broadleaf": (0.428, 0.821)},
+    "afrotropic-savanna": {"broadleaf": (1.268, 0.75)},
+    "australasia-temperate-mixed": {"broadleaf": (0.769, 0.811), "conifer": (0.603, 0.891)},
+    "australasia-savanna": {"broadleaf": (0.519, 0.89)},
+    "indomalaya-tropical": {"broadleaf": (0.486, 0.802)},
+    "nearctic-boreal": {"broadleaf": (0.286, 0.865), "conifer": (0.815, 0.771)},
+    "nearctic-temperate-coniferous": {"broadleaf": (0.343, 0.844), "conifer": (0.589, 0.817)},
+    "nearctic-temperate-mixed": {"broadleaf": (0.367, 0.887), "conifer": (0.861, 0.755)},
+    "nearctic-savanna": {"broadleaf": (0.617, 0.79), "conifer": (1.133, 0.745)},
+    "neotropic-tropical": {"broadleaf": (0.591, 0.781)},
+    "palearctic-boreal": {"broadleaf": (0.467, 0.839), "conifer": (1.43, 0.649)},
+    "palearctic-temperate-coniferous": {"broadleaf": (0.273, 0.927), "conifer": (0.974, 0.748)},
+    "palearctic-temperate-mixed": {"broadleaf": (0.694, 0.73), "conifer": (1.004, 0.73)},
+    "palearctic-tropical": {"broadleaf": (0.54, 0.791)},
+    "palearctic-savanna": {"broadleaf": (0.91, 0.738), "conifer": (1.373, 0.717)},
+}
 ALLOMETRIES: dict[str, Allometry] = {
-    "jucker-conifer": (_GLOBAL_DBH, _jucker(0.016 + 0.093, 2.013 - 0.223, 0.204)),
-    "jucker-broadleaf": (_GLOBAL_DBH, _jucker(0.016, 2.013, 0.204)),
+    f"jucker-{group}": (_jucker(0.557, 0.809, 0.056), mass) for group, mass in _BIOMASS.items()
+} | {
+    f"jucker-{region}-{group}": (_jucker(*law, 0), _BIOMASS[group])
+    for region, groups in _REGIONAL.items()
+    for group, law in groups.items()
 }
 
 
@@ -52,13 +79,24 @@ def parse_allometries(text: str) -> Allometries | None:
 
 
 def model_stems(allometries: Allometries, trees: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A diameter that `trees` have already was measured, and stays."""
     height, crown = usable_sizes(trees)
+    measured = trees.get("dbh_cm", np.full(len(height), np.nan))
     species, (dbh, biomass) = trees.get("species"), np.full((2, len(height)), np.nan)
     for name in sorted(allometries, key=bool):
-        own = np.s_[:] if name is None else species == name
-        dbh[own], biomass[own] = (
-            one(height[own], crown[own]).round(2) for one in allometries[name]
+        own, (diameter, mass) = np.s_[:] if name is None else species == name, allometries[name]
+        dbh[own] = np.where(
+            np.isnan(measured[own]), diameter(height[own], crown[own]), measured[own]
         )
-    source = np.full(len(dbh), "modelled", object)
+        biomass[own] = (
+            mass(height[own], crown[own]) if mass else _chave(dbh[own], trees["height_m"][own])
+        )
+    source = np.where(np.isnan(measured), "modelled", "measured").astype(object)
+    dbh = np.where(np.isnan(measured), dbh, measured)
     source[np.isnan(dbh)] = None
-    return {"dbh_cm": dbh, "dbh_source": source, "biomass_kg": biomass}
+    return {"dbh_cm": dbh.round(2), "dbh_source": source, "biomass_kg": biomass.round(2)}
+
+
+def _chave(dbh: np.ndarray, height: np.ndarray) -> np.ndarray:
+    """Chave et al. 2014, equation 4."""
+    return 0.0673 * (_WOOD_DENSITY * dbh**2 * height) ** 0.976

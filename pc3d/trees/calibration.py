@@ -1,6 +1,5 @@
 """Fitting diameter and biomass to field stems."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ FEWEST = 12  # matched stems to fit to
 
 _FOLDS = 5
 _THICKEST = 1200  # cm
-_WOOD_DENSITY = 0.5  # g/cm3
 _PRIOR = 0.3  # how firmly a few stems' exponents are held to each other
 
 
@@ -33,16 +31,6 @@ def fit_power_law(height: np.ndarray, crown: np.ndarray, values: np.ndarray) -> 
     shape = PowerLaw(1.0, *powers[1:].round(4).tolist())
     scale = (weights**2 @ values) / (weights**2 @ shape(height, crown))
     return PowerLaw(float(f"{scale:.5g}"), shape.height_power, shape.crown_power)
-
-
-@dataclass(frozen=True)
-class _FromDiameter:
-    """Chave et al. 2014, equation 4."""
-
-    dbh: PowerLaw
-
-    def __call__(self, height: np.ndarray, crown: np.ndarray) -> np.ndarray:
-        return 0.0673 * (_WOOD_DENSITY * self.dbh(height, crown) ** 2 * height) ** 0.976
 
 
 def check_diameters(stems: Stems) -> None:
@@ -82,7 +70,7 @@ def fit_allometry(stems: Stems, trees: Columns) -> tuple[Allometries, dict[str, 
             f"{stems.name}: {used.sum()} of its {len(used)} stems match a whole tree that has a "
             f"height; a fit needs {FEWEST}. Check their positions with `pc3d evaluate`"
         )
-    found = {name: values[partner[used]] for name, values in trees.items()}
+    found = {name: values[partner[used]] for name, values in trees.items() if name != "dbh_cm"}
     pairs = {name: values[used] for name, values in stems.columns.items()}
     pairs |= {"height": height[partner[used]], "crown": crown[partner[used]]}
     classes = {*trees.get("species", ())} - {None}
@@ -96,7 +84,7 @@ def fit_allometry(stems: Stems, trees: Columns) -> tuple[Allometries, dict[str, 
     equations = {
         name: {
             "dbh_cm": vars(diameter),
-            "biomass_kg": vars(mass) if isinstance(mass, PowerLaw) else None,
+            "biomass_kg": mass and vars(mass),
         }
         for name, (diameter, mass) in fits.items()
     }
@@ -124,8 +112,5 @@ def _fit_all(pairs: Columns, classes: set[str]) -> Allometries:
             dbh = fit_power_law(*(pairs[one][own] for one in ("height", "crown", "dbh_cm")))
             weighed = own & (pairs.get("biomass_kg", np.zeros(count)) > 0)
             masses = (pairs[one][weighed] for one in ("height", "crown", "biomass_kg"))
-            fits[name] = (
-                dbh,
-                fit_power_law(*masses) if weighed.sum() >= FEWEST else _FromDiameter(dbh),
-            )
+            fits[name] = (dbh, fit_power_law(*masses) if weighed.sum() >= FEWEST else None)
     return fits

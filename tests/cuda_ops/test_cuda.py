@@ -12,7 +12,7 @@ from cuda_ops import cloth, sampling
 from cuda_ops.kernel import Cpu, Kernel
 from pc3d.methods import METHODS
 from pc3d.survey import devices
-from tests.helpers import cones, share_found
+from tests.helpers import BY_CROWNS, cones_with_trunks, share_found
 
 if not (os.environ.get("CI") and sys.platform == "linux"):
     pytest.importorskip("numba_cuda_mlir")
@@ -66,16 +66,17 @@ class FarDevice:
 
 @pytest.fixture(scope="module")
 def far():
-    device, xyz = FarDevice(), cones()[0]
+    device, xyz = FarDevice(), cones_with_trunks()
     sampling.group(device, np.random.default_rng(0).random((3, 50, 3)), 8, 0.3, 4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "choose", lambda *_: ("cuda", device))
+        pc3d.ground(xyz, ground="ptd")
         return device, {name: pc3d.segment(xyz, method=name).labels for name in METHODS}
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_methods_work_on_a_device_with_its_own_memory(far, method):
-    assert (far[1][method] == pc3d.segment(cones()[0], method=method).labels).all()
+    assert (far[1][method] == pc3d.segment(cones_with_trunks(), method=method).labels).all()
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -104,8 +105,10 @@ def test_sampling_agrees_on_the_gpu():
 
 
 @needs_gpu
-@pytest.mark.parametrize("method", METHODS)
-def test_trees_agree_on_the_gpu(forest, method):
-    cpu, cuda = (pc3d.segment(forest.cloud, method=method, device=one) for one in ("cpu", "cuda"))
+@pytest.mark.parametrize(
+    "options", [{"ground": "ptd"}, *({"method": one} for one in BY_CROWNS)], ids=str
+)
+def test_trees_agree_on_the_gpu(forest, options):
+    cpu, cuda = (pc3d.segment(forest.cloud, device=one, **options) for one in ("cpu", "cuda"))
     assert cuda.run["settings"]["device"] == "cuda"
     assert min(share_found(cpu.trees, cuda.trees), share_found(cuda.trees, cpu.trees)) >= 0.98

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.spatial import Delaunay
 
 from cuda_ops import cloth, mean_shift, sampling
+from cuda_ops.facets import offsets_from_facets
 from cuda_ops.kernel import Cpu
 from cuda_ops.layers import Layers
+from cuda_ops.nearest import nearest_higher
 from cuda_ops.strips import sort_by, sort_into_strips, window
+from pc3d.grid import lowest_in_cells
 from tests.helpers import TREES, canopy_of
 
 SEEDS = pytest.mark.parametrize("seed", range(4))
@@ -141,3 +145,44 @@ def test_farthest_points_and_their_neighbours(seed):
         assert chosen.tolist() == wanted
         for centre, near in zip(wanted, neighbours, strict=True):
             assert near.tolist() == [*np.flatnonzero(apart[centre] <= 9), *[centre] * 6][:6]
+
+
+def li_2012(points, spacing):
+    """As in the paper: a tree at a time, and each free point against the kept and the rejected."""
+    labels, apart = (
+        np.full(len(points), -1),
+        np.linalg.norm(points[:, None, :2] - points[:, :2], axis=2),
+    )
+    while (labels < 0).any():
+        top, *free = (i for i in np.argsort(-points[:, 2]) if labels[i] < 0)
+        kept, rejected = [top], []
+        for i in free:
+            near, far = apart[i, kept].min(), apart[i, rejected].min(initial=np.inf)
+            (kept if near < min(far, spacing) else rejected).append(i)
+        labels[kept] = top
+    return labels
+
+
+@SEEDS
+def test_nearest_higher_neighbours_give_the_trees_of_li(seed):
+    points = np.random.default_rng(seed).uniform(0, 16, (400, 3)).astype(np.float32)
+    follows = nearest_higher(Cpu(), points, np.full(400, 1.5), (32, 32))
+    for _ in range(9):
+        follows = follows[follows]
+    assert (follows == li_2012(points, 1.5)).all()
+
+
+@SEEDS
+def test_offsets_from_facets(seed):
+    rng = np.random.default_rng(seed)
+    frame = [(-1, -1, 0), (33, -1, 2), (-1, 33, 1), (33, 33, 5)]
+    vertices = np.r_[frame, rng.uniform(0, [32, 32, 4], (30, 3))].astype(np.float32)
+    points, tin = rng.uniform(0, 32, (500, 3)).astype(np.float32), Delaunay(vertices[:, :2])
+    grid = lowest_in_cells(points, points[:, 2], (32, 32), 1)
+    found = offsets_from_facets(Cpu(), vertices, tin.simplices, 0, points, grid, 1)
+    for point, offsets in zip(points[grid[grid >= 0]], found[grid >= 0], strict=True):
+        corners = vertices[tin.simplices[tin.find_simplex(point[:2])]]
+        plane = np.linalg.solve(np.c_[corners[:, :2] - point[:2], np.ones(3)], corners[:, 2])
+        nearest = min(corners - point, key=lambda one: np.hypot(*one[:2]))
+        expected = point[2] - plane[2], np.hypot(*plane[:2]), *nearest
+        np.testing.assert_allclose(offsets, expected, atol=1e-3)

@@ -4,11 +4,11 @@ from scipy import ndimage
 
 import pc3d
 from pc3d.grid import Raster
-from pc3d.methods import DEFAULT_METHOD, METHODS
+from pc3d.methods import DEFAULT_METHOD
 from pc3d.methods.basins import find_basins, join_basins
-from tests.helpers import CORNER, TREES, cones, make_las, share_found
+from tests.helpers import BY_CROWNS, CORNER, TREES, cones, make_las, share_found
 
-EACH = pytest.mark.parametrize("method", METHODS)
+EACH = pytest.mark.parametrize("method", BY_CROWNS)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -80,7 +80,7 @@ def test_withheld_points_and_ignored_classes_are_not_trees():
     assert set(truth[pc3d.segment(cloud, ignore_classes=[5]).labels > 0]) == {1, 2, 3}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@EACH
 def test_a_house_and_a_wire_with_no_class_are_not_trees(method):
     xyz, rng = cones(size=72)[0], np.random.default_rng(0)
     x, y, _ = (xyz - CORNER).T
@@ -91,7 +91,7 @@ def test_a_house_and_a_wire_with_no_class_are_not_trees(method):
     assert len(pc3d.segment(np.r_[xyz, wire], method=method).trees) == len(TREES)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@EACH
 def test_a_smooth_and_shallow_crown_is_no_roof(method):
     xy = np.random.default_rng(0).uniform(0, 30, (30_000, 2))
     out = np.hypot(*(xy - 15).T) / 6

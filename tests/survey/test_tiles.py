@@ -3,10 +3,9 @@ import pytest
 
 import pc3d
 from pc3d.grid import NUDGE
-from pc3d.methods import METHODS
 from pc3d.survey import devices
 from pc3d.survey.store import PLACE_BITS, Sorter, Store, in_order
-from tests.helpers import TREES, cones, make_las
+from tests.helpers import BY_CROWNS, TREES, cones, make_las
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -33,7 +32,7 @@ def hillside():
     return pc3d.simulate(stand="layered", size=170, slope=20, density=6, seed=5).cloud
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", BY_CROWNS)
 def test_the_cut_does_not_change_the_trees(hillside, method):
     whole, cut = (pc3d.segment(hillside, method=method, tile_size=size) for size in (1000, 60))
     assert whole.run["settings"]["tiles"] == 1 and cut.run["settings"]["tiles"] >= 9

@@ -6,6 +6,8 @@ import pc3d
 from pc3d.terrain.surface import fit_surface
 from tests.helpers import CORNER, TREES, closed_canopy, cones, make_las, share_found, slope
 
+FILTERS = pytest.mark.parametrize("ground", ["csf", "ptd"])
+
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_surface_keeps_to_a_plane_across_gaps_and_to_the_edge(seed):
@@ -31,19 +33,23 @@ def test_a_surface_keeps_to_a_plane_across_gaps_and_to_the_edge(seed):
     ],
     ids=str,
 )
-def test_the_cloth_finds_the_true_terrain(scene):
+@FILTERS
+def test_the_filters_find_the_true_terrain(scene, ground):
     forest = pc3d.simulate(size=60, seed=1, **scene)
-    error = abs(pc3d.ground(forest.cloud).heights - forest.heights)[forest.classes != 7]
+    error = abs(pc3d.ground(forest.cloud, ground=ground).heights - forest.heights)[
+        forest.classes != 7
+    ]
     assert np.isnan(error).mean() < 0.005
     assert np.nanmedian(error) < 0.12 and np.nanpercentile(error, 97) < 0.6
 
 
-def test_isprs_error(data):
+@FILTERS
+def test_isprs_error(data, ground):
     errors = []
     for path in sorted((data / "plots/ground").glob("*.reference.laz")):
-        found = pc3d.ground(str(path).replace(".reference", "")).classes == 2
+        found = pc3d.ground(str(path).replace(".reference", ""), ground=ground).classes == 2
         errors.append(np.mean(found != (np.asarray(laspy.read(path).classification) == 2)))
-    assert len(errors) == 10 and np.mean(errors) < 0.045
+    assert len(errors) == 10 and np.mean(errors) < {"csf": 0.045, "ptd": 0.04}[ground]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -57,8 +63,11 @@ def test_birds_haze_and_echoes_change_no_tree(seed):
     assert (noisy.classes[len(xyz) :] == 7).all() and (noisy.classes[: len(xyz)] != 7).all()
 
 
-def test_a_canopy_is_not_taken_for_ground():
-    result = pc3d.segment(closed_canopy(), crs="EPSG:32632", allometry="jucker-conifer")
+@FILTERS
+def test_a_canopy_is_not_taken_for_ground(ground):
+    result = pc3d.segment(
+        closed_canopy(), ground=ground, crs="EPSG:32632", allometry="jucker-conifer"
+    )
     assert len(result.trees) > 40 and (result.classes != 2).all()
     blank = ["height_m", "ground_z", "crown_base_m", "crown_volume_m3", "dbh_cm"]
     assert result.trees[blank].isna().all(axis=None)
@@ -92,13 +101,34 @@ def test_a_ground_mode_that_cannot_apply_is_refused(mode, message):
 
 @pytest.mark.parametrize("height", [3, 5, 8])
 @pytest.mark.parametrize("run", [0.1, 5])
-def test_the_top_of_a_bank_is_ground(height, run):
+@FILTERS
+def test_the_top_of_a_bank_is_ground(height, run, ground):
     xyz, labels = cones(
         size=90, density=6, terrain=lambda x, y: height * ((x - 50) / run).clip(0, 1)
     )
-    result = pc3d.segment(xyz, method="watershed")
+    result = pc3d.segment(xyz, method="watershed", ground=ground)
     assert result.trees["x"].max() < CORNER[0] + 45
     assert (result.classes[labels == 0] == 2).mean() > 0.995
+
+
+@FILTERS
+def test_a_hall_is_not_ground(ground):
+    xyz = cones(TREES[:0], size=150, density=2)[0]
+    roof = (abs(xyz[:, :2] - CORNER[:2] - 75) < [25, 15]).all(1)
+    xyz[roof, 2] = xyz[roof, 2].max() + 7
+    assert ((pc3d.ground(xyz, ground=ground).classes == 2) != roof).mean() > 0.995
+
+
+def test_the_tin_does_not_depend_on_the_tiles(survey):
+    whole, cut = (pc3d.ground(survey, ground="ptd", tile_size=size) for size in (400, 60))
+    assert (abs(whole.heights - cut.heights) < 0.05).mean() > 0.99
+
+
+@FILTERS
+@pytest.mark.parametrize("count", [1, 2, 3, 40])
+def test_a_few_points_in_a_line(ground, count):
+    xyz = CORNER + np.arange(count)[:, None] * [1, 1, 0]
+    assert len(pc3d.ground(xyz, ground=ground).classes) == count
 
 
 def test_the_tallest_trees_are_not_noise():

@@ -68,3 +68,9 @@ def test_a_dome_on_a_slope_has_its_top_over_its_stem():
     (tree,) = pc3d.segment(np.c_[xy, z] + CORNER).trees.itertuples()
     assert tree.x == pytest.approx(CORNER[0] + 20, abs=0.4)
     assert tree.height_m == pytest.approx(20, abs=0.3)
+
+
+def test_a_regional_equation():
+    trees = pc3d.segment(cones()[0], allometry="jucker-palearctic-boreal-conifer").trees
+    size = trees["height_m"] * trees["crown_diameter_m"]
+    np.testing.assert_allclose(trees["dbh_cm"], 1.43 * size**0.649, rtol=0.005)

@@ -53,14 +53,6 @@ def evaluation_page(folder: Path) -> Page:
 
 def scores_section(scores: dict[str, Any], matches: pd.DataFrame) -> str:
     groups = {"All trees": scores, **scores["by_height"], **scores["by_layer"]}
-    rows = (
-        [
-            name.capitalize(),
-            *(number(one[key]) for key in ("reference", "found", "recalled")),
-            *(number(one[key], ".2f") for key in ("precision", "recall", "f1")),
-        ]
-        for name, one in groups.items()
-    )
     text = (
         f"Scored against {scores['reference']:,} trees ({scores['kind']}) in "
         f"{wording.file_name(scores['reference_file'])}. Precision is the share of found trees "
@@ -80,9 +72,26 @@ def scores_section(scores: dict[str, Any], matches: pd.DataFrame) -> str:
         for size in _SIZES
         if (error := scores[f"{size}_error_m"])
     )
-    headings = "", "Reference", "Found", "Matched", "Precision", "Recall", "F1"
-    parts = markup.paragraph(text), markup.table(headings, rows), markup.side_by_side(*plots)
-    return markup.section("Accuracy", *parts)
+    table = _score_table({name.capitalize(): one for name, one in groups.items()})
+    accuracy = markup.section(
+        "Accuracy", markup.paragraph(text), table, markup.side_by_side(*plots)
+    )
+    if not (ran := {one["method"]: one for one in scores.get("ranking", ()) if "f1" in one}):
+        return accuracy
+    shown = markup.paragraph("The rest of this page is about the first of these.")
+    return markup.section("Methods", _score_table(ran), shown) + accuracy
+
+
+def _score_table(groups: dict[str, dict[str, Any]]) -> str:
+    rows = (
+        [
+            name,
+            *(number(one[key]) for key in ("reference", "found", "recalled")),
+            *(number(one[key], ".2f") for key in ("precision", "recall", "f1")),
+        ]
+        for name, one in groups.items()
+    )
+    return markup.table(("", "Reference", "Found", "Matched", "Precision", "Recall", "F1"), rows)
 
 
 def error_note(error: dict[str, Any]) -> str:

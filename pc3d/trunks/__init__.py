@@ -1,0 +1,1 @@
+"""Trunks in dense clouds: finding them, and measuring their diameters."""
