@@ -92,7 +92,8 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
 
     if plan.measures_stems:
         usable = (free & ~floating & (tops[:, 2] < HIGHEST + 1)).take(voxels.of_point)
-        trunks = find_trunks(tile.points.compress(usable, axis=0), terrain.z, extent)
+        low, by_laser = tile.points.compress(usable, axis=0), plan.profile.multiple_returns
+        trunks = find_trunks(low, terrain.z, canopy.chm, extent, by_laser)
         canopy = replace(canopy, trunks=trunks)
         clock.lap("trunks")
 

@@ -49,19 +49,22 @@ def greatest_step(shared: dict[tuple[int, int], Store]) -> Step:
 
 
 def _step(first: int, second: int, store: Store) -> float:
-    """By the ground that both see. One season may hide it, so alike tops also count as no step."""
+    """0 unless it shows: one file may hide the ground, or hold nothing else."""
     numbers = store.runs[:, SLAB] >> SLAB_BITS
-    lower, upper = (
-        _bottoms_and_tops(store.only(store.runs[numbers == n])) for n in (first, second)
+    ends = np.array(
+        [_bottoms_and_tops(store.only(store.runs[numbers == n])) for n in (first, second)]
     )
-    rises = upper - lower
-    bottoms, tops = rises[:, np.isfinite(rises).all(0)]
+    ends = ends[:, :, np.isfinite(ends).all((0, 1))]
+    bottoms, tops = ends[1] - ends[0]
     if not len(bottoms) or (abs(bottoms) < _ALIKE).mean() > 0.15:
         return 0.0
     alike = abs(bottoms[:, None] - bottoms) < _ALIKE
     if alike.mean(1).max() > 0.3:
         return float(np.median(bottoms[alike[alike.sum(1).argmax()]]))
-    return float(np.median(tops)) if (abs(tops) < 5).mean() < 0.1 else 0.0
+    # Under a normalised cloud the step follows the terrain, but whole trees are lifted by it.
+    trees = (ends[:, 1] - ends[:, 0] > 3).all(0)
+    lifted = trees & (abs(tops - bottoms) < 1)
+    return float(np.median(bottoms[lifted])) if lifted.sum() > 5 + 0.4 * trees.sum() else 0.0
 
 
 def _bottoms_and_tops(store: Store) -> np.ndarray:

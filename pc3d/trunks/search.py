@@ -39,7 +39,9 @@ class Trunks:
     sure: np.ndarray  # (m,) whether it is seen in many layers
 
 
-def find_trunks(points: np.ndarray, terrain: Raster, extent: Extent) -> Trunks:
+def find_trunks(
+    points: np.ndarray, terrain: Raster, chm: Raster, extent: Extent, by_laser: bool
+) -> Trunks:
     """`points` are (n, 3) returns with their elevations, not thinned."""
     points = np.c_[points[:, :2], points[:, 2] - terrain.under(points)]
     points = points[(points[:, 2] > LOWEST) & (points[:, 2] < HIGHEST)]
@@ -49,6 +51,8 @@ def find_trunks(points: np.ndarray, terrain: Raster, extent: Extent) -> Trunks:
         batches = np.array_split(places, len(places) // _BATCH + 1)
         fitted += [_fit(low, some, top - BREAST) for some in batches]
     cylinders, evidence = map(np.concatenate, zip(*fitted, strict=True))
+    wood = ~_are_crown_sides(cylinders, chm, 0.25 if by_laser else 0)
+    cylinders, evidence = cylinders[wood], evidence[wood]
     best = _are_best(cylinders, evidence)
     return Trunks(*measure_diameters(low, cylinders[best]), evidence[best] > _SURE)
 
@@ -104,6 +108,20 @@ def _evidence(samples: np.ndarray, cylinders: np.ndarray) -> np.ndarray:
     odds = np.maximum(bare, leafy / 4).clip(-0.3, 4)
     lowest = (odds > 0).argmax(1) * _LAYER
     return odds.cumsum(1).max(1) * ((odds > 0).sum(1) >= _RUN) - 2 * lowest
+
+
+def _are_crown_sides(cylinders: np.ndarray, chm: Raster, thinnest: float) -> np.ndarray:
+    """Photogrammetry drapes crowns to the ground. Such a wall is wide, and has sky to one side."""
+    radius, size = cylinders[:, RADIUS], np.multiply(chm.values.shape[::-1], chm.cell)
+    turns = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    ring = (
+        cylinders[:, None, :2] + (radius[:, None, None] + 0.6) * np.c_[np.cos(turns), np.sin(turns)]
+    )
+    places = np.pad(ring.reshape(-1, 2).clip(0, size - 0.01), [(0, 0), (0, 1)]).astype(np.float32)
+    heights = chm.at(places).reshape(-1, len(turns))
+    covered = (heights > 2).mean(1)
+    squat = (radius > 0.45) & (heights.max(1) < 20 * radius)
+    return squat | ((radius > thinnest) & (covered > 0.1) & (covered < 0.9))
 
 
 def _are_best(cylinders: np.ndarray, evidence: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ def test_leaf_on_gives_the_crowns_and_leaf_off_the_stems(tmp_path):
     [
         ({"terrain": lambda x, y: slope(x, y) + 2.5}, r"b.laz lies 2.5 m above .*a.laz"),
         ({"terrain": lambda x, y: 0 * x - CORNER[2]}, "normalised"),
+        ({"terrain": lambda x, y: 0 * x - 12}, "normalised"),
     ],
 )
 def test_clouds_on_different_levels_are_refused(tmp_path, change, message):
