@@ -22,6 +22,7 @@ class Canopy:
     seen: np.ndarray  # (rows, columns): the point seen from above in each cell, or -1
     extent: Extent
     spacing: float  # metres between returns
+    held: tuple[int, int, int, int] | None = None  # the box of the tile and its buffer
     trunks: Trunks | None = None  # where the job looks for them
 
     def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:

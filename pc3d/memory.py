@@ -51,13 +51,16 @@ def default_budget() -> int:
     return max(min(limits) // 2, LEAST)
 
 
-def return_freed_memory() -> None:
-    """Stop glibc from hoarding each thread's large arrays, which adds a quarter to the peak."""
+def tune_allocator(tight: bool) -> None:
+    """Stop glibc from hoarding each thread's large arrays, which adds a quarter to the peak.
+
+    Unless memory is `tight`, it keeps enough that a tile reuses the pages of the last.
+    """
     trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
     with contextlib.suppress(OSError):
         libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(mmap_threshold, 4 << 20)
-        libc.mallopt(trim_threshold, 64 << 20)
+        libc.mallopt(mmap_threshold, (4 if tight else 32) << 20)
+        libc.mallopt(trim_threshold, (64 if tight else 256) << 20)
         libc.mallopt(most_arenas, 1)
 
 

@@ -49,7 +49,8 @@ class Tile:
     roles: np.ndarray  # (n,) FREE, GROUND, WATER or UNUSED
     corner: np.ndarray  # (2,) on the map
     extent: Extent
-    core: Box  # from `corner`; the rest is buffer
+    core: Box  # from `corner`
+    held: Box  # the core and its buffer
     own: np.ndarray  # the indices of the core's points
     surface: Surface | None = None  # the terrain, where the user gave one
     pictures: list[Picture] = field(default_factory=list)
@@ -88,6 +89,7 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     wood = np.flatnonzero(free & ~floating & (tops[:, 2] > np.fmax(floor, terrain.band.at(tops))))
     cell = plan.profile.canopy_cell
     canopy = model_canopy(tops.take(wood, axis=0), voxels.weight.take(wood), extent, cell, spacing)
+    canopy = replace(canopy, held=tile.held)
     clock.lap("canopy")
 
     if plan.measures_stems:

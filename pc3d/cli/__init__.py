@@ -2,12 +2,11 @@
 
 import gc
 import importlib
-import os
 
 import click
 
 from pc3d import __version__
-from pc3d.memory import return_freed_memory
+from pc3d.cli.start import prepare_process
 
 COMMANDS = {
     "segment": "Find the trees in a cloud or a survey.",
@@ -54,13 +53,8 @@ def main(debug: bool) -> None:
 
 def run() -> None:
     """The program's entry point."""
-    # A job makes few cycles, and looking for them among the libraries' objects, while importing and
-    # again at exit, costs a quarter of a second. So does starting threads for BLAS, which is idle.
-    gc.set_threshold(200_000)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("CPL_LOG", os.devnull)  # what GDAL would print, pc3d says in one line
-    return_freed_memory()
+    prepare_process()
     try:
         main()
     finally:
-        gc.freeze()
+        gc.freeze()  # spares a last search for cycles

@@ -28,7 +28,10 @@ def append_csv(path: Path, columns: dict[str, np.ndarray]) -> None:
 
 def _cells(values: np.ndarray) -> list[object]:
     if values.dtype.kind == "f":
-        return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
+        # Rounded values repeat, and writing one out is the slow part.
+        distinct, places = np.unique(values, return_inverse=True)
+        texts = ["" if one != one else repr(one + 0) for one in distinct.tolist()]
+        return np.array(texts, object).take(places).tolist()
     cells = values.tolist()
     if values.dtype != object:
         return cells

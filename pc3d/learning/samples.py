@@ -101,7 +101,8 @@ def crop(plot: Plot, rng: np.random.Generator) -> dict[str, np.ndarray]:
         tops = features.Tops(*(np.ones_like(one) for one in vars(tops).values()))
     chosen = np.searchsorted(np.cumsum(chances), rng.random(_POINTS) * chances.sum())
     chosen = chosen.clip(max=len(points) - 1)
-    rows, cells = features.describe_points(points[chosen], tops)
+    rows = features.describe_points(points[chosen], tops)
+    cells = cells_of(points[chosen], tops.wide.shape, 1)
     # Crops count by their trees, though less than in proportion.
     weight = np.float32(np.sqrt(min(len(np.unique(labels[labels != UNLABELLED])), 150) / 50))
     return {

@@ -50,11 +50,11 @@ def describe_cells(points: np.ndarray, tops: Tops) -> np.ndarray:
     return raster
 
 
-def describe_points(points: np.ndarray, tops: Tops) -> tuple[np.ndarray, np.ndarray]:
-    """(n, POINT_CHANNELS), and the flat index of each point's 1 m cell."""
+def describe_points(points: np.ndarray, tops: Tops) -> np.ndarray:
+    """(n, POINT_CHANNELS)."""
     rows = np.empty((len(points), POINT_CHANNELS), np.float32)
     _fill_points(points, tops.own, tops.near, tops.wide, tops.layers, rows)
-    return rows, cells_of(points, tops.wide.shape, 1)
+    return rows
 
 
 @serial

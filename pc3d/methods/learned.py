@@ -9,7 +9,7 @@ import numpy as np
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
 from pc3d.errors import Pc3dError
-from pc3d.grid import pick
+from pc3d.grid import cells_of, pick
 from pc3d.io.models import Model, open_model
 from pc3d.methods import features
 from pc3d.methods.base import Labels, Method
@@ -19,6 +19,7 @@ from pc3d.options import PathLike, option
 KIND = "segmenter"
 ENCODER, HEAD = "encoder.onnx", "head.onnx"
 
+_STRIDE = 4  # metres: the coarsest cells of the network
 _BATCH = 4096  # points whose hidden layers fit in the cache
 
 
@@ -30,17 +31,23 @@ class Network:
         self._name = model.name
         self.calibration = np.array(model.card["confidence"])
 
-    def __call__(self, points: np.ndarray, tops: features.Tops) -> np.ndarray:
-        """(n, features.OUTPUTS) for (n, 3) points."""
-        context: Any = self._encoder.run(
-            None, {"raster": features.describe_cells(points, tops)[None]}
-        )
-        context = context[0].reshape(tops.wide.size, -1)
+    def __call__(
+        self, points: np.ndarray, tops: features.Tops, box: tuple[int, ...] | None = None
+    ) -> np.ndarray:
+        """(n, features.OUTPUTS) for (n, 3) points. No work is spent outside their `box`."""
+        raster = features.describe_cells(points, tops)
+        west, south = (max(side, 0) // _STRIDE * _STRIDE for side in (box or (0, 0))[:2])
+        east, north = (-(-side // _STRIDE) * _STRIDE for side in (box or raster.shape[1::-1])[-2:])
+        raster = np.ascontiguousarray(raster[None, south:north, west:east])
+        context: Any = self._encoder.run(None, {"raster": raster})[0]
+        width, context = context.shape[2], context.reshape(-1, context.shape[3])
         said = np.empty((len(points), features.OUTPUTS), np.float32)
+        cells = cells_of(points, (0, width), 1) - (south * width + west)
         for start in range(0, len(points), _BATCH):
-            rows, cells = features.describe_points(points[start : start + _BATCH], tops)
-            given = {"context": context.take(cells, axis=0), "rows": rows}
-            said[start : start + _BATCH] = self._head.run(None, given)[0]
+            some = np.s_[start : start + _BATCH]
+            rows = features.describe_points(points[some], tops)
+            given = {"context": context.take(cells[some], axis=0), "rows": rows}
+            said[some] = self._head.run(None, given)[0]
         if not np.isfinite(said.sum()):
             raise Pc3dError(f"{self._name}: the model gives no usable answers; train it again")
         return said
@@ -80,7 +87,8 @@ class Learned(Method):
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
         points, voxels = canopy.thinned(features.VOXEL)
         tops = features.find_tops(points, canopy.extent)
-        gathered = gather_votes(points, self.network(points, tops), tops, self.bandwidth, device)
+        said = self.network(points, tops, canopy.held)
+        gathered = gather_votes(points, said, tops, self.bandwidth, device)
         confidence = 1 / (1 + np.exp(-gathered.evidence @ self.network.calibration))
         # A doubtful segment that fills a place in the canopy is still better than a hole there.
         likely = (confidence >= self.min_confidence) | gathered.prominent

@@ -112,7 +112,7 @@ def _checked(call: Any, version: str, shared: list[Path]) -> Any:
             raise Pc3dError(
                 f"the worker at {worker} cannot see {path}; it must be on shared storage"
             )
-    memory.return_freed_memory()
+    memory.tune_allocator(tight=True)
     return call()
 
 

@@ -95,7 +95,7 @@ def _claiming(task: Task, room: int) -> Any:
 @contextmanager
 def on_threads(threads: int, budget: int | None) -> Iterator[Runner]:
     if budget:
-        memory.return_freed_memory()
+        memory.tune_allocator(tight=True)
     pool = ThreadPoolExecutor(threads)
     try:
         yield Runner(pool, threads, budget or memory.default_budget(), 2 * threads + 2)

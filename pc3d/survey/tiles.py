@@ -96,7 +96,8 @@ def _fetch(job: Job, store: Store, core: Box) -> tuple[Tile, Points] | None:
     surface = job.terrain.surface(corner, extent, profile.terrain_cell) if job.terrain else None
     pictures = job.sights.pictures(points, corner, extent)
     seen = surface, pictures, points.intensities if store.has_extras else None
-    return Tile(points.xyz, points.roles, corner, extent, local, own, *seen), points
+    held = widened(local, job.buffer)
+    return Tile(points.xyz, points.roles, corner, extent, local, held, own, *seen), points
 
 
 def _clipped(found: Found, tile: Tile, area: shapely.Geometry) -> Found:

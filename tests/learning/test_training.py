@@ -11,6 +11,7 @@ if not os.environ.get("CI"):
 import torch
 
 import pc3d
+from pc3d.grid import cells_of
 from pc3d.io.models import open_model
 from pc3d.learning import loop, plots, samples, segmenter, splits
 from pc3d.learning.network import Segmenter
@@ -23,7 +24,7 @@ from tests.helpers import canopy_of
 def test_onnx_and_torch_say_the_same():
     model, points = open_model("segmenter", "segmenter"), canopy_of().points
     network, tops = segmenter.load(model), features.find_tops(points, (64, 64))
-    rows, cells = features.describe_points(points, tops)
+    rows, cells = features.describe_points(points, tops), cells_of(points, tops.wide.shape, 1)
     context = network.encoder(torch.from_numpy(features.describe_cells(points, tops))[None])
     said = network.head(context.flatten(0, 2)[cells], torch.from_numpy(rows)).detach()
     np.testing.assert_allclose(Network(model)(points, tops), said, atol=2e-3)

@@ -15,7 +15,7 @@ from tests.helpers import TREES, canopy_of, cones
 def test_features_match_their_definitions():
     points = canopy_of().points
     tops = features.find_tops(points, (64, 64))
-    raster, (rows, cells) = (
+    raster, rows = (
         features.describe_cells(points, tops),
         features.describe_points(points, tops),
     )
@@ -23,7 +23,9 @@ def test_features_match_their_definitions():
     for i in range(0, len(points), 37):
         own = points[(halves == halves[i]).all(1), 2]
         wide = points[(abs(halves // 2 - halves[i] // 2) <= 2).all(1), 2].max()
-        cell = raster.reshape(-1, 2, 2, 8)[cells[i], halves[i, 1] % 2, halves[i, 0] % 2]
+        cell = raster.reshape(64, 64, 2, 2, 8)[
+            halves[i, 1] // 2, halves[i, 0] // 2, halves[i, 1] % 2, halves[i, 0] % 2
+        ]
         bands = np.histogram(own / wide, [0, 0.4, 0.65, 0.85, 2])[0][::-1]
         np.testing.assert_allclose(
             cell[[0, 3]], [own.max() ** 0.5 / 3, 1 - own.min() / own.max()], atol=1e-5
