@@ -4,6 +4,7 @@ A kernel is the work for one element, `body(i, *arguments)`. It allocates nothin
 what element `i` owns, so any order of elements gives the same result on any device.
 """
 
+import contextlib
 import time
 import zlib
 from collections.abc import Callable
@@ -37,7 +38,14 @@ def shared(function: Function) -> Function:
 
 def serial(function: Function) -> Function:
     """Compile a sequential CPU loop. It allocates nothing, so that tiles run side by side."""
-    return numba.njit(**_LEAN, nogil=True, cache=True)(function)
+    return _compiled(function)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    compiled = numba.njit(**_LEAN, **options, nogil=True)(function)
+    with contextlib.suppress(RuntimeError):  # neither the package nor the home folder is writable
+        compiled.enable_caching()
+    return compiled
 
 
 class Kernel:
@@ -53,7 +61,7 @@ class Kernel:
             return version
 
         loop.__qualname__ = body.__name__  # a cache file of its own
-        self.loop = numba.njit(**_LEAN, fastmath=_SIMD, nogil=True, cache=True)(loop)
+        self.loop = _compiled(loop, fastmath=_SIMD)
 
 
 class Device(Protocol):

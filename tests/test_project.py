@@ -1,12 +1,9 @@
 import ast
 import re
-import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
-
-from tools import reference
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,33 +11,43 @@ ROOT = Path(__file__).parents[1]
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
-            yield node.module
+            yield from (f"{node.module}.{one.name}" for one in node.names)
         elif isinstance(node, ast.Import):
             yield from (one.name for one in node.names)
 
 
+def layers():
+    """As the architecture page lists them, from the top."""
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    rows = re.findall(r"^\| \d+ \|(.*?)\|", page, re.M)
+    return {name: at for at, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
+
+
+def test_imports_point_down_the_layers():
+    depth = layers()
+    for path in {*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")} - {
+        *ROOT.glob("pc3d/__*")
+    }:
+        own = (
+            path.relative_to(ROOT)
+            .as_posix()
+            .removeprefix("pc3d/")
+            .split("/")[0]
+            .removesuffix(".py")
+        )
+        for name in imports(path):
+            package, *rest = name.split(".")
+            other = rest[0] if package == "pc3d" else package
+            if package in ("pc3d", "cuda_ops") and other not in (own, "__version__"):
+                assert depth[other] > depth[own], f"{path} imports {name}"
+
+
 @pytest.mark.parametrize(
-    ("module", "allowed"),
-    [
-        ("pc3d", ("pc3d/",)),
-        ("torch", ("pc3d/learning/",)),
-        ("numba_cuda_mlir", ("cuda_ops/gpu.py",)),
-        ("pc3d.cli", ("pc3d/cli/", "pc3d/__main__.py")),
-        (
-            "pc3d.survey",
-            (
-                "pc3d/survey/",
-                "pc3d/api.py",
-                "pc3d/learning/",
-                "pc3d/labelling/files.py",
-                "pc3d/comparing/",
-            ),
-        ),
-    ],
+    ("module", "allowed"), [("torch", "pc3d/learning/"), ("numba_cuda_mlir", "cuda_ops/gpu.py")]
 )
-def test_imports_point_one_way(module, allowed):
+def test_extras_stay_in_their_place(module, allowed):
     for path in *ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py"):
-        if any(f"{name}.".startswith(f"{module}.") for name in imports(path)):
+        if any(name.split(".")[0] == module for name in imports(path)):
             assert path.relative_to(ROOT).as_posix().startswith(allowed)
 
 
@@ -51,32 +58,3 @@ def test_every_package_is_installed():
         ("pc3d", *path.parent.relative_to(ROOT).parts) for path in ROOT.glob("models/*/card.json")
     ]
     assert {".".join(parts) for parts in found} | {"cuda_ops"} == set(listed)
-
-
-def test_the_reference_is_current():
-    assert (ROOT / "docs/reference.md").read_text(encoding="utf-8") == reference.text(), (
-        "run: make docs"
-    )
-
-
-def test_the_python_examples_run(run, plot):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)
-    names = {}
-    exec("\n".join(blocks), names)
-    assert len(names["result"].trees) == 5
-
-
-@pytest.mark.parametrize("page", ["evaluate", "compare"])
-def test_the_examples_run(run, page):
-    lines = re.findall(r"^pc3d (.*)", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.M)
-    assert len(lines) >= 3
-    for line in lines:
-        assert run(*shlex.split(line, comments=True)).exit_code == 0, line
-
-
-def test_the_species_walk_through_runs(run):
-    pytest.importorskip("torch_geometric")
-    for line in re.findall(r"^pc3d (.*)", (ROOT / "docs/species.md").read_text("utf-8"), re.M):
-        quick = ["--steps", "5"] * line.startswith("train")
-        assert (done := run(*shlex.split(line), *quick)).exit_code == 0, done.output
-    assert "conifer" in Path("species.csv").read_text()

@@ -23,6 +23,7 @@ from pc3d.io.columns import las_from_array
 from pc3d.io.models import CARD, SHIPPED
 from pc3d.learning.plots import find_files
 from pc3d.methods import METHODS
+from pc3d.terrain.ground import FILTERS
 
 STANDS = "mixed", "conifer", "broadleaf", "layered", "closed", "open", "plantation", "orchard"
 
@@ -49,9 +50,12 @@ def _trained_on(model: Path) -> list[str]:
     return [one["file"] for one in json.loads((model / CARD).read_bytes())["split"]["train"]]
 
 
-def ground_error(folder: Path) -> float:
+def ground_error(folder: Path, ground: str) -> float:
     errors = [
-        np.mean((pc3d.ground(cloud).classes == 2) != (laspy.read(reference).classification == 2))
+        np.mean(
+            (pc3d.ground(cloud, ground=ground).classes == 2)
+            != (laspy.read(reference).classification == 2)
+        )
         for cloud, reference in find_files([folder])
     ]
     return float(np.mean(errors))
@@ -119,9 +123,10 @@ def same_trees(cloud: Path, crs: str) -> str:
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--folds", type=click.Path(exists=True, path_type=Path))
 def main(data: Path, folds: Path | None) -> None:
-    click.echo(f"ground: error {ground_error(data / 'plots/ground'):.2%}")
+    for ground in FILTERS:
+        click.echo(f"{ground}: error {ground_error(data / 'plots/ground', ground):.2%}")
     models = [SHIPPED / "segmenter", *(sorted(folds.glob("without_?")) if folds else [])]
-    for method in METHODS:
+    for method in (name for name, one in METHODS.items() if not one.needs_trunks):
         for kind in "points", "boxes", "stems":
             click.echo(f"{method}, {kind}: {score_plots(data / 'plots' / kind, method, models)}")
     for sensor, density in ("als", 10), ("uav", 500), ("photo", 50):

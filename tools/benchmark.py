@@ -20,7 +20,7 @@ from pathlib import Path
 
 import click
 
-_FLOOR = "import laspy, sys; laspy.read(sys.argv[1]).write(sys.argv[2])"
+FLOOR = "import laspy, sys; laspy.read(sys.argv[1]).write(sys.argv[2])"
 
 
 def write_mosaic(path: Path, plot: Path | None, kind: str, points: float) -> None:
@@ -76,12 +76,12 @@ def timed(*words: str | Path) -> tuple[float, float, str]:
     )
 
 
-def measure(cloud: Path, scratch: Path, method: str, device: str, runs: int) -> str:
+def measure(cloud: Path, scratch: Path, method: str, ground: str, device: str, runs: int) -> str:
     job = "-m", "pc3d", "segment", cloud, "-o", scratch / "out", "--overwrite", "--json"
-    job += "--method", method, "--device", device  # type: ignore[assignment]
+    job += "--method", method, "--ground", ground, "--device", device  # type: ignore[assignment]
     timed(*job)  # compiles the kernels, if need be
     pairs = [
-        (timed("-c", _FLOOR, cloud, scratch / "floor.laz")[0], *timed(*job)) for _ in range(runs)
+        (timed("-c", FLOOR, cloud, scratch / "floor.laz")[0], *timed(*job)) for _ in range(runs)
     ]
     floor, seconds, _, printed = sorted(pairs, key=lambda one: one[1] / one[0])[runs // 2]
     run, peak = json.loads(printed), max(one[2] for one in pairs)
@@ -106,11 +106,12 @@ def _listed(seconds: dict[str, float]) -> str:
     "--method",
     "methods",
     multiple=True,
-    default=["learned", "watershed", "ams3d", "layer-stacking"],
+    default=["learned", "watershed", "ams3d", "layer-stacking", "li", "rhcsa"],
 )
 @click.option("--points", default=1e7)
 @click.option("--plot", type=click.Path(exists=True, path_type=Path))
 @click.option("--cloud", type=click.Path(exists=True, path_type=Path))
+@click.option("--ground", default="auto")
 @click.option("--device", default="cpu")
 @click.option("--runs", default=3)
 def main(
@@ -119,6 +120,7 @@ def main(
     points: float,
     plot: Path | None,
     cloud: Path | None,
+    ground: str,
     device: str,
     runs: int,
 ) -> None:
@@ -130,7 +132,7 @@ def main(
                 with ProcessPoolExecutor(1) as pool:
                     pool.submit(write_mosaic, path, plot, kind, points).result()
             for method in methods:
-                click.echo(f"{kind}: {measure(path, Path(folder), method, device, runs)}")
+                click.echo(f"{kind}: {measure(path, Path(folder), method, ground, device, runs)}")
 
 
 if __name__ == "__main__":

@@ -20,5 +20,5 @@ from pc3d.reporting.scores import describe_tuning
 )
 def command(source: str, reference: str, **options: Any) -> Outcome:
     options.setdefault("output", f"{stem_of(source)}_settings.toml")
-    tuning = tune(source, reference, **options)
-    return asdict(tuning), describe_tuning(tuning, options["output"])
+    tuning = asdict(tune(source, reference, **options))
+    return tuning, describe_tuning(tuning, options["output"])

@@ -10,6 +10,15 @@ from pc3d.methods.stems import Stems
 from pc3d.methods.watershed import Watershed
 
 METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (Learned, Ams3d, LayerStacking, Li, Rhcsa, Stems, Watershed)
+    method.name: method
+    for method in (
+        Learned,
+        Ams3d,
+        LayerStacking,
+        Li,
+        Rhcsa,
+        Stems,
+        Watershed,
+    )
 }
 DEFAULT_METHOD = Learned.name

@@ -1,11 +1,8 @@
 """What `evaluate`, `tune` and `train` print."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pc3d.reporting.summary import aligned
-
-if TYPE_CHECKING:
-    from pc3d.assess.tuning import Tuning
 
 
 def describe_evaluation(scores: dict[str, Any]) -> list[str]:
@@ -60,24 +57,26 @@ def score_table(groups: dict[str, dict[str, Any]]) -> list[str]:
     return lines
 
 
-def describe_tuning(tuning: "Tuning", path: str) -> list[str]:
+def describe_tuning(tuning: dict[str, Any], path: str) -> list[str]:
     lines = []
-    for name in sorted(tuning.sweeps, key=lambda name: -tuning.importance[name]):
-        lines.append(f"--{name.replace('_', '-')} moves F1 by up to {tuning.importance[name]:.3f}")
-        for value, f1 in tuning.sweeps[name]:
-            chosen = " <- chosen" * (value == tuning.settings.get(name))
+    for name in sorted(tuning["sweeps"], key=lambda name: -tuning["importance"][name]):
+        lines.append(
+            f"--{name.replace('_', '-')} moves F1 by up to {tuning['importance'][name]:.3f}"
+        )
+        for value, f1 in tuning["sweeps"][name]:
+            chosen = " <- chosen" * (value == tuning["settings"].get(name))
             shown = "auto" if value is None else f"{value:g}"
             lines.append(f"  {shown:>6}  {f1:.3f} {'#' * round(40 * f1)}{chosen}")
         lines.append("")
     rows = {
-        "Default": f"F1 {tuning.default_f1:.3f}",
-        "Tuned": f"F1 {tuning.tuned_f1:.3f} on the trees it was tuned on, "
-        f"in {tuning.trials} trials",
-        "Held out": f"F1 {tuning.held_out_f1:.3f} when tuned on one half and scored on the other",
+        "Default": f"F1 {tuning['default_f1']:.3f}",
+        "Tuned": f"F1 {tuning['tuned_f1']:.3f} on the trees it was tuned on, "
+        f"in {tuning['trials']} trials",
+        "Held out": f"F1 {tuning['held_out_f1']:.3f} when tuned on one half and scored on the other",
         "Written": f"{path}; use it with: pc3d segment INPUT --config {path}",
     }
     notes = ["Tuning did not beat the defaults on trees left out, so expect no gain elsewhere."]
-    return lines + aligned(rows, notes * (tuning.held_out_f1 <= tuning.default_f1))
+    return lines + aligned(rows, notes * (tuning["held_out_f1"] <= tuning["default_f1"]))
 
 
 def describe_training(card: dict[str, Any], folder: str) -> list[str]:

@@ -20,7 +20,7 @@ MOST_CELLS = 4 * 10**11  # in the rectangle of a raster, whose file has an index
 _CLIFF = 60  # metres between two files that touch
 _STEP = 1  # metres between two that overlap
 _TRUNKLESS = 5  # points a m2
-_FEW_TRUNKS = 0.25  # the share of the trees
+_FEW_TRUNKS = 0.25  # the share of the trees; a third of that will do if they are measured
 _TOO_TALL = 65  # metres; a canopy this high is far likelier to be 65 feet
 
 
@@ -79,7 +79,7 @@ def check_trunks(survey: Survey, options: GroundOptions, joined: Joined | None =
         raise UnsuitedError(
             f"{survey.name}: at {plain(profile.density, 2)} points/m2 it shows no trunks; {instead}"
         )
-    if joined and joined.stems < _FEW_TRUNKS * joined.count:
+    if joined and max(joined.stems, 3 * joined.diameters) < _FEW_TRUNKS * joined.count:
         seen = f"trunks under only {joined.stems:,}" if joined.stems else "no trunks under any"
         raise UnsuitedError(f"{survey.name}: it shows {seen} of {joined.count:,} tops; {instead}")
 
