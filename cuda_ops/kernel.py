@@ -61,7 +61,7 @@ class Kernel:
             return version
 
         loop.__qualname__ = body.__name__  # a cache file of its own
-        self.loop = _compiled(loop, fastmath=_SIMD)
+        self.loop: Callable[..., int] = _compiled(loop, fastmath=_SIMD)
 
 
 class Device(Protocol):

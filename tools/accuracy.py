@@ -50,7 +50,7 @@ def _trained_on(model: Path) -> list[str]:
     return [one["file"] for one in json.loads((model / CARD).read_bytes())["split"]["train"]]
 
 
-def ground_error(folder: Path, ground: str) -> float:
+def ground_error(folder: Path, ground: Any) -> float:
     errors = [
         np.mean(
             (pc3d.ground(cloud, ground=ground).classes == 2)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import click
 
-FLOOR = "import laspy, sys; laspy.read(sys.argv[1]).write(sys.argv[2])"
+FLOOR = "import laspy, sys; [laspy.read(one).write(sys.argv[-1]) for one in sys.argv[1:-1]]"
 
 
 def write_mosaic(path: Path, plot: Path | None, kind: str, points: float) -> None:

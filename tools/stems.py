@@ -53,7 +53,8 @@ def describe(stems: pd.DataFrame, points: Score) -> str:
 def main(densities: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for density in densities:
-            tables, total = [], Score()
+            tables: list[pd.DataFrame] = []
+            total = Score()
             for seed, stand in enumerate(STANDS, 100):
                 try:
                     stems, points = score_stand(stand, density, seed, Path(folder))

@@ -3,8 +3,8 @@
     python -m tools.wide WORK [--only WORD]
 
 WORK keeps the inputs: simulated plots, mirrored into mosaics. The large ones have nine times the
-points of the small. Run it on a quiet machine. `tools.timings` and `tools.image_speed` have the jobs
-on images.
+points of the small. Run it on a quiet machine. For jobs on images, see `tools.timings` and
+`tools.image_speed`.
 """
 
 import shutil
@@ -70,6 +70,8 @@ def write_inputs(folder: Path, scale: int) -> None:
             if kind == "many files":
                 (folder / kind).mkdir(exist_ok=True)
                 las.write(folder / kind / f"{number}.laz")
+        if kind == "many files":
+            continue
         las.points = laspy.PackedPointRecord(np.concatenate(parts), las.point_format)
         las.write(folder / f"{kind}.laz")
         if kind == "medium flat":
@@ -91,8 +93,11 @@ def measure(folder: Path, job: str, names: list[str], keywords: dict[str, Any]) 
     for words in ("-m", "pc3d", job, *paths, *flags), ("-c", call):
         shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
         found.append(timed(*words))
-    cloud = folder / f"{names[0].replace('result', 'medium flat')}.laz"
-    return [*found[0][:2], found[1][0], timed("-c", FLOOR, cloud, folder / "floor.laz")[0]]
+    named = (folder / name.replace("result", "medium flat") for name in names)
+    clouds = [
+        path for one in named for path in (*one.glob("*.laz"), *folder.glob(f"{one.name}.laz"))
+    ]
+    return [*found[0][:2], found[1][0], timed("-c", FLOOR, *clouds, folder / "floor.laz")[0]]
 
 
 @click.command(help=__doc__)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.grid import Extent, dilate, lowest_in_cells, power_of_two
+from cuda_ops.kernel import serial
+from pc3d.grid import Extent, lowest_in_cells, power_of_two
 
 CELL = 0.125  # metres; the usual pixel to work at
 
@@ -37,13 +38,21 @@ def from_points(points: np.ndarray, colours: np.ndarray, extent: Extent, spacing
     cell = cell_for_cloud(spacing)
     seen = lowest_in_cells(points, -points[:, 2], extent, cell)
     for _ in range(int(np.ceil(1.5 * spacing / cell))):
-        # An empty cell takes a neighbour's point: the highest, so that order has no say.
-        heights = np.append(points[:, 2], np.float32(-np.inf)).take(seen)
-        best, rows, columns = dilate(heights), *np.nonzero(seen < 0)
-        padded, lifted = np.pad(seen, 1, constant_values=-1), np.pad(heights, 1, mode="edge")
-        for step in range(9):
-            near = rows + step // 3, columns + step % 3
-            taken = (lifted[near] == best[rows, columns]) & (padded[near] >= 0)
-            seen[rows[taken], columns[taken]] = padded[near][taken]
+        _widen(seen.copy(), points, seen)
     packed = np.append(np.ascontiguousarray(colours).view(np.uint32), np.uint32(0))
     return Picture(packed.take(seen)[..., None].view(np.uint8), cell)
+
+
+@serial
+def _widen(seen: np.ndarray, points: np.ndarray, widened: np.ndarray) -> None:
+    """An empty cell takes a neighbour's point: the highest, so that order has no say."""
+    rows, columns = seen.shape
+    for row in range(rows):
+        for column in range(columns):
+            if seen[row, column] >= 0:
+                continue
+            best = -np.inf
+            for r in range(max(row - 1, 0), min(row + 2, rows)):
+                for c in range(max(column - 1, 0), min(column + 2, columns)):
+                    if seen[r, c] >= 0 and points[seen[r, c], 2] >= best:
+                        best, widened[row, column] = points[seen[r, c], 2], seen[r, c]

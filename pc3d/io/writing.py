@@ -1,5 +1,6 @@
 """Writing the input's points back, with pc3d's fields beside their own."""
 
+import copy
 import io
 import shutil
 from collections.abc import Iterable, Iterator
@@ -121,8 +122,8 @@ def _header_for(
             if one.user_id not in dropped and (one.user_id, one.record_id) != ("LASF_Spec", 4)
         )
 
-    header = laspy.LasHeader()
-    vars(header).update(vars(old), _point_format=form, _vlrs=carried(old.vlrs))
+    header = copy.copy(old)
+    vars(header).update(_point_format=form, _vlrs=carried(old.vlrs))
     header.global_encoding = laspy.header.GlobalEncoding(old.global_encoding.value)
     header.evlrs, header.number_of_evlrs, header.start_of_first_evlr = carried(old.evlrs), 0, 0
     header.version = max(old.version, laspy.header.Version(1, 1))

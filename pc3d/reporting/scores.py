@@ -72,7 +72,8 @@ def describe_tuning(tuning: dict[str, Any], path: str) -> list[str]:
         "Default": f"F1 {tuning['default_f1']:.3f}",
         "Tuned": f"F1 {tuning['tuned_f1']:.3f} on the trees it was tuned on, "
         f"in {tuning['trials']} trials",
-        "Held out": f"F1 {tuning['held_out_f1']:.3f} when tuned on one half and scored on the other",
+        "Held out": f"F1 {tuning['held_out_f1']:.3f} when tuned on one half and scored on the "
+        "other",
         "Written": f"{path}; use it with: pc3d segment INPUT --config {path}",
     }
     notes = ["Tuning did not beat the defaults on trees left out, so expect no gain elsewhere."]

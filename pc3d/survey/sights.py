@@ -45,7 +45,8 @@ class Sights:
         if self.spacing is None:
             return [Picture(one.read(corner, extent, self.cell), self.cell) for one in self.orthos]
         used = points.roles != UNUSED
-        return [from_points(points.xyz[used], points.colours[used], extent, self.spacing)]
+        xyz, colours = (one.compress(used, axis=0) for one in (points.xyz, points.colours))
+        return [from_points(xyz, colours, extent, self.spacing)]
 
 
 @dataclass(frozen=True)
