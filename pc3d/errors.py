@@ -33,3 +33,12 @@ def missing_extra(job: str, extra: str) -> Pc3dError:
     return Pc3dError(
         f"{job} needs more packages; in pc3d's source folder, run: pip install '.[{extra}]'"
     )
+
+
+def raise_if_incomplete(failed: list[str], result: Any) -> None:
+    """An incomplete result is an error that carries it."""
+    if failed:
+        more = f" (and {len(failed) - 1} more, listed in run.json)" * (len(failed) > 1)
+        error = IncompleteError(f"the result is incomplete: {failed[0]}{more}")
+        error.result = result
+        raise error

@@ -37,6 +37,7 @@ _COLUMNS = {
     "biomass_kg": ({"": 1.0, "kg": 1.0, "t": 1000.0}, "biomass agb"),
     "layer": (_TEXT, "layer"),
     "file": (_TEXT, "file filename filepath path image imagepath picture"),
+    "mask": (_TEXT, "mask maskfile maskpath masks annotation"),
     "site": (_TEXT, "site siteid block"),
     "species": (_TEXT, "species label taxon taxonid speciescode spp sp class"),
     "health": (_TEXT, "health label status plantstatus damage condition class"),

@@ -15,7 +15,7 @@ RUN, SCORES, COMPARISON = "run.json", "evaluation.json", "comparison.json"
 UNFINISHED = ".pc3d-unfinished-"
 REPORT, REPORT_MARK = "report.html", '<meta name="generator" content="pc3d">'
 
-_FOLDERS = "points", "sample", "first", "second"  # the only ones among results
+_FOLDERS = "points", "sample", "first", "second", "masks", "pictures"  # the only ones among results
 
 
 class Staging:

@@ -38,12 +38,12 @@ class Model:
         for name, content in self.files().items():
             (folder / name).write_bytes(content)
 
-    def session(self, graph: str) -> Any:
+    def session(self, graph: str, threads: int = 1) -> Any:
         import onnxruntime
 
         settings = onnxruntime.SessionOptions()
         # Tiles already share out the cores, and one thread gives the same sums every time.
-        settings.intra_op_num_threads = settings.inter_op_num_threads = 1
+        settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
         settings.enable_mem_pattern = False  # it would plan anew for each size of tile
         return onnxruntime.InferenceSession(self.graphs[graph], settings, ["CPUExecutionProvider"])
 

@@ -30,8 +30,10 @@ class Ortho:
     shift: tuple[float, float] = (0.0, 0.0)  # metres east and north that lay it on the cloud
 
     @classmethod
-    def checked(cls, path: Path, frame: Frame, bands: tuple[int, ...] | None) -> "Ortho":
-        with opened(path) as raster:
+    def checked(
+        cls, path: Path, frame: Frame, bands: tuple[int, ...] | None, placed: bool = True
+    ) -> "Ortho":
+        with opened(path, placed) as raster:
             if raster.count < max(bands or (3,)):
                 raise Pc3dError(
                     f"{path}: it has {raster.count} band{'s' * (raster.count > 1)}; "
@@ -65,9 +67,7 @@ class Ortho:
         if not (found := self._window(corner, extent, cell)):
             return np.zeros((size[1], size[0], 4), np.uint8)
         values, valid, to_pixels = found
-        if values.dtype != np.uint8 or self.white != 255:
-            values = (np.where(valid, values, 0) * np.float32(255 / self.white) + 0.5).clip(0, 255)
-        layers = (*values.astype(np.uint8, copy=False), valid * np.uint8(255))
+        layers = (*to_bytes(values, valid, self.white), valid * np.uint8(255))
         # As CMYK, the fourth band is resampled like the others, and is not taken for opacity.
         image = Image.merge("CMYK", [Image.fromarray(one) for one in layers])
         placing = (to_pixels * [cell, cell, 1]).ravel().tolist()
@@ -75,13 +75,8 @@ class Ortho:
         return np.asarray(turned)
 
     def white_in(self, windows: list[tuple[np.ndarray, tuple[int, int]]]) -> float:
-        """The end of a usual scale that the values fill, or else their own brightest."""
         found = [one for corner, extent in windows if (one := self._window(corner, extent, 0.5))]
-        values = np.concatenate([np.empty(0), *(one[:, valid].ravel() for one, valid, _ in found)])
-        if not len(values) or found[0][0].dtype == np.uint8:
-            return 255
-        brightest = max(float(np.percentile(values, 99.9)), 1e-9)
-        return next((one for one in _WHITES if 0.5 * one < brightest <= one), 1.1 * brightest)
+        return white_of([values[:, valid] for values, valid, _ in found])
 
     def _window(
         self, corner: np.ndarray, extent: tuple[int, int], cell: float
@@ -100,25 +95,33 @@ class Ortho:
             if (low >= high).any():
                 return None
             window, shape = Window(*low * step, *(high - low) * step), tuple(high - low)[::-1]
-            how = {"window": window, "resampling": Resampling.average}
-            values = raster.read(self.bands, out_shape=(3, *shape), **how)
-            blank = np.zeros(shape, bool)
-            for fill in {0, 255, 65535, self.white, raster.nodata} - {None}:
-                blank |= (values == fill).all(0)
-            if blank.any():
-                blank = dilate(~dilate(~blank, _SPECK), _SPECK + 1)
-            if values.dtype.kind != "u":  # no light is so dark or so bright
-                blank |= ~(
-                    (values > -1) & (values < 1e9 if values.dtype.kind == "f" else True)
-                ).all(0)
-            how = {"out_shape": shape, "window": window}
-            # Only zero, since a fourth band that is said to be alpha is often infrared.
-            if ColorInterp.alpha in raster.colorinterp:
-                blank |= raster.read(raster.colorinterp.index(ColorInterp.alpha) + 1, **how) == 0
-            elif MaskFlags.per_dataset in raster.mask_flag_enums[self.bands[0] - 1]:
-                blank |= raster.read_masks(self.bands[0], **how) == 0
+            values, valid = self.values_in(raster, window, shape)
         to_pixels = (to_pixels - np.c_[np.zeros((2, 2)), low * step]) / step
-        return values, ~blank, to_pixels
+        return values, valid, to_pixels
+
+    def values_in(
+        self, raster: Any, window: Window, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A window's (3, rows, columns) at `shape`, and where they are valid."""
+        finer = shape[1] > window.width + 0.5
+        how = {"window": window, "resampling": Resampling.bilinear if finer else Resampling.average}
+        values = raster.read(self.bands, out_shape=(3, *shape), **how)
+        blank = np.zeros(shape, bool)
+        for fill in {0, 255, 65535, self.white, raster.nodata} - {None}:
+            blank |= (values == fill).all(0)
+        if blank.any():
+            blank = dilate(~dilate(~blank, _SPECK), _SPECK + 1)
+        if values.dtype.kind != "u":  # no light is so dark or so bright
+            blank |= ~(
+                (values > -1) & (values < 1e9 if values.dtype.kind == "f" else True)
+            ).all(0)
+        how = {"out_shape": shape, "window": window}
+        # Only zero, since a fourth band that is said to be alpha is often infrared.
+        if ColorInterp.alpha in raster.colorinterp:
+            blank |= raster.read(raster.colorinterp.index(ColorInterp.alpha) + 1, **how) == 0
+        elif MaskFlags.per_dataset in raster.mask_flag_enums[self.bands[0] - 1]:
+            blank |= raster.read_masks(self.bands[0], **how) == 0
+        return values, ~blank
 
     def _to_pixels(self, raster: Any, corner: np.ndarray, side: float) -> np.ndarray:
         """(2, 3), from metres beyond `corner`. Over a tile, any projection is as good as linear."""
@@ -128,6 +131,21 @@ class Ortho:
             x, y = pyproj.Transformer.from_crs(cloud, own, always_xy=True).transform(x, y)
         pixels = np.reshape((~raster.transform)[:6], (2, 3)) @ [x, y, np.ones(3)]
         return np.c_[(pixels[:, 1:] - pixels[:, :1]) / side, pixels[:, 0]]
+
+
+def white_of(samples: list[np.ndarray], fill: float = 0.5) -> float:
+    """The end of a usual scale of which the values reach `fill`, or else their own brightest."""
+    values = np.concatenate([np.empty(0), *(one.ravel() for one in samples)])
+    if not len(values) or samples[0].dtype == np.uint8:
+        return 255
+    brightest = max(float(np.percentile(values, 99.9)), 1e-9)
+    return next((one for one in _WHITES if fill * one < brightest <= one), 1.1 * brightest)
+
+
+def to_bytes(values: np.ndarray, valid: np.ndarray, white: float) -> np.ndarray:
+    if values.dtype != np.uint8 or white != 255:
+        values = (np.where(valid, values, 0) * np.float32(255 / white) + 0.5).clip(0, 255)
+    return values.astype(np.uint8, copy=False)
 
 
 def _colour_bands(raster: Any) -> tuple[int, ...] | None:

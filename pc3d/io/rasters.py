@@ -134,14 +134,15 @@ def systems_of(raster: rasterio.DatasetReader, frame: Frame) -> tuple[str, str]:
 
 
 @contextmanager
-def opened(path: PathLike) -> Iterator[rasterio.DatasetReader]:
+def opened(path: PathLike, placed: bool = True) -> Iterator[rasterio.DatasetReader]:
+    """If `placed`, it must have map coordinates."""
     if not Path(path).exists():
         raise Pc3dError(f"{path}: no such file or directory")
     try:
         with warnings.catch_warnings(action="ignore"):
             raster = rasterio.open(path)
         with raster:
-            if raster.transform.is_identity:
+            if placed and raster.transform.is_identity:
                 raise Pc3dError(f"{path}: this raster has no map coordinates")
             yield raster
     except RasterioError as error:

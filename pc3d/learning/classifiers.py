@@ -8,14 +8,13 @@ import numpy as np
 from cuda_ops.kernel import Cpu
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.field_tables import read_table
 from pc3d.io.inputs import name_of
 from pc3d.io.layers import MAPS, TABLES
 from pc3d.io.models import Model
 from pc3d.labelling.classifier import SPECIES, Classifier, decide
 from pc3d.labelling.specimens import INTENSITY, SHAPE, Arrays, Viewer, pooled_levels
 from pc3d.learning.encoders import CREDIT
-from pc3d.learning.examples import Examples, from_tables, learnable, listed, split_into_folds
+from pc3d.learning.examples import Examples, from_tables, learnable, listed, lists_files, split_into_folds
 from pc3d.learning.field_labels import from_field
 from pc3d.learning.options import TrainOptions
 from pc3d.settings import MOST_ORTHOS
@@ -96,14 +95,14 @@ def _read(kind: str, data: list[Path], options: TrainOptions) -> Examples:
             one for folder in others if folder.is_dir() for one in sorted(folder.glob("*.csv"))
         ]
         tables = [one for one in tables if one.name == "labels.csv"] or tables
-        of_files = all(_lists_files(one) for one in tables)
+        of_files = all(lists_files(one) for one in tables)
         others = [] if of_files else others
     if not tables or (others and len(tables) > 1):
         raise Pc3dError(
             f"{name_of(data)}: give a labels.csv of single trees (file, label, site), or clouds "
             "and one table of field stems or crowns"
         )
-    if not others and not _lists_files(tables[0]):
+    if not others and not lists_files(tables[0]):
         raise Pc3dError(
             f"{tables[0]}: it has no `file` column; if it is a field table, give its clouds too"
         )
@@ -112,13 +111,6 @@ def _read(kind: str, data: list[Path], options: TrainOptions) -> Examples:
         if others
         else from_tables(kind, tables, options)
     )
-
-
-def _lists_files(table: Path) -> bool:
-    try:
-        return table.suffix.lower() in TABLES and bool(read_table(table, [["file"]]))
-    except Pc3dError:
-        return False
 
 
 def _left_out(fitter: "Fitter", folds: np.ndarray, work: Path) -> tuple[Arrays, Arrays]:

@@ -1,4 +1,4 @@
-"""The pretrained image encoder that the picture networks start from."""
+"""The pretrained image encoders that the picture networks start from."""
 
 import logging
 import warnings
@@ -7,12 +7,19 @@ from contextlib import contextmanager
 
 from pc3d.errors import Pc3dError
 
-ENCODER = "resnet18.a1_in1k"
-CREDIT = "Encoder: timm's ResNet-18, pretrained on ImageNet by Wightman et al. (Apache-2.0)"
+RESNETS = {f"resnet{depth}": f"resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101)}
+ENCODER, MOBILE = RESNETS["resnet18"], "mobilenetv3_large_100.ra_in1k"
+
+
+def credit(encoder: str) -> str:
+    return f"Encoder: timm's {encoder}, pretrained on ImageNet by Wightman et al. (Apache-2.0)"
+
+
+CREDIT = credit("ResNet-18")
 
 
 @contextmanager
-def downloading() -> Iterator[None]:
+def downloading(encoder: str = ENCODER) -> Iterator[None]:
     """The weights come from the Hugging Face hub the first time, and then from its cache."""
     for name in "huggingface_hub", "timm":
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -21,6 +28,6 @@ def downloading() -> Iterator[None]:
             yield
     except Exception as error:  # the hub's client has no one base class for these
         raise Pc3dError(
-            f"the pretrained encoder timm/{ENCODER} could not be fetched from Hugging Face: "
+            f"the pretrained encoder timm/{encoder} could not be fetched from Hugging Face: "
             f"{str(error).splitlines()[0]}"
         ) from error

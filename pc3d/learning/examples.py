@@ -10,7 +10,7 @@ import numpy as np
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.io.field_tables import read_table
-from pc3d.io.layers import BOX
+from pc3d.io.layers import BOX, TABLES
 from pc3d.labelling.chips import read_picture, read_specimen, shrunk
 from pc3d.labelling.classifier import SPECIES, UNKNOWN
 from pc3d.labelling.specimens import Specimen
@@ -19,7 +19,7 @@ from pc3d.learning.options import TrainOptions
 FOLDS = 4
 
 _BLOCKS = 16  # that a single site is cut into
-_NO_LABEL = {"", UNKNOWN, "na", "n/a", "nan", "null", "none", "-", "?"}
+NO_LABEL = {"", UNKNOWN, "na", "n/a", "nan", "null", "none", "-", "?"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,13 @@ def listed(names: list[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
+def lists_files(table: Path) -> bool:
+    try:
+        return table.suffix.lower() in TABLES and bool(read_table(table, [["file"]]))
+    except Pc3dError:
+        return False
+
+
 def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples:
     """Each row has a `file` and a label, and may have a `site` and a box in that file's pixels."""
     label, rows = options.label or kind, []
@@ -58,7 +65,7 @@ def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples
             raise Pc3dError(f"{path}: a box needs all of the columns {', '.join(BOX)}")
         for at, name in enumerate(table["file"]):
             progress.report("Reading trees", at / len(table["file"]))
-            if table[label][at].lower() in _NO_LABEL:
+            if table[label][at].lower() in NO_LABEL:
                 continue
             file = path.parent / name.replace("\\", "/")
             key = file.resolve(), *(table[side][at] for side in BOX if side in table)
@@ -108,7 +115,7 @@ def _cut_out(name: str, rgba: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 def learnable(name: str, examples: Examples, inputs: list[str], fewest: int) -> Examples:
     """Without the trees that show nothing, and the classes that have too few."""
-    notes, labelled = [*examples.notes], [one.lower() not in _NO_LABEL for one in examples.labels]
+    notes, labelled = [*examples.notes], [one.lower() not in NO_LABEL for one in examples.labels]
     examples = examples.only(np.array(labelled, bool))
     shows = np.array([any(map(one.has, inputs)) for one in examples.specimens], bool)
     if not shows.any():

@@ -13,17 +13,18 @@ from pc3d.io.folder import result_folder
 from pc3d.learning.options import TrainOptions
 from pc3d.options import PathLike, taking_two_and
 
-KINDS = "segmenter", "species", "health", "crowns"
+KINDS = "segmenter", "species", "health", "crowns", "mask", "defects"
 CHECKPOINTS = ".pc3d-checkpoints"
 
 _NEEDED = "torch", "onnx", "safetensors"
-_ALSO = {"segmenter": (), "crowns": ("segmentation_models_pytorch",)}
+_ALSO: dict[str, tuple[str, ...]] = {"segmenter": ()}
+_ALSO |= dict.fromkeys(("crowns", "mask", "defects"), ("segmentation_models_pytorch",))
 _TO_CLASSIFY = "torch_geometric", "timm", "sklearn"
 
 
 @taking_two_and(TrainOptions)
 def train(kind: str, data: PathLike | Iterable[PathLike], options: TrainOptions) -> dict[str, Any]:
-    """Train a model, test it on trees left out, write it to `output`, and return its card.
+    """Train a model, test it on what was left out, write it to `output`, and return its card.
 
     The same call, repeated after an interruption, goes on from its last checkpoint.
     """
@@ -46,6 +47,14 @@ def train(kind: str, data: PathLike | Iterable[PathLike], options: TrainOptions)
             from pc3d.learning.crowns import train_crowns
 
             model = train_crowns(paths, options, work)
+        elif kind == "mask":
+            from pc3d.learning.masks import train_mask
+
+            model = train_mask(paths, options, work)
+        elif kind == "defects":
+            from pc3d.learning.defects import train_defects
+
+            model = train_defects(paths, options, work)
         else:
             from pc3d.learning.classifiers import train_classifier
 

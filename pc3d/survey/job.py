@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from pc3d import memory, progress
-from pc3d.errors import IncompleteError, OptionError, Pc3dError
+from pc3d.errors import OptionError, Pc3dError, raise_if_incomplete
 from pc3d.io.folder import RUN, result_folder
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Input, Source, given_paths, list_inputs, name_of, output_names
@@ -40,12 +40,7 @@ class Finished:
     gathered: Gathered | None
 
     def check(self, result: Any) -> None:
-        """An incomplete result is an error that carries it."""
-        if failed := self.run["failed"]:
-            more = f" (and {len(failed) - 1} more, listed in {RUN})" * (len(failed) > 1)
-            error = IncompleteError(f"the result is incomplete: {failed[0]}{more}")
-            error.result = result
-            raise error
+        raise_if_incomplete(self.run["failed"], result)
 
 
 @dataclass(frozen=True)

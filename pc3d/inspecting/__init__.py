@@ -1,0 +1,1 @@
+"""Trunk defects in photos and video: finding, outlining, following and measuring them."""

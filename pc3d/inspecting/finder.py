@@ -1,0 +1,113 @@
+"""A defect model at work on one picture.
+
+The detector scores every place of a small copy in one pass, and each patch of high scores is a
+box, as in DBNet (Liao et al. 2020). That suits cracks, which have no middle for an anchor. The
+outliner then looks only at the surroundings of those boxes.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pc3d.errors import Pc3dError
+from pc3d.imagery.masks import STRIDE, PixelNetwork
+from pc3d.io.models import Model
+from pc3d.io.scenes import Box, Shape, resized
+
+KIND, DETECTOR, OUTLINER = "defects", "detector.onnx", "outliner.onnx"
+CONFIDENCE = 0.7
+
+_SUSPECT = 0.3  # the detector's score at which a place gets a closer look
+_AROUND = 32  # of the outliner's pixels
+_TRUST = 0.5  # the outliner's share in the say on a pixel
+
+
+@dataclass(frozen=True)
+class Defect:
+    box: Box
+    mask: np.ndarray  # of its box
+    kind: int  # a place among the model's classes
+    confidence: float
+
+
+def frame_grid(shape: tuple[int, ...], side: float) -> Shape:
+    """No more pixels than a square of that side has."""
+    scale = min(side / np.sqrt(shape[0] * shape[1]), 1)
+    return max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
+
+
+class Finder:
+    def __init__(self, model: Model, confidence: float = CONFIDENCE, threads: int = 1) -> None:
+        self._detector, self._outliner = (PixelNetwork(model, one, threads) for one in (DETECTOR, OUTLINER))
+        if not model.card.keys() >= {"frame_px", "outline_px", "smallest_px"}:
+            raise Pc3dError(f"{model.name}: the model is incomplete")
+        self._card, self._confidence = model.card, confidence
+        self.classes: list[str] = model.card["classes"]
+
+    def __call__(self, picture: np.ndarray) -> list[Defect]:
+        close = resized(picture, frame_grid(picture.shape, self._card["outline_px"]))
+        scores, boxes = self.detect(close)
+        if not boxes:
+            return []
+        scores = resized(scores, close.shape)
+        chance, kinds = np.zeros((2, *scores.shape), np.float32)
+        for box in _surroundings(boxes, scores.shape):
+            at = box.within()
+            own, _, kinds[at] = self._outliner(close[at])
+            chance[at] = _TRUST * own + (1 - _TRUST) * scores[at]
+        count, numbers, sizes, _ = cv2.connectedComponentsWithStats((chance > 0.5).astype(np.uint8))
+        defects = []
+        for number, (left, top, width, height, area) in enumerate(sizes[1:count].tolist(), 1):
+            at = (box := Box(left, top, left + width, top + height).widened(2, chance.shape)).within()
+            own = numbers[at] == number
+            sure = float(chance[at][own].mean())
+            if area >= self._card["smallest_px"] and sure >= self._confidence:
+                alone = np.where(own | (numbers[at] == 0), chance[at], 0)
+                kind = int(np.bincount(kinds[at][own].astype(int)).argmax())
+                defects.append(Defect(*_at_full_size(alone, box, chance.shape, picture.shape), kind, sure))
+        return [one for one in defects if one.mask.size]
+
+    def detect(self, picture: np.ndarray) -> tuple[np.ndarray, list[Box]]:
+        """The detector's scores at its own size, and its boxes in the picture's pixels."""
+        scores = self._detector(resized(picture, frame_grid(picture.shape, self._card["frame_px"])))[0]
+        sizes = cv2.connectedComponentsWithStats((scores > _SUSPECT).astype(np.uint8))[2][1:]
+        sides = np.c_[sizes[:, :2], sizes[:, :2] + sizes[:, 2:4]]
+        scale = np.tile(np.divide(picture.shape[1::-1], scores.shape[::-1]), 2)
+        return scores, [Box(*one) for one in np.rint(sides * scale).astype(int).tolist()]
+
+
+def _surroundings(boxes: list[Box], shape: tuple[int, ...]) -> list[Box]:
+    """Windows that hold the boxes with room around them, and do not overlap."""
+    windows: list[Box] = []
+    for box in boxes:
+        box = box.widened(_AROUND, shape)
+        while met := [one for one in windows if _meet(one, box)]:
+            windows = [one for one in windows if one not in met]
+            sides = np.array([box, *met])
+            box = Box(*sides[:, :2].min(0).tolist(), *sides[:, 2:].max(0).tolist())
+        windows.append(box)
+    # A network takes whole strides, which are better filled with picture than with grey.
+    return [
+        Box(*one[:2], *np.minimum(np.add(one[2:], -np.array(one.shape[::-1]) % STRIDE), shape[1::-1]).tolist())
+        for one in windows
+    ]
+
+
+def _meet(one: Box, other: Box) -> bool:
+    return bool((np.maximum(one[:2], other[:2]) < np.minimum(one[2:], other[2:])).all())
+
+
+def _at_full_size(
+    chance: np.ndarray, box: Box, grid: tuple[int, ...], shape: tuple[int, ...]
+) -> tuple[Box, np.ndarray]:
+    """The outline falls between the network's pixels, where its chances say."""
+    scale = np.divide(shape[1::-1], grid[1::-1])
+    low, high = np.floor(box[:2] * scale).astype(int), np.ceil(box[2:] * scale).astype(int)
+    placing = np.c_[np.diag(1 / scale), (low + 0.5) / scale - 0.5 - box[:2]]
+    size = (np.minimum(high, shape[1::-1]) - low).tolist()
+    how = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    mask = cv2.warpAffine(chance, placing, size, flags=how, borderMode=cv2.BORDER_REPLICATE) > 0.5
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    tight = Box(left, top, left + width, top + height)
+    return Box(*np.add(tight, np.tile(low, 2)).tolist()), mask[tight.within()]

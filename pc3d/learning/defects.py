@@ -1,0 +1,116 @@
+"""`train defects`: from photos with masks to a tested detector and outliner."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from pc3d import progress
+from pc3d.assess.scores import Score
+from pc3d.errors import Pc3dError
+from pc3d.inspecting.finder import DETECTOR, KIND, OUTLINER, Defect, Finder, frame_grid
+from pc3d.io.inputs import name_of
+from pc3d.io.models import Model, packaged
+from pc3d.learning.drawings import read_drawings
+from pc3d.learning.encoders import MOBILE, RESNETS, credit
+from pc3d.learning.lessons import CLASS, WEIGHT, Lesson, Split, make_lessons
+from pc3d.learning.masks import choose_classes
+from pc3d.learning.options import TrainOptions
+from pc3d.learning.pixel_scores import PixelScore, boxes_of, pair_boxes
+
+BOX_OVERLAP = 0.5
+
+_MOST_DETAIL = 2  # how much finer than the detector the outliner sees, if the photos allow
+_TURN, _LIGHT = 0.2, 0.6  # a trunk stands upright, and its grain with it
+
+
+def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
+    drawings = read_drawings(data, options)
+    if drawings.form != "masks":
+        raise Pc3dError(f"{name_of(data)}: defects are learned from a labels.csv of file, mask, site")
+    drawings, classes = choose_classes(name_of(data), drawings, options, "defect")
+    side, usual = options.frame_size, np.median([np.prod(one.scene.shape) for one in drawings.each])
+    close = round(np.clip(np.sqrt(usual), side, _MOST_DETAIL * side))
+    lessons = {
+        size: make_lessons(drawings, classes, False, lambda one, size=size: frame_grid(one.shape, size))  # type: ignore[misc]
+        for size in {side, close}
+    }
+    split = Split.of(lessons[close], options.seed)
+    from pc3d.learning.pixel_network import Course, teach
+
+    steps = options.steps or int(np.clip(4 * len(drawings.each), 500, 2000))
+    encoder, small = RESNETS[options.encoder], [*map(_evened, lessons[side])]
+    detector = Course("unet", MOBILE, 1, False, steps, turn=_TURN, light=_LIGHT)
+    outliner = replace(detector, network="deeplabv3+", encoder=encoder, classes=len(classes), centred=0.8)
+    stages = (
+        dict(zip((DETECTOR, OUTLINER), graphs, strict=True))
+        for graphs in zip(
+            teach(detector, split(small)[0], small, options, work / "detector"),
+            teach(outliner, split(lessons[close])[0], lessons[close], options, work / "outliner"),
+            strict=True,
+        )
+    )
+    areas = np.concatenate([np.bincount(_numbered(one.truth[..., CLASS]).ravel())[1:] for one in lessons[close]])
+    about = {
+        "classes": classes,
+        "frame_px": side,
+        "outline_px": close,
+        "smallest_px": int(np.clip(np.percentile(areas, 10) / 2, 4, 64)),
+        "credits": [credit(MOBILE), credit(encoder)],
+        "training": {"encoder": options.encoder, "augment": options.augment, "steps": steps, "seed": options.seed},
+        "split": split.as_json(lessons[close]),
+        "notes": drawings.notes + split.notes,
+    }
+    first = packaged(KIND, next(stages), about)
+    first.save(Path("/tmp/h8work/first"))  # TEMPORARY
+    finder, tested, scores = Finder(first), split(lessons[close])[1], DefectScore()
+    for number, one in enumerate(tested):
+        progress.report("Testing", number / len(tested))
+        scores.add(one.truth[..., CLASS], finder(one.rgb), one.truth[..., WEIGHT] > 0)
+    print(scores.as_json(), flush=True)  # TEMPORARY
+    return packaged(KIND, next(stages), about | {"test": scores.as_json()})
+
+
+def _numbered(classes: np.ndarray) -> np.ndarray:
+    """Defects that touch are one, whatever their classes."""
+    return cv2.connectedComponents((classes > 0).astype(np.uint8))[1]
+
+
+def _evened(lesson: Lesson) -> Lesson:
+    """A small defect counts for more, or the detector would learn only the large ones."""
+    numbers, truth = _numbered(lesson.truth[..., CLASS]), lesson.truth.copy()
+    boosts = np.clip(np.sqrt(1000 / np.bincount(numbers.ravel()).clip(1)), 0.5, 3).astype(np.float32)
+    boosts[0] = 0
+    around = cv2.dilate(boosts[numbers], np.ones((9, 9), np.uint8))
+    truth[..., WEIGHT] = truth[..., WEIGHT] * np.where(around > 0, around, 1)
+    return replace(lesson, truth=truth)
+
+
+class DefectScore:
+    def __init__(self) -> None:
+        self.boxes, self.pixels = Score(), PixelScore()
+        self.overlaps: list[float] = []
+
+    def add(self, classes: np.ndarray, defects: list[Defect], counted: np.ndarray) -> None:
+        """`classes` is a picture's mask, with 0 for none."""
+        numbers, found = _numbered(classes), np.zeros_like(classes)
+        defects = [one for one in defects if counted[one.box.within()][one.mask].any()]
+        for one in defects:
+            found[one.box.within()][one.mask] = one.kind + 1
+        self.pixels.add(classes[counted], found[counted])
+        true = boxes_of(numbers)
+        pairs = pair_boxes(true, np.array([one.box for one in defects]), BOX_OVERLAP)
+        self.boxes += Score(len(true), len(pairs), len(defects), len(pairs))
+        for row, at in pairs:
+            own, other = numbers == row + 1, defects[at]
+            shared = own[other.box.within()][other.mask].sum()
+            self.overlaps.append(shared / (own.sum() + other.mask.sum() - shared))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "boxes": self.boxes.as_json(),
+            "pixels": self.pixels.as_json(),
+            "outline_iou": round(float(np.mean(self.overlaps or [0])), 4),
+        }

@@ -1,0 +1,1 @@
+"""Crowns and areas from images alone: the `map` job."""
