@@ -18,8 +18,12 @@ if TYPE_CHECKING:
     from pc3d.errors import IncompleteError as IncompleteError
     from pc3d.errors import OptionError as OptionError
     from pc3d.errors import Pc3dError as Pc3dError
+    from pc3d.inspecting.job import Inspection as Inspection
+    from pc3d.inspecting.job import inspect as inspect
     from pc3d.labelling.files import classify as classify
     from pc3d.learning.training import train as train
+    from pc3d.mapping.job import Map as Map
+    from pc3d.mapping.job import map as map
     from pc3d.progress import watching as watching
     from pc3d.reporting.page.job import Report as Report
     from pc3d.reporting.page.job import report as report
@@ -36,6 +40,8 @@ _HOMES = {
     "assess.evaluation": ("Evaluation", "evaluate"),
     "assess.tuning": ("Tuning", "tune"),
     "labelling.files": ("classify",),
+    "inspecting.job": ("Inspection", "inspect"),
+    "mapping.job": ("Map", "map"),
     "learning.training": ("train",),
     "comparing.comparison": ("Comparison", "compare"),
     "errors": ("IncompleteError", "OptionError", "Pc3dError"),

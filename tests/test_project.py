@@ -32,7 +32,6 @@ def imports(path):
                 "pc3d/survey/",
                 "pc3d/api.py",
                 "pc3d/learning/",
-                "pc3d/labelling/files.py",
                 "pc3d/comparing/",
             ),
         ),

@@ -14,7 +14,7 @@ from numba.core import event
 
 from pc3d import progress
 from pc3d.cli import COMMANDS
-from pc3d.errors import OptionError, Pc3dError
+from pc3d.errors import IncompleteError, OptionError, Pc3dError
 from pc3d.options import Option, Options
 
 Outcome = tuple[Any, list[str]]  # for --json, and for people
@@ -57,6 +57,15 @@ def make_command(
         return click.Command(name, None, run, [*arguments, *flags], f"{COMMANDS[name]}\n\n{about}")
 
     return decorate
+
+
+def summarised(job: Callable[[], Any], describe: Callable[[Any], list[str]]) -> Outcome:
+    """The `run` of a job's result, even if some of its inputs failed."""
+    try:
+        run = job().run
+    except IncompleteError as error:
+        raise PartialError(str(error), (error.result.run, describe(error.result.run))) from error
+    return run, describe(run)
 
 
 def _print(outcome: Outcome, as_json: bool) -> None:

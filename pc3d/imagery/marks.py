@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 PREVIEW = 1600  # pixels along the longer side, at most
 
@@ -24,8 +24,26 @@ def marked(rgb: np.ndarray, shapes: np.ndarray, classes: np.ndarray, tint: float
     sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
     inside, rgb = shapes > 0, rgb[..., :3].copy()
     share = np.where(np.any([one != shapes for one in sides], 0)[inside], 1, tint)[:, None]
-    rgb[inside] = (1 - share) * rgb[inside] + share * _COLOURS[(classes[inside] - 1) % len(_COLOURS)]
+    rgb[inside] = (1 - share) * rgb[inside] + share * _COLOURS[
+        (classes[inside] - 1) % len(_COLOURS)
+    ]
     return rgb
+
+
+def captioned(picture: np.ndarray, marks: list[tuple[np.ndarray, int, str]]) -> np.ndarray:
+    """At the size of a preview, or less. Each mark is an outline, its class and its caption."""
+    image = Image.fromarray(picture[..., :3])
+    image.thumbnail((PREVIEW, PREVIEW))
+    draw, size = ImageDraw.Draw(image), max(max(image.size) // 60, 12)
+    font = ImageFont.load_default(size)
+    for outline, kind, caption in marks:
+        ring, colour = outline * image.width / picture.shape[1], colour_of(kind)
+        draw.line([*ring.ravel(), *ring[0]], colour, size // 10)
+        (left, top), bottom = ring.min(0), ring[:, 1].max()
+        left = max(min(left, image.width - draw.textlength(caption, font) - 2), 2)
+        top = top - 1.4 * size if top > 1.4 * size else min(bottom + 2, image.height - 1.4 * size)
+        draw.text((left, top), caption, colour, font, stroke_width=2, stroke_fill="black")
+    return np.asarray(image)
 
 
 def save_picture(rgb: np.ndarray, path: Path, name: str) -> None:

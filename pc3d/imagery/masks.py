@@ -62,7 +62,9 @@ class Mapper:
         """What to say of the scale of an image with such pixels. One far too coarse is refused."""
         if not self.pixel or not pixel:
             flag = "`pc3d train --pixel-size`" if pixel else "--pixel-size"
-            unknown = f"The pictures are taken to be at the scale of those that {self.name} learned from"
+            unknown = (
+                f"The pictures are taken to be at the scale of those that {self.name} learned from"
+            )
             return [f"{unknown}; {flag} tells it."] * bool(self.pixel or pixel)
         both = f"pixels of {pixel:.2g} m, and {self.name} works at {self.pixel:g} m"
         if pixel > _COARSEST * self.pixel:
@@ -89,7 +91,9 @@ class Mapper:
             shapes = _crowns(inside, chance, interior, self._smallest)
             # A crown is of the class that most of its pixels have.
             count = len(self.classes) + 1
-            votes = np.bincount((shapes * count + classes).ravel(), minlength=(shapes.max() + 1) * count)
+            votes = np.bincount(
+                (shapes * count + classes).ravel(), minlength=(shapes.max() + 1) * count
+            )
             votes[1:count] = 0
             classes = votes.reshape(-1, count).argmax(1).astype(np.uint8)[shapes]
         else:

@@ -39,7 +39,9 @@ def frame_grid(shape: tuple[int, ...], side: float) -> Shape:
 
 class Finder:
     def __init__(self, model: Model, confidence: float = CONFIDENCE, threads: int = 1) -> None:
-        self._detector, self._outliner = (PixelNetwork(model, one, threads) for one in (DETECTOR, OUTLINER))
+        self._detector, self._outliner = (
+            PixelNetwork(model, one, threads) for one in (DETECTOR, OUTLINER)
+        )
         if not model.card.keys() >= {"frame_px", "outline_px", "smallest_px"}:
             raise Pc3dError(f"{model.name}: the model is incomplete")
         self._card, self._confidence = model.card, confidence
@@ -59,18 +61,24 @@ class Finder:
         count, numbers, sizes, _ = cv2.connectedComponentsWithStats((chance > 0.5).astype(np.uint8))
         defects = []
         for number, (left, top, width, height, area) in enumerate(sizes[1:count].tolist(), 1):
-            at = (box := Box(left, top, left + width, top + height).widened(2, chance.shape)).within()
+            at = (
+                box := Box(left, top, left + width, top + height).widened(2, chance.shape)
+            ).within()
             own = numbers[at] == number
             sure = float(chance[at][own].mean())
             if area >= self._card["smallest_px"] and sure >= self._confidence:
                 alone = np.where(own | (numbers[at] == 0), chance[at], 0)
                 kind = int(np.bincount(kinds[at][own].astype(int)).argmax())
-                defects.append(Defect(*_at_full_size(alone, box, chance.shape, picture.shape), kind, sure))
+                defects.append(
+                    Defect(*_at_full_size(alone, box, chance.shape, picture.shape), kind, sure)
+                )
         return [one for one in defects if one.mask.size]
 
     def detect(self, picture: np.ndarray) -> tuple[np.ndarray, list[Box]]:
         """The detector's scores at its own size, and its boxes in the picture's pixels."""
-        scores = self._detector(resized(picture, frame_grid(picture.shape, self._card["frame_px"])))[0]
+        scores = self._detector(
+            resized(picture, frame_grid(picture.shape, self._card["frame_px"]))
+        )[0]
         sizes = cv2.connectedComponentsWithStats((scores > _SUSPECT).astype(np.uint8))[2][1:]
         sides = np.c_[sizes[:, :2], sizes[:, :2] + sizes[:, 2:4]]
         scale = np.tile(np.divide(picture.shape[1::-1], scores.shape[::-1]), 2)
@@ -89,7 +97,12 @@ def _surroundings(boxes: list[Box], shape: tuple[int, ...]) -> list[Box]:
         windows.append(box)
     # A network takes whole strides, which are better filled with picture than with grey.
     return [
-        Box(*one[:2], *np.minimum(np.add(one[2:], -np.array(one.shape[::-1]) % STRIDE), shape[1::-1]).tolist())
+        Box(
+            *one[:2],
+            *np.minimum(
+                np.add(one[2:], -np.array(one.shape[::-1]) % STRIDE), shape[1::-1]
+            ).tolist(),
+        )
         for one in windows
     ]
 

@@ -112,9 +112,7 @@ class Ortho:
         if blank.any():
             blank = dilate(~dilate(~blank, _SPECK), _SPECK + 1)
         if values.dtype.kind != "u":  # no light is so dark or so bright
-            blank |= ~(
-                (values > -1) & (values < 1e9 if values.dtype.kind == "f" else True)
-            ).all(0)
+            blank |= ~((values > -1) & (values < 1e9 if values.dtype.kind == "f" else True)).all(0)
         how = {"out_shape": shape, "window": window}
         # Only zero, since a fourth band that is said to be alpha is often infrared.
         if ColorInterp.alpha in raster.colorinterp:

@@ -100,7 +100,9 @@ class Scene:
             rgba = read_photo(self.path) if self.rgba is None else self.rgba
             return resized(rgba, grid)[box.within()]
         across, down = self.from_grid(grid)[0:5:4]
-        window = Window(box.left * across, box.top * down, *np.multiply(box.shape, (down, across))[::-1])
+        window = Window(
+            box.left * across, box.top * down, *np.multiply(box.shape, (down, across))[::-1]
+        )
         with opened(self.path, placed=False) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
             values, valid = self.ortho.values_in(raster, window, box.shape)
         return np.dstack([*to_bytes(values, valid, self.ortho.white), valid * np.uint8(255)])
@@ -117,8 +119,11 @@ def open_scene(
     except Pc3dError:
         pass  # it may yet be a photo
     sides = (pixel, pixel) if pixel else None
-    if transform.is_identity and not bands and np.prod(shape) < _WHOLE and (
-        path.suffix.lower() in PICTURES or not shape[0]
+    if (
+        transform.is_identity
+        and not bands
+        and np.prod(shape) < _WHOLE
+        and (path.suffix.lower() in PICTURES or not shape[0])
     ):
         rgba = read_photo(path)
         return Scene(path, (len(rgba), rgba.shape[1]), sides, rgba=rgba)

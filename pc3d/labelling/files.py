@@ -1,6 +1,5 @@
 """The `classify` job: labels for single-tree clouds or crown pictures."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from pc3d.labelling.chips import PICTURES, picture_name, read_specimen
 from pc3d.labelling.classifier import KINDS, Classifier
 from pc3d.labelling.specimens import INTENSITY, SHAPE, Specimen, pooled_levels
 from pc3d.options import OutputOptions, PathLike, option, taking_two_and
+from pc3d.parallel import count_cores, in_order
 from pc3d.settings import MOST_ORTHOS, InputOptions
-from pc3d.survey.devices import count_cores
 
 _PART = 64  # files for a thread at a time
 _SAMPLE = 200  # files whose intensities stand for all
@@ -77,12 +76,9 @@ def _labels(
             [ready.get(one) or read(one) for one in paths[start : start + _PART]], levels
         )
 
-    parts, pool = [], ThreadPoolExecutor(count_cores())
-    try:
-        for part in pool.map(label, range(0, len(paths), _PART)):
-            parts.append(part)
-            progress.report("Classifying", min(len(parts) * _PART / len(paths), 1))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    parts = []
+    for part in in_order(label, range(0, len(paths), _PART), count_cores()):
+        parts.append(part)
+        progress.report("Classifying", min(len(parts) * _PART / len(paths), 1))
     labels, confidence = map(np.concatenate, zip(*parts, strict=True))
     return {"label": labels, "confidence": confidence.round(2)}

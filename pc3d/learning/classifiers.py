@@ -14,7 +14,14 @@ from pc3d.io.models import Model
 from pc3d.labelling.classifier import SPECIES, Classifier, decide
 from pc3d.labelling.specimens import INTENSITY, SHAPE, Arrays, Viewer, pooled_levels
 from pc3d.learning.encoders import CREDIT
-from pc3d.learning.examples import Examples, from_tables, learnable, listed, lists_files, split_into_folds
+from pc3d.learning.examples import (
+    Examples,
+    from_tables,
+    learnable,
+    listed,
+    lists_files,
+    split_into_folds,
+)
 from pc3d.learning.field_labels import from_field
 from pc3d.learning.options import TrainOptions
 from pc3d.settings import MOST_ORTHOS

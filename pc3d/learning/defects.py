@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from pc3d import progress
+from pc3d.assess.boxes import pair_boxes
 from pc3d.assess.scores import Score
 from pc3d.errors import Pc3dError
 from pc3d.inspecting.finder import DETECTOR, KIND, OUTLINER, Defect, Finder, frame_grid
@@ -18,7 +19,7 @@ from pc3d.learning.encoders import MOBILE, RESNETS, credit
 from pc3d.learning.lessons import CLASS, WEIGHT, Lesson, Split, make_lessons
 from pc3d.learning.masks import choose_classes
 from pc3d.learning.options import TrainOptions
-from pc3d.learning.pixel_scores import PixelScore, boxes_of, pair_boxes
+from pc3d.learning.pixel_scores import PixelScore, boxes_of
 
 BOX_OVERLAP = 0.5
 
@@ -29,12 +30,16 @@ _TURN, _LIGHT = 0.2, 0.6  # a trunk stands upright, and its grain with it
 def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
     drawings = read_drawings(data, options)
     if drawings.form != "masks":
-        raise Pc3dError(f"{name_of(data)}: defects are learned from a labels.csv of file, mask, site")
+        raise Pc3dError(
+            f"{name_of(data)}: defects are learned from a labels.csv of file, mask, site"
+        )
     drawings, classes = choose_classes(name_of(data), drawings, options, "defect")
     side, usual = options.frame_size, np.median([np.prod(one.scene.shape) for one in drawings.each])
     close = round(np.clip(np.sqrt(usual), side, _MOST_DETAIL * side))
     lessons = {
-        size: make_lessons(drawings, classes, False, lambda one, size=size: frame_grid(one.shape, size))  # type: ignore[misc]
+        size: make_lessons(
+            drawings, classes, False, lambda one, size=size: frame_grid(one.shape, size)
+        )  # type: ignore[misc]
         for size in {side, close}
     }
     split = Split.of(lessons[close], options.seed)
@@ -43,7 +48,9 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
     steps = options.steps or int(np.clip(4 * len(drawings.each), 500, 2000))
     encoder, small = RESNETS[options.encoder], [*map(_evened, lessons[side])]
     detector = Course("unet", MOBILE, 1, False, steps, turn=_TURN, light=_LIGHT)
-    outliner = replace(detector, network="deeplabv3+", encoder=encoder, classes=len(classes), centred=0.8)
+    outliner = replace(
+        detector, network="deeplabv3+", encoder=encoder, classes=len(classes), centred=0.8
+    )
     stages = (
         dict(zip((DETECTOR, OUTLINER), graphs, strict=True))
         for graphs in zip(
@@ -52,24 +59,29 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
             strict=True,
         )
     )
-    areas = np.concatenate([np.bincount(_numbered(one.truth[..., CLASS]).ravel())[1:] for one in lessons[close]])
+    areas = np.concatenate(
+        [np.bincount(_numbered(one.truth[..., CLASS]).ravel())[1:] for one in lessons[close]]
+    )
     about = {
         "classes": classes,
         "frame_px": side,
         "outline_px": close,
         "smallest_px": int(np.clip(np.percentile(areas, 10) / 2, 4, 64)),
         "credits": [credit(MOBILE), credit(encoder)],
-        "training": {"encoder": options.encoder, "augment": options.augment, "steps": steps, "seed": options.seed},
+        "training": {
+            "encoder": options.encoder,
+            "augment": options.augment,
+            "steps": steps,
+            "seed": options.seed,
+        },
         "split": split.as_json(lessons[close]),
         "notes": drawings.notes + split.notes,
     }
     first = packaged(KIND, next(stages), about)
-    first.save(Path("/tmp/h8work/first"))  # TEMPORARY
     finder, tested, scores = Finder(first), split(lessons[close])[1], DefectScore()
     for number, one in enumerate(tested):
         progress.report("Testing", number / len(tested))
         scores.add(one.truth[..., CLASS], finder(one.rgb), one.truth[..., WEIGHT] > 0)
-    print(scores.as_json(), flush=True)  # TEMPORARY
     return packaged(KIND, next(stages), about | {"test": scores.as_json()})
 
 
@@ -81,7 +93,9 @@ def _numbered(classes: np.ndarray) -> np.ndarray:
 def _evened(lesson: Lesson) -> Lesson:
     """A small defect counts for more, or the detector would learn only the large ones."""
     numbers, truth = _numbered(lesson.truth[..., CLASS]), lesson.truth.copy()
-    boosts = np.clip(np.sqrt(1000 / np.bincount(numbers.ravel()).clip(1)), 0.5, 3).astype(np.float32)
+    boosts = np.clip(np.sqrt(1000 / np.bincount(numbers.ravel()).clip(1)), 0.5, 3).astype(
+        np.float32
+    )
     boosts[0] = 0
     around = cv2.dilate(boosts[numbers], np.ones((9, 9), np.uint8))
     truth[..., WEIGHT] = truth[..., WEIGHT] * np.where(around > 0, around, 1)
@@ -111,6 +125,7 @@ class DefectScore:
     def as_json(self) -> dict[str, Any]:
         return {
             "boxes": self.boxes.as_json(),
+            "box_overlap": BOX_OVERLAP,
             "pixels": self.pixels.as_json(),
             "outline_iou": round(float(np.mean(self.overlaps or [0])), 4),
         }

@@ -70,7 +70,12 @@ def read_drawings(data: list[Path], options: TrainOptions) -> Drawings:
     if layers and all(map(lists_files, layers)):
         return _from_tables(layers, options)
     if not layers:
-        beside = (one.with_suffix(f"{mark}{end}") for one in images for mark in ("", ".reference") for end in (*MAPS, ".csv"))
+        beside = (
+            one.with_suffix(f"{mark}{end}")
+            for one in images
+            for mark in ("", ".reference")
+            for end in (*MAPS, ".csv")
+        )
         layers = [one for one in beside if one.is_file()]
     if not layers or not images:
         raise Pc3dError(f"{name_of(data)}: {_FORMS}")
@@ -86,7 +91,9 @@ def _from_tables(paths: list[Path], options: TrainOptions) -> Drawings:
     each, faults, off, forms = [], [], [], set()
     label = options.label or "species"
     for path in paths:
-        table = read_table(path, [["file", *BOX]] if _has_boxes(path) else [["file"]], ["mask", "site", label])
+        table = read_table(
+            path, [["file", *BOX]] if _has_boxes(path) else [["file"]], ["mask", "site", label]
+        )
         form = "masks" if "mask" in table else "boxes"
         if form == "boxes" and "xmin" not in table:
             raise Pc3dError(f"{path}: it has neither a `mask` column nor boxes; {_FORMS}")
@@ -101,22 +108,33 @@ def _from_tables(paths: list[Path], options: TrainOptions) -> Drawings:
             try:
                 scene = _scene(_beside(path, name), options)
                 if form == "masks":
-                    masks = [_beside(path, one) for one in dict.fromkeys(table["mask"][rows]) if one]
+                    masks = [
+                        _beside(path, one) for one in dict.fromkeys(table["mask"][rows]) if one
+                    ]
                     shapes, labels = _traced(scene, masks)
                 else:
                     shapes = shapely.box(*(table[side][rows] for side in BOX))
-                    labels = table[label][rows] if label in table else np.full(len(rows), "", object)
+                    labels = (
+                        table[label][rows] if label in table else np.full(len(rows), "", object)
+                    )
                     on = shapely.area(shapely.clip_by_rect(shapes, 0, 0, *scene.shape[::-1])) > 0
-                    off += [f"{name} ({', '.join(f'{side:g}' for side in one.bounds)})" for one in shapes[~on]]
+                    off += [
+                        f"{name} ({', '.join(f'{side:g}' for side in one.bounds)})"
+                        for one in shapes[~on]
+                    ]
                     shapes, labels = shapes[on], labels[on]
                     if not on.any():
                         continue
             except Pc3dError as error:
                 faults.append(str(error))
                 continue
-            each.append(Drawing(scene, shapes, labels, table["site"][rows[0]] if "site" in table else ""))
+            each.append(
+                Drawing(scene, shapes, labels, table["site"][rows[0]] if "site" in table else "")
+            )
     if faults:
-        raise Pc3dError("; ".join(faults[:5]) + f"; and {len(faults) - 5:,} more" * (len(faults) > 5))
+        raise Pc3dError(
+            "; ".join(faults[:5]) + f"; and {len(faults) - 5:,} more" * (len(faults) > 5)
+        )
     if len(forms) > 1:
         raise Pc3dError(f"{name_of(paths)}: give tables of masks or of boxes, not both")
     if not each:
@@ -162,7 +180,9 @@ def _named(drawings: Drawings, classes: str | None) -> Drawings:
     if unsure and len(given) != len(values):
         names[values.pop()] = UNSURE
     pictures = Counter(label for one in drawings.each for label in {*one.labels})
-    once_each = counts.total() < 1.2 * pictures.total() and pictures.total() > 6 * len(drawings.each)
+    once_each = counts.total() < 1.2 * pictures.total() and pictures.total() > 6 * len(
+        drawings.each
+    )
     if len(values) > _MOST_CLASSES or (once_each and len(given) < 2):
         names |= dict.fromkeys(values, given[0] if given else "")
     elif given and len(given) != len(values):
@@ -186,7 +206,9 @@ def _from_layers(images: list[Path], paths: list[Path], options: TrainOptions) -
             raise Pc3dError(f"{layer.name}: it has no column {label}")
 
     def column(name: str) -> np.ndarray:
-        return np.concatenate([one.columns.get(name, np.full(len(one.shapes), "", object)) for one in layers])
+        return np.concatenate(
+            [one.columns.get(name, np.full(len(one.shapes), "", object)) for one in layers]
+        )
 
     labels, sites, each, bare = column(label), column("site"), [], []
     used = np.zeros(len(labels), bool)
@@ -198,7 +220,9 @@ def _from_layers(images: list[Path], paths: list[Path], options: TrainOptions) -
         shapes = np.concatenate([_in_pixels(one, scene) for one in layers])
         # A crown that only grazes it belongs to the plot next door.
         inside = shapely.area(shapely.intersection(shapes, shapely.box(0, 0, *scene.shape[::-1])))
-        if not (on := inside > 0).any() or inside.sum() < 0.02 * min(shapely.area(shapes[on]).sum(), np.prod(scene.shape)):
+        if not (on := inside > 0).any() or inside.sum() < 0.02 * min(
+            shapely.area(shapes[on]).sum(), np.prod(scene.shape)
+        ):
             bare.append(scene)
             continue
         used |= on
@@ -207,13 +231,23 @@ def _from_layers(images: list[Path], paths: list[Path], options: TrainOptions) -
     if not each:
         assert bare[0].frame
         raise layers[0].elsewhere(bare[0].frame, str(bare[0].path), _footprint(bare[0]).bounds)
-    numbers = [f"{one.name}, number {at + 1}" if len(layers) > 1 else f"number {at + 1}" for one in layers for at in range(len(one.shapes))]
+    numbers = [
+        f"{one.name}, number {at + 1}" if len(layers) > 1 else f"number {at + 1}"
+        for one in layers
+        for at in range(len(one.shapes))
+    ]
     off = [one for one, is_used in zip(numbers, used, strict=True) if not is_used]
-    notes = [f"{len(off):,} of {len(used):,} polygons are off the image, and were left out: {listed(off)}."] * bool(off)
-    notes += [f"Left out, for having no polygons: {listed([one.path.name for one in bare])}."] * bool(bare)
+    notes = [
+        f"{len(off):,} of {len(used):,} polygons are off the image, and were left out: {listed(off)}."
+    ] * bool(off)
+    notes += [
+        f"Left out, for having no polygons: {listed([one.path.name for one in bare])}."
+    ] * bool(bare)
     if len({one.site for one in each}) < 2:
         each = _by_neighbourhood(each)
-    return Drawings(each, "boxes" if all(one.suffix.lower() in TABLES for one in paths) else "polygons", notes)
+    return Drawings(
+        each, "boxes" if all(one.suffix.lower() in TABLES for one in paths) else "polygons", notes
+    )
 
 
 def _in_pixels(layer: Layer, scene: Scene) -> np.ndarray:
@@ -228,7 +262,14 @@ def _footprint(scene: Scene) -> shapely.Geometry:
 
 
 def _by_neighbourhood(each: list[Drawing]) -> list[Drawing]:
-    prints = np.array([one.scene.frame and one.scene.frame.shapes_to_metres(_footprint(one.scene)) for one in each])
+    prints = np.array(
+        [
+            one.scene.frame and one.scene.frame.shapes_to_metres(_footprint(one.scene))
+            for one in each
+        ]
+    )
     groups = connected_components(shapely.dwithin(prints[:, None], prints, _NEIGHBOURS))[1]
     firsts = np.unique(groups, return_index=True)[1][groups]
-    return [replace(one, site=str(each[at].scene.path)) for one, at in zip(each, firsts, strict=True)]
+    return [
+        replace(one, site=str(each[at].scene.path)) for one, at in zip(each, firsts, strict=True)
+    ]

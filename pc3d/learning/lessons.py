@@ -70,7 +70,9 @@ def make_lessons(
                 has_shapes = len(index.query(shapely.box(*box), "intersects"))
                 (wanted if has_shapes or not one.scene.ortho else bare).append((one, box))
     chips = wanted + _some(bare, 2 * len(wanted) + 16)
-    chips = _some(chips, len(chips) * _MOST_PIXELS // max(sum(np.prod(box.shape) for _, box in chips), 1))
+    chips = _some(
+        chips, len(chips) * _MOST_PIXELS // max(sum(np.prod(box.shape) for _, box in chips), 1)
+    )
     lessons: list[Lesson] = []
     for _, group in groupby(chips, lambda chip: id(chip[0])):
         (one, *_), boxes = zip(*group, strict=True)
@@ -78,7 +80,9 @@ def make_lessons(
         if not scene.ortho:
             scene = replace(scene, rgba=resized(read_photo(scene.path), grid))
         # So that orthophotos side by side are cut at one line.
-        start = scene.transform.c / (np.hypot(scene.transform.a, scene.transform.d) * scene.from_grid(grid).a)
+        start = scene.transform.c / (
+            np.hypot(scene.transform.a, scene.transform.d) * scene.from_grid(grid).a
+        )
         for box in boxes:
             progress.report("Reading pictures", len(lessons) / len(chips))
             truth, around = _painted(one, box, classes, crowns, partly, drawings.form == "boxes")
@@ -86,7 +90,17 @@ def make_lessons(
             lacking, rgb = rgba[..., 3] < 255, rgba[..., :3].copy()
             rgb[lacking], truth[lacking] = GREY, 0
             if truth[..., WEIGHT].any():
-                lessons.append(Lesson(rgb, truth, around, str(scene.path), one.site, start + box.left, bool(scene.frame)))
+                lessons.append(
+                    Lesson(
+                        rgb,
+                        truth,
+                        around,
+                        str(scene.path),
+                        one.site,
+                        start + box.left,
+                        bool(scene.frame),
+                    )
+                )
     if not any(one.shown.any() for one in lessons):
         raise Pc3dError(
             f"{drawings.each[0].scene.path}: nothing that is drawn lies on a part of the pictures "
@@ -96,7 +110,10 @@ def make_lessons(
 
 
 def _some(items: list[Any], most: int) -> list[Any]:
-    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+    return [
+        items[at]
+        for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    ]
 
 
 def _on_grid(one: Drawing, grid: Shape, crowns: bool) -> Drawing:
@@ -106,7 +123,11 @@ def _on_grid(one: Drawing, grid: Shape, crowns: bool) -> Drawing:
         hull = shapely.geometrycollections(one.shapes).convex_hull
         drawn = hull if 3 * hull.area < np.prod(one.scene.shape) else None
     to_grid = ~one.scene.from_grid(grid)
-    return replace(one, shapes=moved(one.shapes, to_grid), drawn=drawn if drawn is None else moved(drawn, to_grid))
+    return replace(
+        one,
+        shapes=moved(one.shapes, to_grid),
+        drawn=drawn if drawn is None else moved(drawn, to_grid),
+    )
 
 
 def _painted(
@@ -125,7 +146,11 @@ def _painted(
     def paint(shapes: Any, values: Any, fill: int = 0) -> np.ndarray:
         pairs = [pair for pair in zip(shapes, values, strict=True) if not pair[0].is_empty]
         canvas = np.full(box.shape, fill, np.uint8)
-        return rasterize(pairs, out=canvas, transform=Affine.translation(*box[:2])) if pairs else canvas
+        return (
+            rasterize(pairs, out=canvas, transform=Affine.translation(*box[:2]))
+            if pairs
+            else canvas
+        )
 
     kinds = paint(shapes, numbers)
     parts = (kinds > 0) * np.uint8(INTERIOR)
@@ -175,17 +200,26 @@ class Split:
             width = one.rgb.shape[1]
             cut = round(np.clip(start + self.line * (end - start) - one.left, 0, width))
             if self.tested:
-                cut = width * ((one.site if self.how == "by site" else one.source) not in self.tested)
+                cut = width * (
+                    (one.site if self.how == "by site" else one.source) not in self.tested
+                )
             for side, (low, high) in zip(sides, ((0, cut), (cut, width)), strict=True):
                 if high > low:
                     side.append(one if high - low == width else one.columns(low, high))
         if not all(any(one.shown.any() for one in side) for side in sides):
-            raise Pc3dError(f"{lessons[0].source}: too little is drawn to train on one part and test on another")
+            raise Pc3dError(
+                f"{lessons[0].source}: too little is drawn to train on one part and test on another"
+            )
         return sides
 
     def as_json(self, lessons: list[Lesson]) -> dict[str, Any]:
         pixels = [sum(one.rgb.size // 3 for one in side) for side in self(lessons)]
-        return {"how": self.how, "test": sorted(self.tested), "train_pixels": pixels[0], "test_pixels": pixels[1]}
+        return {
+            "how": self.how,
+            "test": sorted(self.tested),
+            "train_pixels": pixels[0],
+            "test_pixels": pixels[1],
+        }
 
     @property
     def notes(self) -> list[str]:

@@ -32,7 +32,9 @@ _NOTHING = {"background", "0"}
 def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
     drawings = read_drawings(data, options)
     crowns = options.shapes == "crowns" or (options.shapes == "auto" and _are_crowns(drawings))
-    drawings, classes = choose_classes(name_of(data), drawings, options, "crown" if crowns else "area")
+    drawings, classes = choose_classes(
+        name_of(data), drawings, options, "crown" if crowns else "area"
+    )
     pixel, shrink = _resolution(drawings, classes, crowns, options)
     lessons = make_lessons(drawings, classes, crowns, lambda scene: scene.grid(pixel, shrink))
     split = Split.of(lessons, options.seed)
@@ -52,7 +54,13 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
         "smallest_px": int(np.clip(np.percentile(areas, 10) / 3, 4, 256)),
         "window_px": 960 if is_light else 576,  # so that two at once stay well within 1 GB
         "credits": [credit(encoder)],
-        "training": {"network": options.network, "encoder": options.encoder, "augment": options.augment, "steps": steps, "seed": options.seed},
+        "training": {
+            "network": options.network,
+            "encoder": options.encoder,
+            "augment": options.augment,
+            "steps": steps,
+            "seed": options.seed,
+        },
         "split": split.as_json(lessons),
         "notes": drawings.notes + split.notes,
     }
@@ -75,10 +83,14 @@ def choose_classes(
     if options.target:
         targets = [one.strip() for one in options.target.split(",")]
         if not known and len(targets) == 1:  # all that is drawn is the target
-            return drawings.relabelled(dict.fromkeys(counts, targets[0]) | {UNSURE: UNSURE}), targets
+            return drawings.relabelled(
+                dict.fromkeys(counts, targets[0]) | {UNSURE: UNSURE}
+            ), targets
         for one in targets:
             if one.casefold() not in spellings:
-                raise OptionError(f"--target {one}: {name} has no such label; it has {listed(known, 20) or 'none'}")
+                raise OptionError(
+                    f"--target {one}: {name} has no such label; it has {listed(known, 20) or 'none'}"
+                )
         names = {old: new or UNSURE for old, new in names.items()}
         classes = [*dict.fromkeys(spellings[one.casefold()] for one in targets)]
     else:
@@ -86,7 +98,10 @@ def choose_classes(
         fewest = options.min_count if unnamed == "crown" and len(known) > 1 else 0
         classes = [one for one in known if counts[one] >= fewest and one.lower() not in _NOTHING]
         rest = OTHER if classes else unnamed
-        names = {old: new if new in classes or new.lower() in _NOTHING else rest for old, new in names.items()}
+        names = {
+            old: new if new in classes or new.lower() in _NOTHING else rest
+            for old, new in names.items()
+        }
         classes += [rest] * (rest in names.values() and rest not in classes)
     if not 0 < len(classes) < 100:
         raise Pc3dError(f"{name}: it has {len(classes):,} classes; choose with --target or --label")
@@ -125,11 +140,15 @@ def _resolution(
     # Of areas, that which the usual pixel is in: specks do not count.
     usual = np.median(areas) if crowns else areas[np.searchsorted(areas.cumsum(), areas.sum() / 2)]
     wanted = _AREA if not crowns else _SPECIES if options.target else _CROWN
-    shrink = float(np.clip(round(2 * np.sqrt(usual) / wanted) / 2, 1, None if crowns else _MOST_SHRINK))
+    shrink = float(
+        np.clip(round(2 * np.sqrt(usual) / wanted) / 2, 1, None if crowns else _MOST_SHRINK)
+    )
     return own and float(f"{own * shrink:.3g}"), shrink
 
 
-def _areas(drawings: Drawings, classes: list[str], pixel: float | None, shrink: float) -> np.ndarray:
+def _areas(
+    drawings: Drawings, classes: list[str], pixel: float | None, shrink: float
+) -> np.ndarray:
     """Of the shapes that are to be found, in the model's pixels."""
     return np.concatenate([
         shapely.area(one.shapes[np.isin(one.labels, classes)])
@@ -148,4 +167,6 @@ def _test(mapper: Mapper, lessons: list[Lesson]) -> dict[str, Any]:
             found = boxes_of(sheet.shapes)
             middles = (found[:, :2] + found[:, 2:]) // 2
             boxes += score_boxes(one.boxes, found[counted[*middles.T[::-1]]], BOX_OVERLAP)
-    return {"pixels": pixels.as_json()} | ({"boxes": boxes.as_json()} if mapper.parts_crowns else {})
+    return {"pixels": pixels.as_json()} | (
+        {"boxes": boxes.as_json(), "box_overlap": BOX_OVERLAP} if mapper.parts_crowns else {}
+    )

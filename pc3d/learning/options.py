@@ -47,7 +47,9 @@ class TrainOptions(InputOptions, OutputOptions):
         within=(0.001, 100),
     )
     network: Literal["unet", "unet++", "deeplabv3+"] = option("unet", "For `mask`.")
-    encoder: str = option("resnet18", "For `mask`, and what outlines `defects`.", choices=[*RESNETS])
+    encoder: str = option(
+        "resnet18", "For `mask`, and what outlines `defects`.", choices=[*RESNETS]
+    )
     augment: Literal["all", "turns", "none"] = option(
         "all", "For `mask` and `defects`: `turns` varies angle and size, and `all` the light too."
     )

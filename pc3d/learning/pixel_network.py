@@ -68,7 +68,9 @@ class PixelNetwork(nn.Module):
             net.decoder.aspp[0].convs[-1][0] = nn.AvgPool2d(7, 1, 3, count_include_pad=False)
             net.decoder.up = nn.Upsample(scale_factor=4, mode="bilinear")
         self.encoder, self.decoder = net.encoder, net.decoder
-        self.shapes = nn.Sequential(nn.Conv2d(width, self.parts * fine**2, 3, padding=1), nn.PixelShuffle(fine))
+        self.shapes = nn.Sequential(
+            nn.Conv2d(width, self.parts * fine**2, 3, padding=1), nn.PixelShuffle(fine)
+        )
         self.classes = nn.Conv2d(width, course.classes, 1)
 
     def logits(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,7 +119,11 @@ class _Training(nn.Module):
 
 
 def teach(
-    course: Course, taught: list[Lesson], everything: list[Lesson], options: TrainOptions, work: Path
+    course: Course,
+    taught: list[Lesson],
+    everything: list[Lesson],
+    options: TrainOptions,
+    work: Path,
 ) -> Iterator[bytes]:
     """The graph that has learned from `taught`, to be tested; then one that has seen everything."""
     torch.manual_seed(options.seed)
@@ -125,11 +131,16 @@ def teach(
     device, identity = loop.choose_device(options.device), hashlib.sha256()
     identity.update(f"{course} {options.augment}".encode())
     last = max(round(_LAST_STEPS * course.steps), 1), _LAST_RATE * course.rate
-    for stage, (lessons, (steps, rate)) in enumerate([(taught, (course.steps, course.rate)), (everything, last)]):
+    for stage, (lessons, (steps, rate)) in enumerate(
+        [(taught, (course.steps, course.rate)), (everything, last)]
+    ):
         for one in lessons:
             identity.update(one.rgb[::4, ::4].tobytes() + one.truth.tobytes())
         schedule = loop.Schedule(steps, _BATCH, rate, options.seed + stage)
-        crops, checkpoint = _Crops(lessons, course, options.augment), work.with_name(f"{work.name}{stage}")
+        crops, checkpoint = (
+            _Crops(lessons, course, options.augment),
+            work.with_name(f"{work.name}{stage}"),
+        )
         with progress.within(("Training", "Learning the rest")[stage] + f": {work.name}", 0, 1):
             loop.fit(training, crops, schedule, checkpoint, identity.hexdigest(), device)
         yield to_onnx(network, {"pictures": torch.zeros(1, 64, 64, 3, dtype=torch.uint8)}, [1, 2])
@@ -138,7 +149,10 @@ def teach(
 class _Crops:
     def __init__(self, lessons: list[Lesson], course: Course, augment: str) -> None:
         self.lessons, self.course, self.augment = lessons, course, augment
-        self.shares = [np.cumsum([self._odds(one, centred).sum() for one in lessons]) for centred in (False, True)]
+        self.shares = [
+            np.cumsum([self._odds(one, centred).sum() for one in lessons])
+            for centred in (False, True)
+        ]
 
     @staticmethod
     def _odds(lesson: Lesson, centred: bool) -> np.ndarray:
@@ -165,7 +179,9 @@ class _Crops:
 
         def cut(values: np.ndarray, how: int, fill: int) -> np.ndarray:
             flags = how | cv2.WARP_INVERSE_MAP
-            return cv2.warpAffine(values, placing, (side, side), flags=flags, borderValue=[fill] * 3)
+            return cv2.warpAffine(
+                values, placing, (side, side), flags=flags, borderValue=[fill] * 3
+            )
 
         rgb, truth = cut(lesson.rgb, cv2.INTER_CUBIC, GREY), cut(lesson.truth, cv2.INTER_NEAREST, 0)
         if self.augment == "all":

@@ -29,7 +29,7 @@ from pc3d.mapping.mask_file import writing_mask
 from pc3d.mapping.pieces import Joiner, Piece
 from pc3d.mapping.sweep import AT_ONCE, preview_shape, sweep
 from pc3d.options import OutputOptions, PathLike, option, taking_source_and
-from pc3d.survey.devices import count_cores
+from pc3d.parallel import count_cores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,7 +147,9 @@ class _Job:
     def take(self, path: Path, mask: str, preview: str) -> None:
         options = self.options
         try:
-            scene = open_scene(path, options.crs, options.pixel_size, tuple(options.ortho_bands or ()) or None)
+            scene = open_scene(
+                path, options.crs, options.pixel_size, tuple(options.ortho_bands or ()) or None
+            )
         except DamagedError as error:
             self.failed.append(str(error))
             return
@@ -168,19 +170,32 @@ class _Job:
         if joiner.cut:
             self.notes["The most intricate areas are cut into several polygons."] = None
         pixel, valid = scene.pixel_m, round(valid * scene.from_grid(grid).determinant)
-        about = {"file": str(path), "mask": mask, "pixel_m": pixel and round(pixel, 4), "valid_px": valid}
+        about = {
+            "file": str(path),
+            "mask": mask,
+            "pixel_m": pixel and round(pixel, 4),
+            "valid_px": valid,
+        }
         self.images.append(about | {"size": scene.shape[::-1], "worked_at": grid[::-1]})
 
     def _check(self, scene: Scene) -> None:
-        first = self.first = self.first or Scene(scene.path, scene.shape, scene.pixel, frame=scene.frame)
+        first = self.first = self.first or Scene(
+            scene.path, scene.shape, scene.pixel, frame=scene.frame
+        )
         if bool(first.frame) != bool(scene.frame):
-            raise Pc3dError(f"only one of {first.path} and {scene.path} has map coordinates; map them apart")
+            raise Pc3dError(
+                f"only one of {first.path} and {scene.path} has map coordinates; map them apart"
+            )
         if first.frame and scene.frame:
             agree({str(first.path): first.frame, str(scene.path): scene.frame})
             if not scene.frame.crs:
-                self.notes["The image names no system, so its unit is taken for metres; --crs gives one."] = None
+                self.notes[
+                    "The image names no system, so its unit is taken for metres; --crs gives one."
+                ] = None
         if scene.ortho and not scene.ortho.is_named:
-            self.notes["The first three bands are taken for red, green and blue; --ortho-bands sets others."] = None
+            self.notes[
+                "The first three bands are taken for red, green and blue; --ortho-bands sets others."
+            ] = None
         self.notes |= dict.fromkeys(self.mapper.notes_on(str(scene.path), scene.pixel_m))
 
     def _add(self, pieces: list[Piece], scene: Scene, grid: Shape) -> None:
@@ -188,7 +203,11 @@ class _Job:
         at_edge = (shapely.bounds(own) == [0, 0, *grid[::-1]]).any(1)
         in_pixels = shapely.area(own := moved(own, scene.from_grid(grid)))
         shapes, frame = moved(own, scene.transform), scene.frame
-        in_metres = shapely.area(frame.shapes_to_metres(shapes)) if frame else in_pixels * (scene.pixel_m or np.nan) ** 2
+        in_metres = (
+            shapely.area(frame.shapes_to_metres(shapes))
+            if frame
+            else in_pixels * (scene.pixel_m or np.nan) ** 2
+        )
         labels = np.array([self.mapper.classes[one.kind - 1] for one in pieces], object)
         places = np.c_[shapely.get_coordinates(shapely.centroid(shapes)), shapely.bounds(shapes)]
         values = (
@@ -201,7 +220,9 @@ class _Job:
             *places.T.round(frame.digits if frame else 1),
             at_edge,
         )
-        self.rows.append(dict(zip(COLUMNS, values, strict=True)) | {"shape": shapely.to_wkb(shapes)})
+        self.rows.append(
+            dict(zip(COLUMNS, values, strict=True)) | {"shape": shapely.to_wkb(shapes)}
+        )
         self.counts.update(labels)
         for label in {*labels}:
             self.areas[label] += in_metres[labels == label].sum(), in_pixels[labels == label].sum()
@@ -221,12 +242,17 @@ class _Job:
             self._write()
         is_metric = all(one["pixel_m"] for one in self.images)
         return {
-            "version": __version__,
+            "pc3d_version": __version__,
             "command": "map",
             "settings": self.options.as_json(),
             "shapes": "crowns" if self.mapper.parts_crowns else "areas",
             "classes": {
-                name: {"value": at, "count": self.counts[name], "area_m2": round(metres, 2) if is_metric else None, "area_px": round(pixels)}
+                name: {
+                    "value": at,
+                    "count": self.counts[name],
+                    "area_m2": round(metres, 2) if is_metric else None,
+                    "area_px": round(pixels),
+                }
                 for at, (name, (metres, pixels)) in enumerate(self.areas.items(), 1)
             },
             "images": self.images,

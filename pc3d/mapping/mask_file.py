@@ -29,14 +29,21 @@ def writing_mask(
         yield lambda box, values: raster.write(values, 1, window=_window(box))
     if coarse == path:
         return
-    with opened(coarse, placed=False) as source, _created(path, scene, scene.shape, classes) as raster:
+    with (
+        opened(coarse, placed=False) as source,
+        _created(path, scene, scene.shape, classes) as raster,
+    ):
         for box in boxes_over(scene.shape, 2 * _BLOCK, 8 * _BLOCK):
             rows, columns = (
                 ((np.arange(span.start, span.stop) + 0.5) * few / many).astype(int)
                 for span, few, many in zip(box.within(), grid, scene.shape, strict=True)
             )
-            values = source.read(1, window=_window(Box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)))
-            raster.write(values[rows - rows[0]].take(columns - columns[0], 1), 1, window=_window(box))
+            values = source.read(
+                1, window=_window(Box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1))
+            )
+            raster.write(
+                values[rows - rows[0]].take(columns - columns[0], 1), 1, window=_window(box)
+            )
     coarse.unlink()
 
 
@@ -47,12 +54,29 @@ def _window(box: Box) -> Window:
 @contextmanager
 def _created(path: Path, scene: Scene, shape: Shape, classes: list[str]) -> Iterator[Any]:
     crs = scene.frame and scene.frame.crs
-    layout = {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+    layout = {
+        "tiled": True,
+        "blockxsize": _BLOCK,
+        "blockysize": _BLOCK,
+        "compress": "deflate",
+        "zlevel": 1,
+        "bigtiff": "if_safer",
+    }
     with watching_writes() as opener, rasterio.Env(GDAL_CACHEMAX=32_000_000):
         with warnings.catch_warnings(action="ignore"):  # that a photo has no map coordinates
             transform = scene.transform if scene.frame else None
             raster = rasterio.open(
-                path, "w", "GTiff", *shape[::-1], 1, crs and crs.to_wkt(), transform, "uint8", NO_DATA, opener=opener, **layout
+                path,
+                "w",
+                "GTiff",
+                *shape[::-1],
+                1,
+                crs and crs.to_wkt(),
+                transform,
+                "uint8",
+                NO_DATA,
+                opener=opener,
+                **layout,
             )
         with raster:
             numbered = dict(enumerate(classes, 1))

@@ -37,7 +37,9 @@ def pieces_of(sheet: Sheet, outer: Box, core: Box, crowns: bool) -> list[Piece]:
     chances = np.bincount(numbers.ravel(), sheet.chance[core.within(outer)].ravel(), count)
     chances /= np.bincount(numbers.ravel(), minlength=count).clip(1)
     # With a flip, since GDAL takes a transform that does nothing for a missing one.
-    traced = features.shapes(numbers, numbers > 0, transform=Affine(1, 0, core.left, 0, -1, -core.top))
+    traced = features.shapes(
+        numbers, numbers > 0, transform=Affine(1, 0, core.left, 0, -1, -core.top)
+    )
     return [
         Piece(_polygon(shape["coordinates"]), kinds[at := int(number)], chances[at], middles[at])
         for shape, number in traced
@@ -69,18 +71,32 @@ class Joiner:
         return whole + (self._close(core) if core.right == self._grid[1] and self._groups else [])
 
     def _close(self, row: Box) -> list[Piece]:
-        front = [(at, one) for at, group in enumerate(self._groups) for one in group if one.shape.bounds[3] >= row.top]
+        front = [
+            (at, one)
+            for at, group in enumerate(self._groups)
+            for one in group
+            if one.shape.bounds[3] >= row.top
+        ]
         owners = np.array([at for at, _ in front])
-        shapes, kinds, middles = (np.array([getattr(one, name) for _, one in front]) for name in ("shape", "kind", "middle"))
+        shapes, kinds, middles = (
+            np.array([getattr(one, name) for _, one in front])
+            for name in ("shape", "kind", "middle")
+        )
         first, second = shapely.STRtree(shapes).query(shapes, "intersects")
         alike = (first < second) & (np.hypot(*(middles[first] - middles[second]).T) < _SAME_CROWN)
         alike &= (kinds[first] == kinds[second]) | middles[first].any(1)
         # Along a side, and not just at a corner.
-        alike[alike] = shapely.relate_pattern(shapes[first[alike]], shapes[second[alike]], "****1****")
+        alike[alike] = shapely.relate_pattern(
+            shapes[first[alike]], shapes[second[alike]], "****1****"
+        )
         size = len(self._groups), len(self._groups)
-        links = sparse.coo_array((np.ones(alike.sum()), (owners[first[alike]], owners[second[alike]])), size)
+        links = sparse.coo_array(
+            (np.ones(alike.sum()), (owners[first[alike]], owners[second[alike]])), size
+        )
         joined: dict[int, list[Piece]] = {}
-        for number, group in zip(connected_components(links, directed=False)[1], self._groups, strict=True):
+        for number, group in zip(
+            connected_components(links, directed=False)[1], self._groups, strict=True
+        ):
             joined.setdefault(number, []).extend(group)
         self._groups, whole = [], []
         for group in joined.values():
@@ -91,6 +107,9 @@ class Joiner:
                 continue
             self.cut += bool(goes_on)
             areas = shapely.area(parts)
-            largest, chance = group[areas.argmax()], np.average([one.chance for one in group], weights=areas)
+            largest, chance = (
+                group[areas.argmax()],
+                np.average([one.chance for one in group], weights=areas),
+            )
             whole.append(Piece(shapely.union_all(parts), largest.kind, chance, largest.middle))
         return whole

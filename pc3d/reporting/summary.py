@@ -52,10 +52,10 @@ def summarise(run: dict[str, Any]) -> list[str]:
     if run["resumed_tiles"]:
         rows["Resumed"] = f"{run['resumed_tiles']:,} of {settings['tiles']:,} tiles were finished"
     rows["Written"] = f"{settings['output']} in {run['seconds']['total']:.1f} s"
-    return aligned(rows, run["notes"]) + _failures(run["failed"])
+    return aligned(rows, run["notes"]) + failures(run["failed"])
 
 
-def _failures(failed: list[str]) -> list[str]:
+def failures(failed: list[str]) -> list[str]:
     return [f"{'Missing':9}{one}" for one in failed[:20]]
 
 
@@ -96,7 +96,7 @@ def describe(info: dict[str, Any]) -> list[str]:
             f"{info['method'] or 'no trees'}, {info['tiles']} tile{'s' * (info['tiles'] != 1)}, "
             f"{info['chm_cell']:g} m canopy model, {info['dtm_cell']:g} m terrain model"
         )
-    return aligned(rows, info["notes"]) + _failures(info["failed"])
+    return aligned(rows, info["notes"]) + failures(info["failed"])
 
 
 def aligned(rows: dict[str, str], notes: list[str]) -> list[str]:

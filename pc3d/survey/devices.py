@@ -1,20 +1,13 @@
 """Choosing where kernels run."""
 
 import importlib.util
-import os
 
 from cuda_ops.kernel import Cpu, Device
 from pc3d.errors import Pc3dError
+from pc3d.parallel import count_cores as count_cores
 
 # Starting CUDA and compiling for it takes seconds, so a GPU must spare the CPU more than this.
 _WORTH_A_GPU = 15
-
-
-def count_cores() -> int:
-    cores = (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
-    return len(cores)
 
 
 def why_no_gpu() -> str | None:

@@ -1,0 +1,124 @@
+"""Knowing a defect again in the next picture, by how the bark around it has moved."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from pc3d.assess.boxes import pair_boxes
+from pc3d.inspecting.finder import frame_grid
+from pc3d.inspecting.sightings import Sighting
+from pc3d.io.scenes import resized
+
+_SIDE, _MARKS, _AGREEING = 320, 300, 15  # pixels to look at; landmarks; those that prove a move
+_ROOM = 0.02  # of the picture's side, around boxes, so that thin ones still overlap
+_SAME_IN_VIDEO, _SAME_IN_PHOTOS = 0.2, 0.5  # overlaps over union
+_BLIND = 5  # frames of a video for which the camera may be taken to stand still
+_STEADY = 1 / 3  # of the frames that show its place; what is found in fewer is a flicker
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    places: np.ndarray
+    looks: np.ndarray | None
+    step: float  # of the picture's pixels in one of those that were looked at
+
+    @classmethod
+    def of(cls, picture: np.ndarray) -> "Landmarks":
+        small = resized(picture, frame_grid(picture.shape, _SIDE))
+        orb = cv2.ORB.create(_MARKS, nlevels=3, edgeThreshold=16, fastThreshold=5)
+        points, looks = orb.detectAndCompute(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), None)
+        step = picture.shape[1] / small.shape[1]
+        return cls(np.array([one.pt for one in points]) * step, looks, step)
+
+    def move_to(self, other: "Landmarks") -> np.ndarray | None:
+        """(2, 3), from its pixels to the other's; None if they do not show the same bark."""
+        if self.looks is None or other.looks is None:
+            return None
+        matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(self.looks, other.looks)
+        if len(matches) < _AGREEING:
+            return None
+        own, theirs = np.array([(one.queryIdx, one.trainIdx) for one in matches]).T
+        move, agree = cv2.estimateAffinePartial2D(
+            self.places[own], other.places[theirs], ransacReprojThreshold=2 * self.step
+        )
+        return move if move is not None and agree.sum() >= _AGREEING else None
+
+
+@dataclass(frozen=True)
+class View:
+    """A photo or a frame, and what was found in it."""
+
+    source: int  # a place among the files
+    frame: int | None  # None for a photo
+    time: float
+    shape: tuple[int, ...]
+    sightings: list[Sighting]
+
+
+@dataclass(eq=False)
+class Track:
+    """One defect, in all the pictures that show it."""
+
+    place: np.ndarray  # (4, 2): its corners in the latest picture, even if they are off it
+    seen: list[tuple[View, Sighting]] = field(default_factory=list)
+    missed: int = 0  # frames that showed its place without it
+
+    @property
+    def is_steady(self) -> bool:
+        return len(self.seen) >= _STEADY * (len(self.seen) + self.missed)
+
+    @property
+    def whole(self) -> list[tuple[View, Sighting]]:
+        """The sightings that the picture's edge does not cut, if there are any."""
+        return [pair for pair in self.seen if not pair[1].at_edge] or self.seen
+
+
+class Follower:
+    """Takes pictures in order. A defect is kept in mind for as long as each fits the one before."""
+
+    def __init__(self) -> None:
+        self.tracks: list[Track] = []
+        self._known: list[Track] = []
+        self._landmarks: Landmarks | None = None
+        self._blind = 0
+
+    def add(self, view: View, landmarks: Landmarks | None) -> None:
+        is_video, size = view.frame is not None, np.array(view.shape[1::-1])
+        move = None
+        if self._known and self._landmarks and landmarks:
+            move = self._landmarks.move_to(landmarks)
+        self._landmarks, self._blind = landmarks, (self._blind + 1) * (move is None)
+        places = np.reshape([one.place for one in self._known], (-1, 4, 2))
+        if move is not None:
+            places = places @ move[:, :2].T + move[:, 2]
+        for track, place in zip(self._known, places, strict=True):
+            track.place = place
+        if move is None and not is_video:
+            self._known, places = [], places[:0]
+        expected, room = (
+            np.c_[places.min(1), places.max(1)],
+            _ROOM * size.max() * np.r_[-1, -1, 1, 1],
+        )
+        in_view = expected.clip(0, np.tile(size, 2))
+        found = np.reshape([one.box for one in view.sightings], (-1, 4))
+        # Without a move to go by, it may be another trunk.
+        least = _SAME_IN_VIDEO if is_video and move is not None else _SAME_IN_PHOTOS
+        shown = np.flatnonzero(
+            ((expected + room)[:, 2:] > 0).all(1) & ((expected + room)[:, :2] < size).all(1)
+        )
+        pairs = pair_boxes(in_view[shown] + room, found + room, least)
+        owners = {at: self._known[shown[row]] for row, at in pairs.tolist()}
+        for track, is_inside in zip(self._known, (expected == in_view).all(1), strict=True):
+            track.missed += int(
+                is_video and move is not None and is_inside and track not in owners.values()
+            )
+        if self._blind > _BLIND:
+            self._known = [*owners.values()]
+        for at, sighting in enumerate(view.sightings):
+            corners = np.array(sighting.box, float)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+            if not (track := owners.get(at)):  # type: ignore[assignment]
+                self.tracks.append(track := Track(corners))
+                self._known.append(track)
+            track.place = corners
+            track.seen.append((view, sighting))

@@ -1,0 +1,207 @@
+"""The `inspect` job: a defect model over photos and videos, to a table and annotated pictures."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pc3d import __version__, progress
+from pc3d.errors import DamagedError, OptionError, Pc3dError, raise_if_incomplete
+from pc3d.imagery.marks import captioned, save_picture
+from pc3d.inspecting.finder import CONFIDENCE, KIND, Finder
+from pc3d.inspecting.following import Follower, Landmarks, Track, View
+from pc3d.inspecting.sightings import measure
+from pc3d.inspecting.table import Row, as_columns
+from pc3d.io.folder import RUN, Staging, result_folder
+from pc3d.io.inputs import given_paths
+from pc3d.io.models import open_model
+from pc3d.io.photos import PICTURES, list_files, own_stems, read_photo
+from pc3d.io.tables import append_csv
+from pc3d.io.video import VIDEOS, Video
+from pc3d.options import OutputOptions, PathLike, option, taking_source_and
+from pc3d.parallel import count_cores, in_order
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE = "defects.csv"
+
+_MOST_THREADS = 8  # each holds a whole picture
+
+
+@dataclass(frozen=True)
+class InspectOptions(OutputOptions):
+    _: KW_ONLY
+    model: PathLike | None = option(None, "A folder from `pc3d train defects`. Required.")
+    distance: float | None = option(
+        None, "From the camera to the bark, for sizes in mm.", unit="m", within=(0.01, 100)
+    )
+    fov: float | None = option(
+        None, "The field of view along the picture's longer side.", unit="deg", within=(2, 170)
+    )
+    confidence: float = option(CONFIDENCE, "The least that a defect must have.", within=(0.5, 1))
+    separate: bool = option(False, "Never take defects in two photos for the same one.")
+    workers: int | None = option(None, "Threads. By default, one a core.", within=(1, 1024))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model is None:
+            raise OptionError("give --model, a folder from `pc3d train defects`")
+        if (self.distance is None) != (self.fov is None):
+            raise OptionError("sizes in mm need both --distance and --fov")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    defects: "pd.DataFrame"  # the rows of defects.csv
+    run: dict[str, Any]  # as in run.json
+    folder: Path | None
+
+
+@taking_source_and(InspectOptions)
+def inspect(source: PathLike | Sequence[PathLike], options: InspectOptions) -> Inspection:
+    """Find and measure trunk defects in photos, videos or folders of them.
+
+    Files are written only if `output` names a folder.
+    """
+    import pandas as pd
+
+    started, output = time.perf_counter(), options.output
+    job = _Job(list_files(given_paths(source), (*PICTURES, *VIDEOS), "photos or videos"), options)
+    folder = (
+        result_folder(output, [TABLE], options.overwrite, job.paths) if output else nullcontext()
+    )
+    with folder as staging:
+        tracks = job.follow()
+        if not job.views:
+            raise Pc3dError(job.failed[0])
+        camera = (options.distance, options.fov) if options.distance and options.fov else None
+        steady = (one for one in tracks if one.is_steady)
+        rows = [Row.of(at, one, job.finder.classes, camera) for at, one in enumerate(steady, 1)]
+        table = as_columns([
+            one.cells(str(job.paths[one.view.source]), job.picture_of(one.view) if staging else None)
+            for one in rows
+        ])  # fmt: skip
+        run = job.describe(rows, len(tracks) - len(rows))
+        if staging:
+            append_csv(staging.path_for(TABLE), table)
+            job.annotate(rows, staging)
+        run |= {"files": sorted(staging.files) if staging else []}
+        run |= {"seconds": round(time.perf_counter() - started, 2)}
+        if staging:
+            staging.path_for(RUN).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
+    found = Inspection(pd.DataFrame(table), run, Path(output) if output else None)
+    raise_if_incomplete(job.failed, found)
+    return found
+
+
+class _Job:
+    def __init__(self, paths: list[Path], options: InspectOptions) -> None:
+        assert options.model
+        self.finder = Finder(open_model(options.model, KIND), options.confidence)
+        self.paths, self.stems, self.options = paths, own_stems(paths), options
+        self.threads = min(options.workers or count_cores(), _MOST_THREADS)
+        self.videos = [at for at, one in enumerate(paths) if one.suffix.lower() in VIDEOS]
+        self.views: list[View] = []
+        self.failed: list[str] = []
+
+    def follow(self) -> list[Track]:
+        """The photos are one sequence, and each video another."""
+        tracks = []
+        for sequence in self._photos(), *map(self._frames, self.videos):
+            follower = Follower()
+            for view, landmarks in sequence:
+                follower.add(view, landmarks)
+                self.views.append(view)
+            tracks += follower.tracks
+        return tracks
+
+    def _look(
+        self, source: int, frame: int | None, time: float, picture: np.ndarray
+    ) -> tuple[View, Landmarks | None]:
+        sightings = [measure(one, picture.shape) for one in self.finder(picture)]
+        is_alone = frame is None and (self.options.separate or len(self.paths) == 1)
+        landmarks = None if is_alone else Landmarks.of(picture)
+        return View(source, frame, time, picture.shape, sightings), landmarks
+
+    def _photos(self) -> Iterator[tuple[View, Landmarks | None]]:
+        def look(source: int) -> tuple[View, Landmarks | None] | str:
+            try:
+                return self._look(source, None, np.nan, read_photo(self.paths[source]))
+            except DamagedError as error:
+                return str(error)
+
+        photos = sorted({*range(len(self.paths))} - {*self.videos})
+        for at, seen in enumerate(in_order(look, photos, self.threads)):
+            progress.report("Inspecting photos", at / len(photos))
+            if isinstance(seen, str):
+                self.failed.append(seen)
+            else:
+                yield seen
+
+    def _frames(self, source: int) -> Iterator[tuple[View, Landmarks | None]]:
+        try:
+            video = Video(self.paths[source])
+        except DamagedError as error:
+            self.failed.append(str(error))
+            return
+        looks = in_order(lambda frame: self._look(source, *frame), video.frames(), self.threads)
+        for at, seen in enumerate(looks):
+            progress.report(f"Inspecting {video.path.name}", min(at / video.count, 1))
+            yield seen
+        self.failed += video.faults()
+
+    def picture_of(self, view: View) -> str:
+        frame = "" if view.frame is None else f".{view.frame + 1:06}"
+        return f"pictures/{self.stems[view.source]}{frame}.jpg"
+
+    def annotate(self, rows: list[Row], staging: Staging) -> None:
+        """Every photo, and the frames that the table names. Numbers are known only by now."""
+        row_of = {id(sighting): row for row in rows for _, sighting in row.track.seen}
+
+        def pictures() -> Iterator[tuple[View, np.ndarray | None]]:
+            yield from ((one, None) for one in self.views if one.frame is None)
+            for source in self.videos:
+                if named := {one.view.frame: one.view for one in rows if one.view.source == source}:
+                    frames = Video(self.paths[source]).frames(named)
+                    yield from (
+                        (named[at], rgb) for (at, _, rgb), _ in zip(frames, named, strict=False)
+                    )
+
+        def draw(given: tuple[View, np.ndarray | None]) -> None:
+            view, picture = given
+            kept = [(one, row_of[id(one)]) for one in view.sightings if id(one) in row_of]
+            marks = [
+                (one.outline, self.finder.classes.index(row.label) + 1, row.caption)
+                for one, row in kept
+            ]
+            picture = read_photo(self.paths[view.source]) if picture is None else picture
+            name = self.picture_of(view)
+            save_picture(captioned(picture, marks), staging.path_for(name), name)
+
+        for at, _ in enumerate(in_order(draw, pictures(), self.threads)):
+            progress.report("Drawing", at / len(self.views))
+
+    def describe(self, rows: list[Row], flickers: int) -> dict[str, Any]:
+        photos = sum(one.frame is None for one in self.views)
+        notes = ["Sizes are in pixels; --distance and --fov give them in mm."] * (
+            bool(rows) and not self.options.fov
+        )
+        notes += [
+            f"Left out, as found in few of the frames that show their places: {flickers:,}."
+        ] * bool(flickers)
+        return {
+            "pc3d_version": __version__,
+            "command": "inspect",
+            "settings": self.options.as_json(),
+            "counts": {"photos": photos, "frames": len(self.views) - photos, "defects": len(rows)},
+            "labels": dict(Counter(one.label for one in rows).most_common()),
+            "failed": self.failed,
+            "notes": notes,
+        }

@@ -1,0 +1,128 @@
+"""Train and test mask and defect models on the reference data (docs/measurements.md).
+
+    python tools/images.py DATA WORK                  # all of them, with one fold left out of each
+    python tools/images.py DATA WORK burnt --fold 1
+
+Each is trained with the default options, and scored by what `map` or `inspect` makes of sites
+that it has never seen. The scores that training prints are of other sites, and are validation.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+import shapely
+from rasterio.features import rasterize
+
+import pc3d
+from pc3d.assess.scores import Score
+from pc3d.inspecting.finder import KIND, Finder
+from pc3d.io.layers import BOX
+from pc3d.io.models import open_model
+from pc3d.io.photos import read_mask, read_photo
+from pc3d.io.rasters import opened
+from pc3d.learning.defects import DefectScore
+from pc3d.learning.pixel_scores import PixelScore, score_boxes
+from pc3d.reporting.pictures import describe_pixel_training
+
+TABLES = {
+    "larch": "health/larch/boxes.csv",
+    "oak": "fusion/crowns.csv",
+    "burnt": "masks/burnt/labels.csv",
+    "wood": "masks/wood/labels.csv",
+}
+
+_FOLDS = 5
+
+
+def divided(table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Sites are dealt out to the folds in the order of their names."""
+    rows = pd.read_csv(table)
+    if "plot" in rows:
+        rows = rows[rows["plot"].str.startswith("MLBS")]
+        rows = rows.assign(image=rows["plot"] + ".tif")
+    for column in {"file", "mask", "image"} & {*rows}:
+        rows[column] = [str(table.absolute().parent / one) for one in rows[column]]
+    sites = sorted({*rows["site"]})
+    left_out = rows["site"].isin(sites[fold::_FOLDS])
+    return rows[~left_out], rows[left_out]
+
+
+def mask_of(image: str, model: Path) -> tuple[np.ndarray, Any]:
+    folder = model.with_name(f"{model.name}_maps") / Path(image).stem
+    pc3d.map(image, folder, model=model, overwrite=True)
+    with opened(folder / "mask.tif", placed=False) as raster:
+        return raster.read(1) == 1, raster.transform
+
+
+def score_larch(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+    folder = model.with_name(f"{model.name}_maps")
+    found = pc3d.map([*rows["file"].unique()], folder, model=model, overwrite=True).table
+    each = (
+        score_boxes(true[BOX].to_numpy(), found.loc[found["file"] == file, BOX].to_numpy(), 0.4)
+        for file, true in rows.groupby("file")
+    )
+    return sum(each, Score()).as_json()
+
+
+def score_oak(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+    """Within the labelled boxes, of which the smaller has a pixel that two share."""
+    score = PixelScore()
+    for image, crowns in rows.groupby("image"):
+        found, transform = mask_of(image, model)
+        boxes = shapely.box(*crowns[BOX].to_numpy().T)
+        order, kinds = (
+            np.argsort(-shapely.area(boxes)),
+            1 + (crowns["species"] == "QURU").to_numpy(),
+        )
+        true = rasterize(
+            zip(boxes[order], kinds[order], strict=True), found.shape, 0, None, transform
+        )
+        score.add(true[true > 0] == 2, found[true > 0])
+    return score.as_json()
+
+
+def score_burnt(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+    score = PixelScore()
+    for image, mask in zip(rows["file"], rows["mask"], strict=True):
+        score.add(read_mask(Path(mask)) > 0, mask_of(image, model)[0])
+    return score.as_json()
+
+
+def score_wood(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+    """By the finder that `inspect` runs, since its table holds no outlines."""
+    score, finder = DefectScore(), Finder(open_model(model, KIND))
+    for image, mask in zip(rows["file"], rows["mask"], strict=True):
+        true = read_mask(Path(mask))
+        score.add(true, finder(read_photo(Path(image))), true >= 0)
+    return score.as_json()
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@click.argument("work", type=click.Path(path_type=Path))
+@click.argument("names", nargs=-1, type=click.Choice([*TABLES]))
+@click.option("--fold", default=0, help="Which sites to leave out.")
+def main(data: Path, work: Path, names: tuple[str, ...], fold: int) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    scorers = {"larch": score_larch, "oak": score_oak, "burnt": score_burnt, "wood": score_wood}
+    for name in names or TABLES:
+        (taught, tested), model = divided(data / TABLES[name], fold), work / f"{name}{fold}"
+        taught.drop(columns="image", errors="ignore").to_csv(table := f"{model}.csv", index=False)
+        if not (model / "card.json").exists():
+            given = [table, *taught.get("image", pd.Series()).unique()]
+            kind, target = (
+                "defects" if name == "wood" else "mask",
+                "QURU" if name == "oak" else None,
+            )
+            card = pc3d.train(kind, given, model, target=target)
+            click.echo("\n".join(describe_pixel_training(card, str(model))))
+        sites = ", ".join(map(str, tested["site"].unique()))
+        click.echo(f"{name}, on {sites}: {json.dumps(scorers[name](tested, model))}")
+
+
+if __name__ == "__main__":
+    main()
