@@ -123,10 +123,11 @@ class SegmentOptions(GroundOptions):
     ortho_bands: Sequence[int] | None = option(
         None, "Its red, green and blue bands, if it does not name them.", within=(1, 1000)
     )
-    species: PathLike | None = option(None, "A model from `pc3d train species`.")
+    species: PathLike | None = option(None, "A model from `pc3d train species` or `mask`.")
     health: PathLike = option(
         "auto",
-        "A model from `pc3d train health`, or `none`. `auto` takes the shipped one where it fits.",
+        "A model from `pc3d train health` or `mask`, or `none`. `auto` takes the shipped one where "
+        "it fits.",
     )
     crowns: PathLike = option("auto", "Likewise, from `pc3d train crowns`.")
     chips: PathLike | None = option(None, "A folder to write each tree's points and picture to.")

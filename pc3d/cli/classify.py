@@ -16,8 +16,8 @@ from pc3d.reporting.summary import aligned
         click.Argument(["files"], nargs=-1, required=True, metavar="FILE..."),
     ],
     about="MODEL is a folder from train species or train health, or the shipped model 'health'. "
-    "Each FILE is one tree's cloud or picture, or a folder of them. Writes file, label and "
-    "confidence, by default to ./classified.csv.",
+    "Each FILE is one tree's cloud or picture, a whole photo, or a folder of them. Writes file, "
+    "label and confidence, by default to ./classified.csv.",
 )
 def command(
     model: str, files: tuple[str, ...], output: str = "classified.csv", **options: Any

@@ -12,9 +12,10 @@ from pc3d.io.scenes import Box, boxes_over
 
 KIND, GRAPH = "mask", "mask.onnx"
 NO_DATA = 255
+OTHER = "other"
 GREY = 115  # what a network is shown where there is no picture
 STRIDE = 32  # pixels. Windows start at multiples of this, so that all see a place alike.
-MARGIN = 96  # pixels around a window's core, beyond which a network sees next to nothing
+MARGIN = 64  # pixels around a window's core, beyond which a network sees next to nothing
 
 _CORE_CHANCE = 0.5
 _COARSEST = 4.1  # times the pixel that a model works at
@@ -58,6 +59,9 @@ class Mapper:
         self.core: int = card["window_px"] - 2 * MARGIN
         self._smallest: int = card["smallest_px"]
 
+    def knows(self, pixel: float) -> bool:
+        return not self.pixel or pixel <= _COARSEST * self.pixel
+
     def notes_on(self, name: str, pixel: float | None) -> list[str]:
         """What to say of the scale of an image with such pixels. One far too coarse is refused."""
         if not self.pixel or not pixel:
@@ -67,7 +71,7 @@ class Mapper:
             )
             return [f"{unknown}; {flag} tells it."] * bool(self.pixel or pixel)
         both = f"pixels of {pixel:.2g} m, and {self.name} works at {self.pixel:g} m"
-        if pixel > _COARSEST * self.pixel:
+        if not self.knows(pixel):
             raise Pc3dError(f"{name}: too coarse: it has {both}; train one with --resolution")
         return [f"The image has {both}, so expect worse results."] * (pixel > 1.5 * self.pixel)
 

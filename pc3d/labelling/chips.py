@@ -1,22 +1,20 @@
 """Single trees as files: `<name>.laz`, with `<name>.png` beside it, `<name>_2.png` and so on."""
 
-import warnings
 from pathlib import Path
 
 import laspy
 import numpy as np
 import pyproj
-from PIL import Image, ImageOps
+from PIL import Image
 
-from pc3d.errors import Pc3dError, cause_of
+from pc3d.errors import Pc3dError
 from pc3d.io.columns import Columns, Layout
 from pc3d.io.crs import cached_frame, localised
+from pc3d.io.photos import PICTURES, read_photo
 from pc3d.io.reading import read_clouds
 from pc3d.labelling.pictures import OUTSIDE
 from pc3d.labelling.specimens import Specimen
 from pc3d.settings import MOST_ORTHOS, InputOptions
-
-PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"
 
 _KEPT_POINTS, _KEPT_PIXELS = 20_000, 160  # beyond these, a classifier sees no more
 _WIDEST = 36  # metres; hardly a tree is
@@ -51,15 +49,7 @@ def read_specimen(path: Path, options: InputOptions, with_points: bool = True) -
 
 def read_picture(path: Path) -> np.ndarray:
     """RGBA, upright. Opacity marks the crown."""
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if image.mode.startswith(("I", "F", "L", "1")):
-                raise Pc3dError(f"{path}: this picture has no colour")
-            rgba = np.array(ImageOps.exif_transpose(image).convert("RGBA"))
-    except FileNotFoundError as error:
-        raise Pc3dError(f"{path}: {cause_of(error)}") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise Pc3dError(f"{path}: not a picture in 8-bit colour, or a damaged one") from error
+    rgba = read_photo(path, needs_colour=True)
     rgba[..., 3] = rgba[..., 3].clip(OUTSIDE)
     return rgba
 

@@ -70,7 +70,7 @@ class Classifier:
     ) -> tuple[Arrays, Arrays]:
         """Each branch's logits, and each input's novelty. Both are NaN where a tree lacks it."""
         viewer, shape = (
-            Viewer(levels, self.card["masked"]),
+            Viewer(levels, self.card["masked"], self.card.get("whole_photos", False)),
             (len(specimens), len(self.card["classes"])),
         )
         names = [

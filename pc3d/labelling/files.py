@@ -1,4 +1,4 @@
-"""The `classify` job: labels for single-tree clouds or crown pictures."""
+"""The `classify` job: labels for single-tree clouds, crown pictures or whole photos."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -11,8 +11,9 @@ from pc3d.errors import Pc3dError
 from pc3d.io.folder import result_file
 from pc3d.io.inputs import Source, given_paths, list_inputs
 from pc3d.io.models import open_model
+from pc3d.io.photos import PICTURES
 from pc3d.io.tables import append_csv
-from pc3d.labelling.chips import PICTURES, picture_name, read_specimen
+from pc3d.labelling.chips import picture_name, read_specimen
 from pc3d.labelling.classifier import KINDS, Classifier
 from pc3d.labelling.specimens import INTENSITY, SHAPE, Specimen, pooled_levels
 from pc3d.options import OutputOptions, PathLike, option, taking_two_and
@@ -32,7 +33,7 @@ class ClassifyOptions(InputOptions, OutputOptions):
 
 @taking_two_and(ClassifyOptions)
 def classify(model: PathLike, files: Source, options: ClassifyOptions) -> pd.DataFrame:
-    """A table of `file`, `label` and `confidence`, for files or folders of single trees."""
+    """A table of `file`, `label` and `confidence`, for files or folders of trees or photos."""
     classifier = Classifier(open_model(model, *KINDS))
     paths = [path for given in given_paths(files) for path in _expanded(given, classifier)]
     with result_file(options.output, options.overwrite, paths) as target:

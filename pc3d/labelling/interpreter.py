@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from cuda_ops.kernel import Device
 from cuda_ops.strips import sort_by
 from pc3d.grid import Raster
 from pc3d.imagery import proposals
+from pc3d.imagery.colour import COLUMNS as COLOURS
 from pc3d.imagery.colour import ENOUGH, measure_colours
 from pc3d.imagery.picture import Picture
 from pc3d.io.models import open_model
@@ -16,6 +18,9 @@ from pc3d.labelling.classifier import HEALTH, SPECIES, Classifier
 from pc3d.labelling.pictures import OUTSIDE
 from pc3d.labelling.specimens import Specimen
 from pc3d.options import PathLike
+
+if TYPE_CHECKING:
+    from pc3d.labelling.by_pixels import PixelLabeller
 
 COLUMNS = {
     "species": "With `--species`. `unknown` if the tree is unlike those that the model learned.",
@@ -42,12 +47,32 @@ class Models:
         return proposals.Proposer(open_model(self.crowns, proposals.KIND)) if self.crowns else None
 
     @cached_property
-    def classifiers(self) -> dict[str, Classifier]:
+    def classifiers(self) -> dict[str, "Classifier | PixelLabeller"]:
         named = {SPECIES: self.species, HEALTH: self.health}
-        return {kind: Classifier(open_model(name, kind)) for kind, name in named.items() if name}
+        return {kind: _opened(name, kind) for kind, name in named.items() if name}
 
     def prepare(self) -> None:
         _ = self.proposer, self.classifiers
+
+
+def _opened(name: PathLike, kind: str) -> "Classifier | PixelLabeller":
+    if (model := open_model(name, kind, "mask")).card["kind"] == kind:
+        return Classifier(model)
+    from pc3d.labelling.by_pixels import PixelLabeller  # only now, as OpenCV is slow to import
+
+    return PixelLabeller(model)
+
+
+def no_columns(orthos: int, species: bool, health: bool) -> Columns:
+    """Those that an interpreter would add, for a cloud that has no points."""
+    columns: Columns = {}
+    for kind in [SPECIES] * species + [HEALTH] * health:
+        columns |= {kind: np.empty(0, object), f"{kind}_confidence": np.empty(0)}
+    return columns | {_of(name, slot): np.empty(0) for slot in range(orthos) for name in COLOURS}
+
+
+def _of(column: str, slot: int) -> str:
+    return column + f"_{slot + 1}" * bool(slot)
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,7 @@ class Interpreter:
     chips: bool
     lean: tuple[float, float] = (0, 0)  # from the first picture, as it is laid, to drawn outlines
     blind: bool = False  # whether the pictures are too poor for the species model
+    pixel: float = 0  # of the first picture's source, in metres
 
     def describe(
         self,
@@ -78,7 +104,7 @@ class Interpreter:
         classifiers, crops = self.models.classifiers, []
         for slot, (picture, sunlit) in enumerate(zip(pictures, self.sunlit, strict=True)):
             colours = measure_colours(picture, owners, numbers, sunlit)
-            added |= {name + f"_{slot + 1}" * bool(slot): one for name, one in colours.items()}
+            added |= {_of(name, slot): one for name, one in colours.items()}
             shown = (colours["pixel_coverage"] >= ENOUGH) & (self.chips or bool(classifiers))
             given = zip(boxes, numbers, shown, strict=True)
             crops.append(
@@ -95,6 +121,12 @@ class Interpreter:
         ]
         labels: Columns = {}
         for kind, classifier in classifiers.items():
+            if not isinstance(classifier, Classifier):
+                said, sure = classifier(pictures[0], self.pixel, points.corner, owners, numbers)
+                hidden = added["pixel_coverage"] < ENOUGH
+                said[hidden], sure[hidden] = None, np.nan
+                labels[kind], labels[f"{kind}_confidence"] = said, sure
+                continue
             judged = (
                 [replace(one, pictures=()) for one in specimens]
                 if self.blind and kind == SPECIES

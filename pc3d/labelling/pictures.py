@@ -1,9 +1,9 @@
-"""A crown's picture as a classifier takes it: one size, and measures of its colour."""
+"""A crown's picture, or a whole photo, as a classifier takes it: one size, and measures of its colour."""
 
 import numpy as np
 from PIL import Image
 
-SIDE = 56  # pixels
+SIDE, PHOTO_SIDE = 56, 128  # pixels
 OUTSIDE = 96  # the opacity, in a crown's picture, of what is not the crown
 
 _ZOOM = 0.9  # the share of a picture that is looked at; training varies it
@@ -28,9 +28,30 @@ def sample_picture(
     coarse = int(min(size.min() * rng.uniform(0.45, 1.4), SIDE)) + 1
     image = image.resize((coarse, coarse), Image.Resampling.BILINEAR, box)
     pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return np.rot90(_relit(pixels, rng)[:: rng.choice([-1, 1])], int(rng.integers(4)))
+
+
+def sample_photo(rgba: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    """(PHOTO_SIDE, PHOTO_SIDE, 3) uint8. All of it, since smoke may be in a corner, and upright."""
+    image, size = Image.fromarray(rgba[..., :3]), np.array(rgba.shape[1::-1] * 2)
+    box = size * ([0, 0, 1, 1] if rng is None else abs([0, 0, 1, 1] - rng.uniform(0, 0.06, 4)))
+    pixels = np.asarray(image.resize((PHOTO_SIDE,) * 2, Image.Resampling.BILINEAR, tuple(box)))
+    return pixels if rng is None else _relit(pixels, rng)[:, :: rng.choice([-1, 1])]
+
+
+def _relit(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     light = rng.lognormal(0, 0.1) * rng.lognormal(0, 0.02, 3)
-    pixels = (pixels * light.astype(np.float32)).clip(0, 255).astype(np.uint8)
-    return np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
+    return (pixels * light.astype(np.float32)).clip(0, 255).astype(np.uint8)
+
+
+def describe_photos(samples: np.ndarray) -> np.ndarray:
+    """(m, k) measures of whole photos, by patches: a flame is only the most extreme of them."""
+    patches = samples.reshape(len(samples), PHOTO_SIDE // 4, 4, -1, 4, 3).astype(np.float32) + 8
+    colour = patches.mean((2, 4))
+    light, grain = np.log(colour.sum(3)), np.log(patches.sum(5).std((2, 4)) + 2)
+    layers = *np.moveaxis(colour / colour.sum(3, keepdims=True), 3, 0), light, grain
+    levels = 0, 0.02, 0.2, 0.5, 0.8, 0.98, 1
+    return np.hstack([np.quantile(one, levels, (1, 2)).T for one in layers]).astype(np.float32)
 
 
 def describe_colours(samples: np.ndarray) -> np.ndarray:

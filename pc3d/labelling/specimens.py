@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cuda_ops.kernel import Device
 from cuda_ops.sampling import group
 from pc3d.labelling import shape
-from pc3d.labelling.pictures import describe_colours, sample_picture
+from pc3d.labelling.pictures import describe_colours, describe_photos, sample_photo, sample_picture
 
 SHAPE, INTENSITY = "points", "intensity"  # a classifier's inputs, with "picture1" and so on
 FEWEST_POINTS = 12
@@ -39,6 +40,7 @@ class Specimen:
 class Viewer:
     levels: Sequence[float] | None  # the quantiles that intensities are ranked by
     masked: bool
+    whole: bool = False  # whether the pictures are whole photos, and not crowns
 
     def points(
         self, specimens: Sequence[Specimen], rng: np.random.Generator | None = None
@@ -59,9 +61,8 @@ class Viewer:
         self, specimens: Sequence[Specimen], name: str, rng: np.random.Generator | None = None
     ) -> np.ndarray:
         present = (one.pictures[slot_of(name)] for one in specimens)
-        return np.stack(
-            [sample_picture(one, self.masked, rng) for one in present if one is not None]
-        )
+        sample = sample_photo if self.whole else partial(sample_picture, masked=self.masked)
+        return np.stack([sample(one, rng=rng) for one in present if one is not None])
 
     def show(
         self,
@@ -83,7 +84,8 @@ class Viewer:
                     shown[INTENSITY] = rows[lit], of_intensity[lit], samples[lit]
             elif name != INTENSITY:
                 pictures = self.pictures([specimens[at] for at in rows.tolist()], name, rng)
-                shown[name] = rows, describe_colours(pictures), pictures
+                describe = describe_photos if self.whole else describe_colours
+                shown[name] = rows, describe(pictures), pictures
         return shown
 
 

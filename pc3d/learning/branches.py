@@ -86,10 +86,14 @@ class PointNetwork(nn.Module):
 
 
 class PictureNetwork(nn.Module):
-    """The first five blocks of a pretrained ResNet-18: a crown is a texture more than a thing."""
+    """The first five blocks of a pretrained ResNet-18: a crown is a texture more than a thing.
 
-    def __init__(self, classes: int) -> None:
+    In a `whole` photo, what matters may fill only a corner, so its strongest place counts too.
+    """
+
+    def __init__(self, classes: int, whole: bool = False) -> None:
         super().__init__()
+        self.whole = whole
         with downloading():
             net = timm.create_model(ENCODER, pretrained=True)
         stem = net.conv1, net.bn1, net.act1, net.maxpool
@@ -98,9 +102,9 @@ class PictureNetwork(nn.Module):
         self.head = nn.Sequential(nn.BatchNorm1d(256), nn.Dropout(0.3), nn.Linear(256, classes))
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return self.head(
-            self.encoder((pictures.permute(0, 3, 1, 2).float() - 115) / 58).mean((2, 3))
-        )
+        features = self.encoder((pictures.permute(0, 3, 1, 2).float() - 115) / 58)
+        pooled = features.mean((2, 3))
+        return self.head(pooled + features.amax((2, 3)) if self.whole else pooled)
 
 
 class Training(nn.Module):

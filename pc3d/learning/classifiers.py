@@ -35,12 +35,14 @@ _COMMON = 0.3  # the share of trees that must have an input for it to be learned
 
 def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: Path) -> Model:
     possible = [SHAPE, INTENSITY] * (kind == SPECIES) + _PICTURES
-    examples = learnable(name_of(data), _read(kind, data, options), possible, options.min_count)
+    examples = learnable(
+        kind, name_of(data), _read(kind, data, options), possible, options.min_count
+    )
     shares = {
         name: sum(one.has(name) for one in examples.specimens) / len(examples) for name in possible
     }
     inputs = [name for name, share in shares.items() if share >= min(_COMMON, max(shares.values()))]
-    examples = learnable(name_of(data), examples, inputs, options.min_count)
+    examples = learnable(kind, name_of(data), examples, inputs, options.min_count)
     from pc3d.learning.calibration import calibrate, score, score_in_full
     from pc3d.learning.fitting import Fitter
 
@@ -49,7 +51,8 @@ def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: P
         picture for one in examples.specimens for picture in one.pictures if picture is not None
     )
     masked = kind == SPECIES and any(picture[..., 3].min() < 255 for picture in pictures)
-    viewer = Viewer(pooled_levels(examples.specimens) if INTENSITY in inputs else None, masked)
+    levels = pooled_levels(examples.specimens) if INTENSITY in inputs else None
+    viewer = Viewer(levels, masked, examples.whole)
     fitter = Fitter(kind, examples.specimens, targets, classes.tolist(), inputs, viewer, options)
     how, folds = split_into_folds(examples, options.seed)
     logits, novelty = _left_out(fitter, folds, work)

@@ -45,7 +45,7 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
     split = Split.of(lessons[close], options.seed)
     from pc3d.learning.pixel_network import Course, teach
 
-    steps = options.steps or int(np.clip(4 * len(drawings.each), 500, 2000))
+    steps = options.steps or int(np.clip(3 * len(drawings.each), 300, 1500))
     encoder, small = RESNETS[options.encoder], [*map(_evened, lessons[side])]
     detector = Course("unet", MOBILE, 1, False, steps, turn=_TURN, light=_LIGHT)
     outliner = replace(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pc3d.errors import Pc3dError
 
 RESNETS = {f"resnet{depth}": f"resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101)}
-ENCODER, MOBILE = RESNETS["resnet18"], "mobilenetv3_large_100.ra_in1k"
+ENCODER, MOBILE = RESNETS["resnet18"], "mobilenetv4_conv_small.e2400_r224_in1k"
 
 
 def credit(encoder: str) -> str:

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from pc3d import progress
-from pc3d.errors import Pc3dError
+from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.field_tables import read_table
 from pc3d.io.layers import BOX, TABLES
+from pc3d.io.photos import PICTURES
 from pc3d.labelling.chips import read_picture, read_specimen, shrunk
-from pc3d.labelling.classifier import SPECIES, UNKNOWN
+from pc3d.labelling.classifier import HEALTH, SPECIES, UNKNOWN
+from pc3d.labelling.pictures import PHOTO_SIDE
 from pc3d.labelling.specimens import Specimen
 from pc3d.learning.options import TrainOptions
 
@@ -31,6 +33,7 @@ class Examples:
     sources: np.ndarray  # the file that each is from
     pixel: float | None = None
     notes: list[str] = field(default_factory=list)
+    whole: bool = False  # whether they are whole photos, and not trees
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -41,6 +44,11 @@ class Examples:
             name: getattr(self, name)[rows] for name in ("labels", "sites", "places", "sources")
         }
         return replace(self, specimens=[self.specimens[at] for at in rows], **columns)
+
+
+def is_label(kind: str, text: str) -> bool:
+    """No damage, or no fire, is a state of health; no species is a blank."""
+    return text.lower() not in NO_LABEL or (kind == HEALTH and text.lower() == "none")
 
 
 def listed(names: list[str], most: int = 6) -> str:
@@ -58,6 +66,7 @@ def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples
     """Each row has a `file` and a label, and may have a `site` and a box in that file's pixels."""
     label, rows = options.label or kind, []
     said: dict[tuple[object, ...], str] = {}
+    sizes: list[tuple[int, ...]] = []  # of loose pictures
     picture = lru_cache(1)(read_picture)
     for path in paths:
         table = read_table(path, [["file", label]], ["site", *BOX])
@@ -65,7 +74,7 @@ def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples
             raise Pc3dError(f"{path}: a box needs all of the columns {', '.join(BOX)}")
         for at, name in enumerate(table["file"]):
             progress.report("Reading trees", at / len(table["file"]))
-            if table[label][at].lower() in NO_LABEL:
+            if not is_label(kind, table[label][at]):
                 continue
             file = path.parent / name.replace("\\", "/")
             key = file.resolve(), *(table[side][at] for side in BOX if side in table)
@@ -81,6 +90,9 @@ def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples
             if table.keys() >= {*BOX} and file.suffix.lower() not in (".las", ".laz"):
                 box = np.array([table[side][at] for side in BOX])
                 specimen = Specimen(pictures=[_cut_out(f"{path}, {name}", picture(file), box)])
+            elif file.suffix.lower() in PICTURES:
+                specimen = Specimen(pictures=[shrunk(picture(file))])
+                sizes.append(picture(file).shape[:2])
             else:
                 specimen = read_specimen(file, options, with_points=kind == SPECIES)
             rows.append(
@@ -100,7 +112,20 @@ def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples
         for one, has in zip(specimens, has_points, strict=True)
     ]
     named, placed, source = (np.array(one, object) for one in (labels, sites, sources))
-    return Examples([*specimens], named, placed, np.array(places), source, options.pixel_size)
+    examples = Examples([*specimens], named, placed, np.array(places), source, options.pixel_size)
+    is_loose = len(sizes) == len(rows) and options.pictures != "crowns"
+    if options.pictures == "photos" and not is_loose:
+        raise OptionError("--pictures photos needs a table of pictures, without boxes or clouds")
+    if is_loose and (options.pictures == "photos" or (kind == HEALTH and _are_photos(sizes))):
+        note = "The pictures are taken for whole photos; `--pictures crowns` says otherwise."
+        return replace(examples, whole=True, notes=[note] * (options.pictures == "auto"))
+    return examples
+
+
+def _are_photos(sizes: list[tuple[int, ...]]) -> bool:
+    """Crowns are cut out small, and each to its own size."""
+    longer = np.median(np.max(sizes, 1))
+    return longer >= 2 * PHOTO_SIDE or (longer >= 0.75 * PHOTO_SIDE and len({*sizes}) <= 3)
 
 
 def _cut_out(name: str, rgba: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -113,9 +138,9 @@ def _cut_out(name: str, rgba: np.ndarray, box: np.ndarray) -> np.ndarray:
     return shrunk(part.copy())
 
 
-def learnable(name: str, examples: Examples, inputs: list[str], fewest: int) -> Examples:
+def learnable(kind: str, name: str, examples: Examples, inputs: list[str], fewest: int) -> Examples:
     """Without the trees that show nothing, and the classes that have too few."""
-    notes, labelled = [*examples.notes], [one.lower() not in NO_LABEL for one in examples.labels]
+    notes, labelled = [*examples.notes], [is_label(kind, one) for one in examples.labels]
     examples = examples.only(np.array(labelled, bool))
     shows = np.array([any(map(one.has, inputs)) for one in examples.specimens], bool)
     if not shows.any():

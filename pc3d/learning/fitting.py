@@ -62,6 +62,7 @@ class Fitter:
         card = {
             "classes": self.classes,
             "masked": self.viewer.masked,
+            "whole_photos": self.viewer.whole,
             "intensity_levels": self.viewer.levels,
             "weights": {},
             "prior": [],
@@ -93,7 +94,8 @@ class Fitter:
 
     def _network(self, name: str, rows: np.ndarray, checkpoint: Path) -> bytes:
         torch.manual_seed(self.options.seed)
-        network = (PointNetwork if name == SHAPE else PictureNetwork)(len(self.classes))
+        classes, whole = len(self.classes), self.viewer.whole
+        network = PointNetwork(classes) if name == SHAPE else PictureNetwork(classes, whole)
         counts = np.bincount(self.targets[rows], minlength=len(self.classes))
         chances = np.cumsum(1 / counts[self.targets[rows]])
 
@@ -103,12 +105,13 @@ class Fitter:
             return {key: one[0] for key, one in given.items()} | {"label": self.targets[row]}
 
         epochs, fewest, rate = (24, 150, 0.005) if name == SHAPE else (8, 100, 0.001)
-        steps = self.options.steps or int(np.clip(epochs * len(rows) / _BATCH, fewest, 3000))
+        batch = _BATCH // 4 if whole else _BATCH
+        steps = self.options.steps or int(np.clip(epochs * len(rows) / batch, fewest, 3000))
         identity = hashlib.sha256(
             self.measures[name][0, rows].tobytes() + self.targets[rows].tobytes()
         )
         schedule, device = (
-            loop.Schedule(steps, _BATCH, rate, self.options.seed),
+            loop.Schedule(steps, batch, rate, self.options.seed),
             loop.choose_device(self.options.device),
         )
         loop.fit(Training(network), draw, schedule, checkpoint, identity.hexdigest(), device)

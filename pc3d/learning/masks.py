@@ -9,7 +9,7 @@ import shapely
 from pc3d import progress
 from pc3d.assess.scores import Score
 from pc3d.errors import OptionError, Pc3dError
-from pc3d.imagery.masks import GRAPH, KIND, Mapper
+from pc3d.imagery.masks import GRAPH, KIND, OTHER, Mapper
 from pc3d.io.inputs import name_of
 from pc3d.io.models import Model, packaged
 from pc3d.learning.drawings import UNSURE, Drawings, read_drawings
@@ -19,7 +19,6 @@ from pc3d.learning.lessons import CLASS, FULL, WEIGHT, Lesson, Split, make_lesso
 from pc3d.learning.options import TrainOptions
 from pc3d.learning.pixel_scores import PixelScore, boxes_of, score_boxes
 
-OTHER = "other"
 BOX_OVERLAP = 0.4
 
 # How many of the model's pixels a shape should be wide. A species shows in its crown's texture.
@@ -42,7 +41,7 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
     from pc3d.learning.pixel_network import Course, teach
 
     encoder, pixels = RESNETS[options.encoder], sum(one.rgb.size // 3 for one in lessons)
-    steps = options.steps or int(np.clip(pixels // 10_000, 400, 1000))
+    steps = options.steps or int(np.clip(pixels // 20_000, 300, 1000))
     course = Course(options.network, encoder, len(classes), crowns, steps)
     areas = _areas(drawings, classes, pixel, shrink)
     is_light = options.encoder in ("resnet18", "resnet34") and options.network != "unet++"
@@ -52,7 +51,7 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
         "pixel_m": pixel,
         "shrink": shrink,
         "smallest_px": int(np.clip(np.percentile(areas, 10) / 3, 4, 256)),
-        "window_px": 960 if is_light else 576,  # so that two at once stay well within 1 GB
+        "window_px": 1024 if is_light else 576,  # so that two at once stay well within 1 GB
         "credits": [credit(encoder)],
         "training": {
             "network": options.network,

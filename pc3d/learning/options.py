@@ -28,6 +28,9 @@ class TrainOptions(InputOptions, OutputOptions):
         unit="m",
         within=(0.001, 5),
     )
+    pictures: Literal["auto", "crowns", "photos"] = option(
+        "auto", "For `health`: whether loose pictures are of single crowns, or are whole photos."
+    )
     target: str | None = option(
         None, "For `mask` and `defects`: the labels to find, with commas between. By default, all."
     )

@@ -49,7 +49,7 @@ class PixelNetwork(nn.Module):
     def __init__(self, course: Course) -> None:
         super().__init__()
         encoder, self.parts = f"tu-{course.encoder}", 2 + course.borders
-        widths = (64, 48, 32, 16, 16) if course.encoder == MOBILE else (96, 48, 32, 16)
+        widths = (32, 24, 16, 16) if course.encoder == MOBILE else (64, 32, 16, 16)
         with downloading(course.encoder):
             if course.network == "deeplabv3+":
                 rates = {"decoder_atrous_rates": (2, 4, 6), "decoder_aspp_dropout": 0}

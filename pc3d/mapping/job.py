@@ -155,7 +155,11 @@ class _Job:
             return
         self._check(scene)
         grid = scene.grid(self.mapper.pixel, self.mapper.shrink)
-        joiner, picture, valid = Joiner(grid), np.zeros((*preview_shape(scene), 3), np.uint8), 0
+        joiner, picture, valid = (
+            Joiner(grid, self.mapper.parts_crowns),
+            np.zeros((*preview_shape(scene), 3), np.uint8),
+            0,
+        )
         with writing_mask(self.staging.path_for(mask), scene, grid, self.mapper.classes) as write:
             for seen in sweep(scene, grid, self.mapper, self.threads):
                 write(seen.core, seen.classes)

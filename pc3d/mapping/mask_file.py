@@ -16,7 +16,7 @@ from pc3d.io.rasters import opened
 from pc3d.io.scenes import Box, Scene, Shape, boxes_over
 from pc3d.io.watched import watching_writes
 
-_BLOCK = 384  # pixels; a window's core is whole blocks, so that none is compressed twice
+_BLOCK = 448  # pixels; a window's core is whole blocks, so that none is compressed twice
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Polygons from each window's pixels, joined where windows cut them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import connected_components
 from pc3d.imagery.masks import Sheet
 from pc3d.io.scenes import Box, Shape
 
-_SAME_CROWN = 6  # pixels between the middles that two windows see
 _MOST_CORNERS = 400_000  # that wait for the next row of windows; beyond, the largest area is cut
 
 
@@ -21,28 +20,22 @@ class Piece:
     shape: shapely.Geometry  # in the model's pixels
     kind: int  # from 1
     chance: float
-    middle: np.ndarray  # of its whole crown; 0 for an area, which joins any that it touches
+    core: Box  # of its window
 
 
-def pieces_of(sheet: Sheet, outer: Box, core: Box, crowns: bool) -> list[Piece]:
+def pieces_of(sheet: Sheet, outer: Box, core: Box) -> list[Piece]:
     """Those in the `core` of a sheet that covers `outer`."""
-    count, middles = sheet.shapes.max() + 1, np.zeros((sheet.shapes.max() + 1, 2))
-    if crowns:
-        rows, columns = np.nonzero(sheet.shapes)
-        whole = sheet.shapes[rows, columns]
-        sums = np.c_[np.bincount(whole, columns, count), np.bincount(whole, rows, count)]
-        middles = sums / np.bincount(whole, minlength=count).clip(1)[:, None] + outer[:2]
-    numbers, kinds = np.ascontiguousarray(sheet.shapes[core.within(outer)]), np.zeros(count, int)
-    kinds[numbers] = sheet.classes[core.within(outer)]
-    chances = np.bincount(numbers.ravel(), sheet.chance[core.within(outer)].ravel(), count)
-    chances /= np.bincount(numbers.ravel(), minlength=count).clip(1)
+    count, inner = sheet.shapes.max() + 1, core.within(outer)
+    numbers, kinds = np.ascontiguousarray(sheet.shapes[inner]), np.zeros(count, int)
+    inside = numbers > 0
+    kinds[own := numbers[inside]] = sheet.classes[inner][inside]
+    sums = np.bincount(own, sheet.chance[inner][inside], count)
+    chances = sums / np.bincount(own, minlength=count).clip(1)
     # With a flip, since GDAL takes a transform that does nothing for a missing one.
-    traced = features.shapes(
-        numbers, numbers > 0, transform=Affine(1, 0, core.left, 0, -1, -core.top)
-    )
+    flipped = Affine(1, 0, core.left, 0, -1, -core.top)
     return [
-        Piece(_polygon(shape["coordinates"]), kinds[at := int(number)], chances[at], middles[at])
-        for shape, number in traced
+        Piece(_polygon(shape["coordinates"]), kinds[int(number)], chances[int(number)], core)
+        for shape, number in features.shapes(numbers, inside, transform=flipped)
     ]
 
 
@@ -54,8 +47,8 @@ def _polygon(rings: list[list[tuple[float, float]]]) -> shapely.Geometry:
 class Joiner:
     """Takes windows row by row, and holds only the pieces that may yet go on."""
 
-    def __init__(self, grid: Shape) -> None:
-        self._grid = grid
+    def __init__(self, grid: Shape, crowns: bool) -> None:
+        self._grid, self._crowns = grid, crowns
         self._groups: list[list[Piece]] = []
         self.cut = 0  # areas that were too intricate to be kept whole
 
@@ -71,32 +64,14 @@ class Joiner:
         return whole + (self._close(core) if core.right == self._grid[1] and self._groups else [])
 
     def _close(self, row: Box) -> list[Piece]:
-        front = [
-            (at, one)
-            for at, group in enumerate(self._groups)
-            for one in group
-            if one.shape.bounds[3] >= row.top
-        ]
-        owners = np.array([at for at, _ in front])
-        shapes, kinds, middles = (
-            np.array([getattr(one, name) for _, one in front])
-            for name in ("shape", "kind", "middle")
+        owned = [(at, one) for at, group in enumerate(self._groups) for one in group]
+        owners, front = zip(
+            *(one for one in owned if one[1].shape.bounds[3] >= row.top), strict=True
         )
-        first, second = shapely.STRtree(shapes).query(shapes, "intersects")
-        alike = (first < second) & (np.hypot(*(middles[first] - middles[second]).T) < _SAME_CROWN)
-        alike &= (kinds[first] == kinds[second]) | middles[first].any(1)
-        # Along a side, and not just at a corner.
-        alike[alike] = shapely.relate_pattern(
-            shapes[first[alike]], shapes[second[alike]], "****1****"
-        )
-        size = len(self._groups), len(self._groups)
-        links = sparse.coo_array(
-            (np.ones(alike.sum()), (owners[first[alike]], owners[second[alike]])), size
-        )
+        first, second = np.array(owners)[self._continued(front)]
+        links = sparse.coo_array((np.ones(len(first)), (first, second)), (len(self._groups),) * 2)
         joined: dict[int, list[Piece]] = {}
-        for number, group in zip(
-            connected_components(links, directed=False)[1], self._groups, strict=True
-        ):
+        for number, group in zip(connected_components(links, False)[1], self._groups, strict=True):
             joined.setdefault(number, []).extend(group)
         self._groups, whole = [], []
         for group in joined.values():
@@ -107,9 +82,24 @@ class Joiner:
                 continue
             self.cut += bool(goes_on)
             areas = shapely.area(parts)
-            largest, chance = (
-                group[areas.argmax()],
-                np.average([one.chance for one in group], weights=areas),
+            chance = np.average([one.chance for one in group], weights=areas)
+            whole.append(
+                replace(group[areas.argmax()], shape=shapely.union_all(parts), chance=chance)
             )
-            whole.append(Piece(shapely.union_all(parts), largest.kind, chance, largest.middle))
         return whole
+
+    def _continued(self, pieces: tuple[Piece, ...]) -> np.ndarray:
+        """(2, n): the pairs that are one shape, on both sides of a seam."""
+        shapes, kinds, cores = (
+            np.array([getattr(one, name) for one in pieces]) for name in ("shape", "kind", "core")
+        )
+        pairs = shapely.STRtree(shapes).query(shapes, "intersects")
+        pairs = pairs[:, (pairs[0] < pairs[1]) & (cores[pairs[0]] != cores[pairs[1]]).any(1)]
+        shared = shapely.length(shapely.intersection(*shapes[pairs]))
+        if not self._crowns:
+            return pairs[:, (shared > 0) & np.equal(*kinds[pairs])]
+        # The halves of a crown match along the seam; neighbours share a pixel or two of it.
+        beyond = shapely.box(*np.moveaxis(cores[pairs[::-1]], 2, 0))
+        return pairs[
+            :, shared > shapely.length(shapely.intersection(shapes[pairs], beyond)).max(0) / 2
+        ]

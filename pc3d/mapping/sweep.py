@@ -53,7 +53,7 @@ def sweep(scene: Scene, grid: Shape, mapper: Mapper, threads: int) -> Iterator[S
                 for one in (sheet.shapes, sheet.classes)
             )
             preview = marked(resized(rgba[inner], place.shape), shapes, classes, 0.15)
-        pieces = pieces_of(sheet, outer, core, mapper.parts_crowns)
+        pieces = pieces_of(sheet, outer, core)
         return Seen(core, sheet.classes[inner], pieces, place, preview)
 
     return in_order(look, windows(), min(threads, AT_ONCE))

@@ -85,6 +85,7 @@ def describe_training(card: dict[str, Any], folder: str) -> list[str]:
 
 def _describe_classifier(card: dict[str, Any], folder: str) -> list[str]:
     test, classes = card["test"], card["classes"]
+    noun = "photos" if card.get("whole_photos") else "trees"
     shown = {name: one for name, one in card["compared"].items() if "network" not in name}
     width = max(map(len, [*classes, *shown, "this model"])) + 2
     lines = [f"{'':{width}}{'Accuracy':>10}{'Balanced':>10}{'Kappa':>10}{'Macro F1':>10}"]
@@ -93,7 +94,7 @@ def _describe_classifier(card: dict[str, Any], folder: str) -> list[str]:
         lines.append(f"{name:{width}}" + "".join(f"{one:10.3f}" for one in figures))
     lines += [
         "",
-        f"{'':{width}}{'Trees':>10}{'Precision':>10}{'Recall':>10}{'F1':>10}  Most often taken for",
+        f"{'':{width}}{noun.title():>10}{'Precision':>10}{'Recall':>10}{'F1':>10}  Most often taken for",
     ]
     for at, (name, scores) in enumerate(test["by_class"].items()):
         errors = [count * (other != at) for other, count in enumerate(test["confusion"][at])]
@@ -107,11 +108,12 @@ def _describe_classifier(card: dict[str, Any], folder: str) -> list[str]:
             + f"  {mistake}".rstrip()
         )
     flag = "--ortho PHOTO " * any("picture" in one for one in card["inputs"]) + f"--{card['kind']}"
+    use = f"classify {folder} PHOTOS" if noun == "photos" else f"segment INPUT {flag} {folder}"
     rows = {
-        "Test": f"{test['trees']:,} trees in {len(card['split']['folds'])} folds "
+        "Test": f"{test['trees']:,} {noun} in {len(card['split']['folds'])} folds "
         f"{card['split']['how']}, each scored by a model that had not seen it",
         "Inputs": ", ".join(card["inputs"]),
-        "Written": f"{folder}; use it with: pc3d segment INPUT {flag} {folder}",
+        "Written": f"{folder}; use it with: pc3d {use}",
     }
     return [*lines, "", *aligned(rows, card["notes"])]
 

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pc3d.imagery.picture import CELL, cell_for_cloud
 from pc3d.io import models
 from pc3d.io.frame import Frame
 from pc3d.labelling.classifier import HEALTH, SPECIES, Classifier
-from pc3d.labelling.interpreter import Interpreter, Models
+from pc3d.labelling.interpreter import Interpreter, Models, no_columns
 from pc3d.labelling.specimens import INTENSITY, SHAPE
 from pc3d.settings import GroundOptions, SegmentOptions
 from pc3d.survey.loading import prepared
@@ -20,6 +20,9 @@ from pc3d.survey.runners import Runner
 from pc3d.survey.sights import Imagery, Sights, fit_ortho, look_at_cloud, open_ortho
 from pc3d.survey.survey import Survey
 from pc3d.trees.allometry import parse_allometries
+
+if TYPE_CHECKING:
+    from pc3d.labelling.by_pixels import PixelLabeller
 
 _TREE = 40  # m2, roughly
 _LEAN = 1.5  # metres
@@ -58,6 +61,13 @@ def named_models(options: GroundOptions) -> Models:
     return named
 
 
+def columns_without_points(options: GroundOptions) -> dict[str, np.ndarray]:
+    if not isinstance(options, SegmentOptions):
+        return {}
+    health = bool(options.orthos) if options.health == "auto" else options.health != "none"
+    return no_columns(len(options.orthos), options.species not in (None, "none"), health)
+
+
 def needs_intensity(options: GroundOptions, named: Models) -> bool:
     species = prepared(named).classifiers.get(SPECIES)
     return bool(species and INTENSITY in species.inputs) or bool(getattr(options, "chips", None))
@@ -82,14 +92,16 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
         own = look_at_cloud(survey, coloured, runner)
         found += [own] * coloured
     finest = min((one.pixel for one in found), default=1)
-    cell = CELL / 2 if finest < 0.08 and (named.health or named.species or options.chips) else CELL
+    masks = [one for one in prepared(named).classifiers.values() if not isinstance(one, Classifier)]
+    is_fine = finest < (0.16 if masks else 0.08)  # a mask model resamples the picture once more
+    cell = CELL / 2 if is_fine and (named.health or named.species or options.chips) else CELL
     sights = Sights(tuple(one.ortho for one in found if one.ortho), None, cell)
     if coloured:
         sights = Sights((), spacing, cell_for_cloud(spacing))
 
     chosen = _choose_models(options, named, found, survey, notes)
     species, levels = prepared(named).classifiers.get(SPECIES), None
-    if species and INTENSITY in species.inputs:
+    if isinstance(species, Classifier) and INTENSITY in species.inputs:
         levels = species.levels_for(own.levels, survey.profile.area / _TREE)
         if not levels:
             notes.append(f"{species.name} learned from intensity too; here it does without.")
@@ -101,7 +113,9 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
     east, north = sights.orthos[0].shift if sights.orthos and not options.ortho_offsets else (0, 0)
     lean = (-east, -north) if np.hypot(east, north) < _LEAN else (0, 0)
     ranks, blind = tuple(levels) if levels else None, bool(species and not _can_see(species, found))
-    interpreter = Interpreter(portable, sunlit, ranks, bool(options.chips), lean, blind)
+    pixel = found[0].pixel if found else 0
+    interpreter = Interpreter(portable, sunlit, ranks, bool(options.chips), lean, blind, pixel)
+    notes += [note for one in masks for note in one.notes_on(found[0].name, pixel)]
     about = {
         "pictures": [one.about for one in found],
         "cell_m": sights.cell if found else None,
@@ -113,7 +127,7 @@ def look(options: GroundOptions, named: Models, survey: Survey, runner: Runner) 
     return Looked(sights, interpreter, about, [note for one in found for note in one.notes] + notes)
 
 
-def _can_see(classifier: Classifier, found: list[Imagery]) -> bool:
+def _can_see(classifier: "Classifier | PixelLabeller", found: list[Imagery]) -> bool:
     return len(found) >= max(classifier.pictures, 1) and classifier.knows(found[0].pixel)
 
 

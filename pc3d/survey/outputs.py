@@ -19,6 +19,7 @@ from pc3d.io.layers import BOX
 from pc3d.io.mosaic import Mosaic
 from pc3d.labelling.classifier import KINDS
 from pc3d.settings import FILES, GroundOptions, SegmentOptions
+from pc3d.survey.choosing import columns_without_points
 from pc3d.survey.field_data import FieldData
 from pc3d.survey.gathering import Gatherer
 from pc3d.survey.labels import Labelling, finish_file
@@ -117,6 +118,7 @@ class Outputs:
             from pc3d.io.tables import append_crowns, append_csv
         for part in joined.parts(rows):
             part = {name: _rounded(name, values) for name, values in part.items()}
+            part |= {} if joined.tiles else columns_without_points(self.options)
             if allometry:  # its columns come first of those that options add
                 part = {name: part[name] for name in COLUMNS} | model_stems(allometry, part) | part
             part |= {"plot_id": plots.take(part)} if plots else {}
