@@ -1,6 +1,6 @@
 """Train a defect model on synthetic bark, and measure holes of known size (docs/measurements.md).
 
-    python -m tools.bark WORK
+python -m tools.bark WORK
 """
 
 from dataclasses import dataclass
@@ -59,7 +59,9 @@ def bark(seed: int, shape: tuple[int, int] = (480, 640), cell: int = 160) -> Bar
             outline = cracks[-1].buffer(rng.uniform(2.5, 4.5), cap_style="flat")
         else:
             continue
-        fine = affinity.scale(affinity.translate(outline, *-np.array(corner)), _FINE, _FINE, origin=(0, 0))
+        fine = affinity.scale(
+            affinity.translate(outline, *-np.array(corner)), _FINE, _FINE, origin=(0, 0)
+        )
         cover = rasterize([fine], (cell * _FINE,) * 2).reshape(cell, _FINE, -1, _FINE).mean((1, 3))
         at = np.s_[corner[1] : corner[1] + cell, corner[0] : corner[0] + cell]
         rgb[at] *= 1 - cover[..., None] * rng.uniform(0.7, 0.9)
@@ -101,7 +103,9 @@ def main(work: Path) -> None:
         pixel = 2000 * distance * np.tan(np.radians(_FOV / 2)) / scene.rgb.shape[1]
         found = pc3d.inspect(folder / f"{at}.jpg", model=model, distance=distance, fov=_FOV).defects
         boxes = shapely.box(*found[["xmin", "ymin", "xmax", "ymax"]].to_numpy().T)
-        false += int((~shapely.intersects(boxes, shapely.union_all(scene.holes + scene.cracks))).sum())
+        false += int(
+            (~shapely.intersects(boxes, shapely.union_all(scene.holes + scene.cracks))).sum()
+        )
         for label, column, sizes in (
             ("hole", "area_mm2", {one: one.area * pixel**2 for one in scene.holes}),
             ("crack", "length_mm", {one: one.length * pixel for one in scene.cracks}),

@@ -1,6 +1,6 @@
 """Time `map` and `inspect` (docs/measurements.md). Run it on a quiet machine.
 
-    python -m tools.image_speed DATA WORK    # WORK has the models of tools/images.py and bark.py
+python -m tools.image_speed DATA WORK    # WORK has the models of tools/images.py and bark.py
 """
 
 import time
@@ -30,7 +30,9 @@ def write_ortho(path: Path, pictures: list[Path], side: int) -> None:
     tiles = [read_photo(one)[..., :3].transpose(2, 0, 1) for one in pictures]
     placed = "EPSG:32632", rasterio.Affine(0.1, 0, 500_000, 0, -0.1, 5_400_000), "uint8"
     step, rng = tiles[0].shape[1], np.random.default_rng(0)
-    with rasterio.open(path, "w", "GTiff", side, side, 3, *placed, tiled=True, compress="jpeg", bigtiff="if_safer") as raster:
+    with rasterio.open(
+        path, "w", "GTiff", side, side, 3, *placed, tiled=True, compress="jpeg", bigtiff="if_safer"
+    ) as raster:
         for top in range(0, side, step):
             row = np.concatenate([tiles[at] for at in rng.choice(len(tiles), side // step + 1)], 2)
             row = row[:, : side - top, :side]
@@ -48,13 +50,17 @@ def main(data: Path, work: Path, side: int) -> None:
     count = sum(1 for _ in in_order(finder.detect, frames, count_cores()))
     click.echo(f"detection at 416 px: {count / (time.perf_counter() - began):.0f} frames a second")
     video = write_video(work / "trunk.mp4", trunk, 416, 6)
-    seconds, peak, run = pc3d("inspect", video, "--model", work / "bark", "-o", work / "out", runs=1)
+    seconds, peak, run = pc3d(
+        "inspect", video, "--model", work / "bark", "-o", work / "out", runs=1
+    )
     click.echo(f"inspect: {run['counts']['frames'] / seconds:.0f} frames a second, {peak:.0f} MB")
     for name, pattern in _PICTURES.items():
         if not (ortho := work / f"{name}_{side}.tif").exists():
             write_ortho(ortho, sorted(data.glob(pattern)), side)
         seconds, peak, run = pc3d("map", ortho, "--model", work / name, "-o", work / "out", runs=1)
-        own, worked = (np.prod(run["images"][0][one]) / 1e6 / seconds for one in ("size", "worked_at"))
+        own, worked = (
+            np.prod(run["images"][0][one]) / 1e6 / seconds for one in ("size", "worked_at")
+        )
         click.echo(
             f"map {name}: {own:.1f} megapixels a second ({worked:.1f} of the model's), {peak:.0f} MB"
         )

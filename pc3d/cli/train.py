@@ -20,9 +20,9 @@ from pc3d.reporting.scores import describe_training
     "<name>.reference.gpkg or .csv of crowns or boxes beside it; segmenter also takes a treeID "
     "field or a <name>.reference.laz. For species and health, DATA is a labels.csv of single trees "
     "(file, label, site), or clouds and one table of field stems or crowns. For mask and "
-    "defects, DATA is a labels.csv of pictures and masks (file, mask, site); mask also takes one of "
-    "boxes, or orthophotos and their polygons. -o names the model's "
-    "folder. After an interruption, the same command goes on from its checkpoint.",
+    "defects, DATA is a labels.csv of pictures and masks (file, mask, site); mask also takes one "
+    "of boxes, or orthophotos and their polygons. -o names the model's folder. "
+    "After an interruption, the same command goes on from its checkpoint.",
 )
 def command(kind: str, data: tuple[str, ...], **options: Any) -> Outcome:
     card = train(kind, data, **options)

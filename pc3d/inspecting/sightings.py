@@ -35,8 +35,9 @@ def measure(defect: Defect, shape: tuple[int, ...]) -> Sighting:
     width = float(cv2.distanceTransform(doubled, cv2.DIST_L2, cv2.DIST_MASK_PRECISE).max())
     if length > _SLENDER * width:
         # A ribbon's outline is twice its length and twice its mean width.
-        smooth = cv2.approxPolyDP(ring, max(width / 3, 1.5), closed=True)
-        length = max(length, cv2.arcLength(smooth, closed=True) / 2 - area / length)
+        smooth = cv2.approxPolyDP(ring, max(width / 5, 1.5), closed=True)
+        half = cv2.arcLength(smooth, closed=True) / 2 + 2
+        length = max(length, half - area / half)
     at_edge = bool(np.equal(box, [0, 0, *shape[1::-1]]).any())
     outline = ring[:, 0] + box[:2] - 1
     sizes = area, max(float(length), width), width

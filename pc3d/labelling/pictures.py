@@ -1,4 +1,4 @@
-"""A crown's picture, or a whole photo, as a classifier takes it: one size, and measures of its colour."""
+"""A crown or a whole photo as a classifier takes it: at one size, with measures of its colour."""
 
 import numpy as np
 from PIL import Image

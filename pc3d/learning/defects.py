@@ -1,6 +1,7 @@
 """`train defects`: from photos with masks to a tested detector and outliner."""
 
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -36,33 +37,33 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
     drawings, classes = choose_classes(name_of(data), drawings, options, "defect")
     side, usual = options.frame_size, np.median([np.prod(one.scene.shape) for one in drawings.each])
     close = round(np.clip(np.sqrt(usual), side, _MOST_DETAIL * side))
-    lessons = {
-        size: make_lessons(
-            drawings, classes, False, lambda one, size=size: frame_grid(one.shape, size)
-        )  # type: ignore[misc]
-        for size in {side, close}
-    }
-    split = Split.of(lessons[close], options.seed)
+
+    @cache
+    def lessons_at(size: int) -> list[Lesson]:
+        made = make_lessons(drawings, classes, False, lambda one: frame_grid(one.shape, size))
+        return [*map(_evened, made)]
+
+    lessons, small = lessons_at(close), lessons_at(side)
+    split = Split.of(lessons, options.seed)
+    taught, tested = split(lessons)
     from pc3d.learning.pixel_network import Course, teach
 
     steps = options.steps or int(np.clip(3 * len(drawings.each), 300, 1500))
-    encoder, small = RESNETS[options.encoder], [*map(_evened, lessons[side])]
-    detector = Course("unet", MOBILE, 1, False, steps, turn=_TURN, light=_LIGHT)
-    outliner = replace(
-        detector, network="deeplabv3+", encoder=encoder, classes=len(classes), centred=0.8
-    )
-    stages = (
-        dict(zip((DETECTOR, OUTLINER), graphs, strict=True))
-        for graphs in zip(
-            teach(detector, split(small)[0], small, options, work / "detector"),
-            teach(outliner, split(lessons[close])[0], lessons[close], options, work / "outliner"),
-            strict=True,
-        )
-    )
-    areas = np.concatenate(
-        [np.bincount(_numbered(one.truth[..., CLASS]).ravel())[1:] for one in lessons[close]]
-    )
-    about = {
+    encoder, course = RESNETS[options.encoder], partial(Course, turn=_TURN, light=_LIGHT)
+    # The detector's steps are cheap, and it has all the sound bark to learn.
+    detector = course("unet", MOBILE, 1, False, options.steps or 2 * steps)
+    outliner = course("deeplabv3+", encoder, len(classes), False, steps, centred=0.8)
+    stages = {
+        DETECTOR: teach(detector, split(small)[0], small, options, work / "detector"),
+        OUTLINER: teach(outliner, taught, lessons, options, work / "outliner"),
+    }
+
+    def next_stage() -> Model:
+        return packaged(KIND, {name: next(graphs) for name, graphs in stages.items()}, about)
+
+    numbered = (_numbered(one.truth[..., CLASS]) for one in lessons)
+    areas = np.concatenate([np.bincount(one.ravel())[1:] for one in numbered])
+    about: dict[str, Any] = {
         "classes": classes,
         "frame_px": side,
         "outline_px": close,
@@ -74,15 +75,15 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
             "steps": steps,
             "seed": options.seed,
         },
-        "split": split.as_json(lessons[close]),
+        "split": split.as_json(lessons),
         "notes": drawings.notes + split.notes,
     }
-    first = packaged(KIND, next(stages), about)
-    finder, tested, scores = Finder(first), split(lessons[close])[1], DefectScore()
+    finder, scores = Finder(next_stage()), DefectScore()
     for number, one in enumerate(tested):
         progress.report("Testing", number / len(tested))
         scores.add(one.truth[..., CLASS], finder(one.rgb), one.truth[..., WEIGHT] > 0)
-    return packaged(KIND, next(stages), about | {"test": scores.as_json()})
+    about["test"] = scores.as_json()
+    return next_stage()
 
 
 def _numbered(classes: np.ndarray) -> np.ndarray:
@@ -91,11 +92,10 @@ def _numbered(classes: np.ndarray) -> np.ndarray:
 
 
 def _evened(lesson: Lesson) -> Lesson:
-    """A small defect counts for more, or the detector would learn only the large ones."""
+    """A small defect counts for more, or the networks would learn only the large ones."""
     numbers, truth = _numbered(lesson.truth[..., CLASS]), lesson.truth.copy()
-    boosts = np.clip(np.sqrt(1000 / np.bincount(numbers.ravel()).clip(1)), 0.5, 3).astype(
-        np.float32
-    )
+    areas = np.bincount(numbers.ravel()).clip(1).astype(np.float32)
+    boosts = np.sqrt(1000 / areas).clip(0.5, 3)
     boosts[0] = 0
     around = cv2.dilate(boosts[numbers], np.ones((9, 9), np.uint8))
     truth[..., WEIGHT] = truth[..., WEIGHT] * np.where(around > 0, around, 1)

@@ -19,7 +19,7 @@ from pc3d.io.scenes import IMAGES, Scene, moved, open_scene
 from pc3d.learning.examples import listed, lists_files
 from pc3d.learning.options import TrainOptions
 
-UNSURE = "\0"  # the label of what is to be left out
+UNSURE = " unsure"  # the label of what is to be left out; no cell starts with a space
 
 _NEIGHBOURS = 10  # metres; orthophotos nearer than this could share a tree, and are one site
 _MOST_CLASSES = 32  # a mask with more values numbers its shapes

@@ -79,6 +79,10 @@ def choose_classes(
     spellings = {one.casefold(): one for one, _ in reversed(counts.most_common())}
     names = {one: "" if one.lower() in NO_LABEL else spellings[one.casefold()] for one in counts}
     known = sorted({*names.values()} - {""}, key=lambda one: (one.isdecimal() and len(one), one))
+    if options.classes:  # in the order of the masks' values
+        known = [
+            one for one in dict.fromkeys(map(str.strip, options.classes.split(","))) if one in known
+        ] or known
     if options.target:
         targets = [one.strip() for one in options.target.split(",")]
         if not known and len(targets) == 1:  # all that is drawn is the target

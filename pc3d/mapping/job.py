@@ -4,13 +4,14 @@ import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyogrio.raw
 import shapely
 
 from pc3d import __version__, progress
@@ -81,25 +82,19 @@ class Map:
 
     run: dict[str, Any]  # as in run.json
     folder: Path | None
-    _layer: Path | bytes = field(repr=False)
-
-    @cached_property
-    def _read(self) -> Any:
-        import pyogrio.raw
-
-        return pyogrio.raw.read(self._layer)
+    _read: Callable[[], Any] = field(repr=False)
 
     @cached_property
     def table(self) -> "pd.DataFrame":
         """The rows of `areas.csv`."""
         import pandas as pd
 
-        return pd.DataFrame(dict(zip(self._read[0]["fields"], self._read[3], strict=True)))
+        return pd.DataFrame(dict(zip(self._read()[0]["fields"], self._read()[3], strict=True)))
 
     @cached_property
     def polygons(self) -> np.ndarray:
         """One for each row."""
-        return shapely.from_wkb(self._read[2])
+        return shapely.from_wkb(self._read()[2])
 
 
 @taking_source_and(MapOptions)
@@ -127,8 +122,10 @@ def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
                 raise Pc3dError(job.failed[0])
             run = job.finish() | {"seconds": round(time.perf_counter() - started, 2)}
             staging.path_for(RUN).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
-        layer = folder / POLYGONS
-        found = Map(run, folder, layer) if options.output else Map(run, None, layer.read_bytes())
+        read = cache(partial(pyogrio.raw.read, folder / POLYGONS))
+        if not options.output:
+            read()  # while it is there
+    found = Map(run, folder if options.output else None, read)
     raise_if_incomplete(job.failed, found)
     return found
 

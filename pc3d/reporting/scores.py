@@ -94,7 +94,7 @@ def _describe_classifier(card: dict[str, Any], folder: str) -> list[str]:
         lines.append(f"{name:{width}}" + "".join(f"{one:10.3f}" for one in figures))
     lines += [
         "",
-        f"{'':{width}}{noun.title():>10}{'Precision':>10}{'Recall':>10}{'F1':>10}  Most often taken for",
+        f"{'':{width}}{noun.title():>10} Precision    Recall        F1  Most often taken for",
     ]
     for at, (name, scores) in enumerate(test["by_class"].items()):
         errors = [count * (other != at) for other, count in enumerate(test["confusion"][at])]
