@@ -61,9 +61,7 @@ def main(data: Path, work: Path, side: int) -> None:
         own, worked = (
             np.prod(run["images"][0][one]) / 1e6 / seconds for one in ("size", "worked_at")
         )
-        click.echo(
-            f"map {name}: {own:.1f} megapixels a second ({worked:.1f} of the model's), {peak:.0f} MB"
-        )
+        click.echo(f"map {name}: {own:.1f} MP a second, {worked:.1f} at its scale, {peak:.0f} MB")
 
 
 if __name__ == "__main__":

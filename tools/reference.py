@@ -7,9 +7,12 @@ from pc3d.assess.evaluation import EvaluateOptions
 from pc3d.assess.tuning import TuneOptions
 from pc3d.comparing.sides import CompareOptions
 from pc3d.imagery import colour
+from pc3d.inspecting import table as defects
+from pc3d.inspecting.job import InspectOptions
 from pc3d.labelling import interpreter
 from pc3d.labelling.files import ClassifyOptions
 from pc3d.learning.options import TrainOptions
+from pc3d.mapping import job as mapping
 from pc3d.methods import METHODS
 from pc3d.options import Option
 from pc3d.reporting.page.job import ReportOptions
@@ -43,6 +46,8 @@ def text() -> str:
     parts.append(
         _options("`classify`: those of `info`, and", beyond(ClassifyOptions, InputOptions))
     )
+    parts.append(_options("`map`", mapping.MapOptions.declared()))
+    parts.append(_options("`inspect`", InspectOptions.declared()))
     parts.append(_options("`report`", ReportOptions.declared()))
     parts.append(_options("`view`", ViewOptions.declared()))
     own = [one for one in CompareOptions.declared() if one not in SegmentOptions.declared()]
@@ -55,6 +60,8 @@ def text() -> str:
         | colour.COLUMNS
         | plots.TREE_COLUMNS,
         "`plots.csv`": plots.COLUMNS,
+        "`areas.csv`": mapping.COLUMNS,
+        "`defects.csv`": defects.COLUMNS,
     }
     for title, columns in tables.items():
         rows = [(f"`{name}`", meaning) for name, meaning in columns.items()]

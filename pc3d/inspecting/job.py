@@ -84,10 +84,9 @@ def inspect(source: PathLike | Sequence[PathLike], options: InspectOptions) -> I
         camera = (options.distance, options.fov) if options.distance and options.fov else None
         steady = (one for one in tracks if one.is_steady)
         rows = [Row.of(at, one, job.finder.classes, camera) for at, one in enumerate(steady, 1)]
-        table = as_columns([
-            one.cells(str(job.paths[one.view.source]), job.picture_of(one.view) if staging else None)
-            for one in rows
-        ])  # fmt: skip
+        pictures = (job.picture_of(one.view) if staging else None for one in rows)
+        files = (str(job.paths[one.view.source]) for one in rows)
+        table = as_columns([*map(Row.cells, rows, files, pictures)])
         run = job.describe(rows, len(tracks) - len(rows))
         if staging:
             append_csv(staging.path_for(TABLE), table)

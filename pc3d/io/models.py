@@ -45,6 +45,7 @@ class Model:
         # Tiles already share out the cores, and one thread gives the same sums every time.
         settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
         settings.enable_mem_pattern = False  # it would plan anew for each size of tile
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         return onnxruntime.InferenceSession(self.graphs[graph], settings, ["CPUExecutionProvider"])
 
 

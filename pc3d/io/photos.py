@@ -1,12 +1,13 @@
 """Plain photos and their masks, upright as their EXIF says."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from pc3d.errors import DamagedError, Pc3dError, cause_of
 from pc3d.io.frame import Frame
@@ -26,13 +27,22 @@ def list_files(given: Sequence[Path], suffixes: Sequence[str], what: str) -> lis
             raise Pc3dError(f"{path}: no such file or directory")
         files = [path]
         if path.is_dir():
-            files = [one for one in sorted(path.iterdir()) if one.suffix.lower() in suffixes]
+            files = [
+                one
+                for one in sorted(path.iterdir(), key=_as_counted)
+                if one.suffix.lower() in suffixes
+            ]
             files = [one for one in files if one.name[0] != "." and not one.is_dir()]
         if not files:
             raise Pc3dError(f"{path}: no {what} in this folder; folders inside it are not searched")
         for one in files:
             once.setdefault(one.resolve(), one)
     return [*once.values()]
+
+
+def _as_counted(path: Path) -> tuple[str, str]:
+    """So that frame 9 comes before frame 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
 
 
 def own_stems(paths: Sequence[Path]) -> list[str]:
@@ -77,7 +87,7 @@ def read_mask(path: Path) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             yield image

@@ -23,6 +23,7 @@ from pc3d.io.rasters import opened
 IMAGES = *PICTURES, ".vrt", ".jp2", ".img"
 
 _WHOLE = 50_000_000  # pixels; a larger picture is read by window, like an orthophoto
+_WHOLE_JPEG = 160_000_000  # more than any camera has, since windows take no notice of EXIF
 _SAMPLES, _SAMPLE = 6, 128  # windows each way, and their side, that show a file's scale of light
 _FINEST = 1e-4  # metres; a smaller pixel is in degrees
 
@@ -119,12 +120,9 @@ def open_scene(
     except Pc3dError:
         pass  # it may yet be a photo
     sides = (pixel, pixel) if pixel else None
-    if (
-        transform.is_identity
-        and not bands
-        and np.prod(shape) < _WHOLE
-        and (path.suffix.lower() in PICTURES or not shape[0])
-    ):
+    suffix = path.suffix.lower()
+    fits = np.prod(shape) < (_WHOLE_JPEG if suffix in (".jpg", ".jpeg") else _WHOLE)
+    if transform.is_identity and not bands and fits and (suffix in PICTURES or not shape[0]):
         rgba = read_photo(path)
         return Scene(path, (len(rgba), rgba.shape[1]), sides, rgba=rgba)
     frame = None

@@ -29,7 +29,9 @@ class Video:
         if not is_readable:
             raise DamagedError(f"{path}: not a video, or a damaged one")
 
-    def frames(self, only: Container[int] | None = None) -> Iterator[tuple[int, float, np.ndarray]]:
+    def frames(
+        self, only: Container[object] | None = None
+    ) -> Iterator[tuple[int, float, np.ndarray]]:
         """Each readable frame's place among those, its time in seconds, and its RGB."""
         capture, failures, self._times = _opened(self.path), 0, []
         try:

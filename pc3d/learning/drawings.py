@@ -237,17 +237,18 @@ def _from_layers(images: list[Path], paths: list[Path], options: TrainOptions) -
         for at in range(len(one.shapes))
     ]
     off = [one for one, is_used in zip(numbers, used, strict=True) if not is_used]
-    notes = [
-        f"{len(off):,} of {len(used):,} polygons are off the image, and were left out: {listed(off)}."
-    ] * bool(off)
-    notes += [
-        f"Left out, for having no polygons: {listed([one.path.name for one in bare])}."
-    ] * bool(bare)
+    notes = []
+    if off:
+        count = f"{len(off):,} of {len(used):,} polygons"
+        notes.append(f"{count} are off the image, and were left out: {listed(off)}.")
+    if bare:
+        notes.append(
+            f"Left out, for having no polygons: {listed([one.path.name for one in bare])}."
+        )
     if len({one.site for one in each}) < 2:
         each = _by_neighbourhood(each)
-    return Drawings(
-        each, "boxes" if all(one.suffix.lower() in TABLES for one in paths) else "polygons", notes
-    )
+    are_boxes = all(one.suffix.lower() in TABLES for one in paths)
+    return Drawings(each, "boxes" if are_boxes else "polygons", notes)
 
 
 def _in_pixels(layer: Layer, scene: Scene) -> np.ndarray:

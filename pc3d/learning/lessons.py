@@ -1,5 +1,6 @@
 """Drawings as pixels at a model's resolution, and their split into what trains and what tests."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -70,9 +71,8 @@ def make_lessons(
                 has_shapes = len(index.query(shapely.box(*box), "intersects"))
                 (wanted if has_shapes or not one.scene.ortho else bare).append((one, box))
     chips = wanted + _some(bare, 2 * len(wanted) + 16)
-    chips = _some(
-        chips, len(chips) * _MOST_PIXELS // max(sum(np.prod(box.shape) for _, box in chips), 1)
-    )
+    pixels = sum(math.prod(box.shape) for _, box in chips)
+    chips = _some(chips, len(chips) * _MOST_PIXELS // max(pixels, 1))
     lessons: list[Lesson] = []
     for _, group in groupby(chips, lambda chip: id(chip[0])):
         (one, *_), boxes = zip(*group, strict=True)
@@ -178,13 +178,13 @@ class Split:
             sizes: dict[str, int] = {}
             for one in lessons:
                 sizes[getattr(one, key)] = sizes.get(getattr(one, key), 0) + int(one.shown.sum())
-            names = np.random.default_rng(seed).permutation(sorted(sizes))
+            names = np.random.default_rng(seed).permutation(sorted(sizes)).tolist()
             total = sum(sizes.values())
             names = sorted(names, key=lambda name: sizes[name] > total / 2)  # never a giant first
             held = np.cumsum([sizes[name] for name in names]) / total
             misses = np.where((held > 0.02) & (held < 0.6), abs(held - _TEST_SHARE), np.inf)
             if np.isfinite(misses).any():
-                return cls(how, frozenset(map(str, names[: misses.argmin() + 1])))
+                return cls(how, frozenset(names[: misses.argmin() + 1]))
         places = np.concatenate([one.left + np.arange(one.rgb.shape[1]) for one in lessons])
         order = np.argsort(places)
         held = np.cumsum(np.concatenate([one.shown for one in lessons])[order])
@@ -224,8 +224,8 @@ class Split:
     @property
     def notes(self) -> list[str]:
         note = (
-            "With no sites to split by, neighbouring pictures may be on both sides of the test, "
-            "and the scores too high; add a `site` column."
+            "Without two sites that have shapes, neighbouring pictures may be on both sides of the "
+            "test, and the scores too high; the `site` column names them."
         )
         return [note] * (self.how == "by picture")
 

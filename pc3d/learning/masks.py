@@ -79,21 +79,17 @@ def choose_classes(
     spellings = {one.casefold(): one for one, _ in reversed(counts.most_common())}
     names = {one: "" if one.lower() in NO_LABEL else spellings[one.casefold()] for one in counts}
     known = sorted({*names.values()} - {""}, key=lambda one: (one.isdecimal() and len(one), one))
-    if options.classes:  # in the order of the masks' values
-        known = [
-            one for one in dict.fromkeys(map(str.strip, options.classes.split(","))) if one in known
-        ] or known
+    given = [one.strip() for one in (options.classes or "").split(",")]
+    known.sort(key=lambda one: given.index(one) if one in given else 0)
     if options.target:
         targets = [one.strip() for one in options.target.split(",")]
         if not known and len(targets) == 1:  # all that is drawn is the target
-            return drawings.relabelled(
-                dict.fromkeys(counts, targets[0]) | {UNSURE: UNSURE}
-            ), targets
+            names = dict.fromkeys(counts, targets[0])
+            return drawings.relabelled(names | {UNSURE: UNSURE}), targets
         for one in targets:
             if one.casefold() not in spellings:
-                raise OptionError(
-                    f"--target {one}: {name} has no such label; it has {listed(known, 20) or 'none'}"
-                )
+                have = listed(known, 20) or "none"
+                raise OptionError(f"--target {one}: {name} has no such label; it has {have}")
         names = {old: new or UNSURE for old, new in names.items()}
         classes = [*dict.fromkeys(spellings[one.casefold()] for one in targets)]
     else:

@@ -28,7 +28,7 @@ from pc3d.io.scenes import IMAGES, Scene, Shape, moved, open_scene
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.mapping.mask_file import writing_mask
 from pc3d.mapping.pieces import Joiner, Piece
-from pc3d.mapping.sweep import AT_ONCE, preview_shape, sweep
+from pc3d.mapping.sweep import preview_shape, sweep
 from pc3d.options import OutputOptions, PathLike, option, taking_source_and
 from pc3d.parallel import count_cores
 
@@ -50,6 +50,8 @@ COLUMNS = {
 }
 
 _BATCH = 5000  # rows that are written at once
+_NO_SYSTEM = "The image names no system, so its unit is taken for metres; --crs gives one."
+_NO_BANDS = "The first three bands are taken for red, green and blue; --ortho-bands sets others."
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
     """
     assert options.model
     started, threads = time.perf_counter(), options.workers or count_cores()
-    mapper = Mapper(open_model(options.model, KIND), max(threads // AT_ONCE, 1))
+    mapper = Mapper(open_model(options.model, KIND), threads)
     paths = list_files(given_paths(image), IMAGES, "pictures")
     names = [(f"masks/{stem}.tif", f"pictures/{stem}.jpg") for stem in own_stems(paths)]
     if len(paths) == 1 and not given_paths(image)[0].is_dir():
@@ -189,14 +191,10 @@ class _Job:
             )
         if first.frame and scene.frame:
             agree({str(first.path): first.frame, str(scene.path): scene.frame})
-            if not scene.frame.crs:
-                self.notes[
-                    "The image names no system, so its unit is taken for metres; --crs gives one."
-                ] = None
+        if scene.frame and not scene.frame.crs:
+            self.notes[_NO_SYSTEM] = None
         if scene.ortho and not scene.ortho.is_named:
-            self.notes[
-                "The first three bands are taken for red, green and blue; --ortho-bands sets others."
-            ] = None
+            self.notes[_NO_BANDS] = None
         self.notes |= dict.fromkeys(self.mapper.notes_on(str(scene.path), scene.pixel_m))
 
     def _add(self, pieces: list[Piece], scene: Scene, grid: Shape) -> None:

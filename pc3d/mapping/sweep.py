@@ -12,8 +12,7 @@ from pc3d.io.scenes import Box, Scene, Shape, boxes_over, resized
 from pc3d.mapping.pieces import Piece, pieces_of
 from pc3d.parallel import in_order
 
-AT_ONCE = 2  # windows; more cores share each, so that memory does not grow with them
-
+_AT_ONCE = 2  # windows; all cores share each, so that memory does not grow with them
 _READ = 8  # windows side by side in one read, which spares a file that is stored in strips
 
 
@@ -56,4 +55,4 @@ def sweep(scene: Scene, grid: Shape, mapper: Mapper, threads: int) -> Iterator[S
         pieces = pieces_of(sheet, outer, core)
         return Seen(core, sheet.classes[inner], pieces, place, preview)
 
-    return in_order(look, windows(), min(threads, AT_ONCE))
+    return in_order(look, windows(), min(threads, _AT_ONCE))

@@ -13,10 +13,11 @@ from tools.bark import bark, write_video
 
 OVAL = affinity.rotate(affinity.scale(shapely.Point(100, 150).buffer(30), 0.6), 25)
 BEND = shapely.LineString([(200, 330), (243, 391), (202, 450)])
+CRACK = BEND.buffer(4, cap_style="flat")
 ROUND = shapely.Point(90, 600).buffer(20)
 
 
-def trunk(seed=0, shapes=(OVAL, BEND.buffer(4, cap_style="flat"), ROUND)):
+def trunk(seed=0, shapes=(OVAL, CRACK, ROUND)):
     sound = bark(seed, (720, 320), cell=1000).rgb.clip(75)
     return sound * (1 - rasterize(shapes, sound.shape[:2], dtype="uint8"))[..., None]
 
