@@ -78,9 +78,8 @@ def score_oak(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
             np.argsort(-shapely.area(boxes)),
             1 + (crowns["species"] == "QURU").to_numpy(),
         )
-        true = rasterize(
-            zip(boxes[order], kinds[order], strict=True), found.shape, 0, None, transform
-        )
+        pairs = zip(boxes[order], kinds[order], strict=True)
+        true = rasterize(pairs, found.shape, transform=transform)
         score.add(true[true > 0] == 2, found[true > 0])
     return score.as_json()
 

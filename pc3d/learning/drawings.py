@@ -67,7 +67,8 @@ def read_drawings(data: list[Path], options: TrainOptions) -> Drawings:
     layers = [one for one in files if one.suffix.lower() in (*MAPS, *TABLES)]
     for other in sorted({*files} - {*images, *layers}):
         raise Pc3dError(f"{other}: neither a picture nor a table or layer; {_FORMS}")
-    if layers and all(map(lists_files, layers)):
+    tables_alone = not images and all(one.suffix.lower() in TABLES for one in layers)
+    if layers and (tables_alone or all(map(lists_files, layers))):
         return _from_tables(layers, options)
     if not layers:
         beside = (

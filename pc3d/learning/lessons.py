@@ -179,6 +179,8 @@ class Split:
             for one in lessons:
                 sizes[getattr(one, key)] = sizes.get(getattr(one, key), 0) + int(one.shown.sum())
             names = np.random.default_rng(seed).permutation(sorted(sizes)).tolist()
+            if key == "source":  # a run of them, as photos that are listed together lie together
+                names = np.roll([*sizes], -[*sizes].index(names[0])).tolist()
             total = sum(sizes.values())
             names = sorted(names, key=lambda name: sizes[name] > total / 2)  # never a giant first
             held = np.cumsum([sizes[name] for name in names]) / total

@@ -37,6 +37,7 @@ class Course:
     rate: float = 0.002
     turn: float = np.pi  # the most that a crop is turned by
     light: float = 1  # how much its light varies
+    shade: float = 0  # the share of crops that are put in patchy shade and haze
     centred: float = 0.5  # the share of crops that are laid on a shape
 
 
@@ -186,6 +187,8 @@ class _Crops:
         rgb, truth = cut(lesson.rgb, cv2.INTER_CUBIC, GREY), cut(lesson.truth, cv2.INTER_NEAREST, 0)
         if self.augment == "all":
             blank = (rgb == GREY).all(2) & (truth[..., WEIGHT] == 0)
+            if self.course.shade and rng.random() < self.course.shade:
+                rgb = _shaded(rgb, rng)
             rgb = _relit(rgb, self.course.light, rng)
             rgb[blank] = GREY
         return {"pictures": rgb, "truth": truth}
@@ -193,6 +196,14 @@ class _Crops:
 
 def _pick(sums: np.ndarray, rng: np.random.Generator) -> int:
     return min(int(np.searchsorted(sums, rng.random() * sums[-1], "right")), len(sums) - 1)
+
+
+def _shaded(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Or whatever is dark would be taken for burnt, and so would every slope that faces north."""
+    patches = cv2.resize(rng.normal(0, 0.35, (4, 4)), rgb.shape[:2], interpolation=cv2.INTER_CUBIC)
+    light = np.exp(patches + rng.uniform(-0.8, 0.4))[..., None]
+    haze, sky = rng.uniform(0, 0.3), rng.normal([190, 215, 235], 15)
+    return ((1 - haze) * rgb * light + haze * sky).clip(0, 255).astype(np.uint8)
 
 
 def _relit(rgb: np.ndarray, much: float, rng: np.random.Generator) -> np.ndarray:
