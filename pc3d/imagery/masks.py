@@ -7,6 +7,7 @@ import numpy as np
 from rasterio.features import sieve
 
 from pc3d.errors import Pc3dError
+from pc3d.grid import dilate
 from pc3d.io.models import Model
 from pc3d.io.scenes import Box, boxes_over
 
@@ -57,7 +58,7 @@ class Mapper:
         self.pixel: float | None = card["pixel_m"]
         self.shrink: float = card["shrink"]
         self.core: int = card["window_px"] - 2 * MARGIN
-        self._smallest: int = card["smallest_px"]
+        self.smallest: int = card["smallest_px"]
 
     def knows(self, pixel: float) -> bool:
         return not self.pixel or pixel <= _COARSEST * self.pixel
@@ -92,7 +93,7 @@ class Mapper:
         inside = (chance > 0.5) & valid
         classes = (kinds.astype(np.uint8) + 1) * inside
         if self.parts_crowns:
-            shapes = _crowns(inside, chance, interior, self._smallest)
+            shapes = _crowns(inside, chance, interior, self.smallest)
             # A crown is of the class that most of its pixels have.
             count = len(self.classes) + 1
             votes = np.bincount(
@@ -103,8 +104,8 @@ class Mapper:
         else:
             from skimage.measure import label
 
-            if classes.size > self._smallest:
-                classes = sieve(classes, self._smallest, mask=valid) * valid
+            if classes.size > self.smallest:
+                classes = sieve(classes, self.smallest, mask=valid) * valid
             shapes = label(classes, connectivity=1).astype(np.int32)
         return Sheet(np.where(valid, classes, np.uint8(NO_DATA)), shapes, chance)
 
@@ -120,5 +121,7 @@ def _crowns(
     cores = (inside & (depth > _CORE_CHANCE)).astype(np.uint8)
     _, markers, sizes, _ = cv2.connectedComponentsWithStats(cores, connectivity=4)
     markers[(sizes[:, cv2.CC_STAT_AREA] < smallest / 8)[markers]] = 0
-    crowns = watershed(-interior, markers, mask=inside, compactness=0.002).astype(np.int32)
+    # Only the borders, with the rims of the interiors: flooding costs by the pixel.
+    borders = inside & dilate(inside & (markers == 0))
+    crowns = np.maximum(markers, watershed(-interior, markers, mask=borders, compactness=0.002))
     return crowns * (np.bincount(crowns.ravel()) >= smallest)[crowns]

@@ -155,7 +155,7 @@ class _Job:
         self._check(scene)
         grid = scene.grid(self.mapper.pixel, self.mapper.shrink)
         joiner, picture, valid = (
-            Joiner(grid, self.mapper.parts_crowns),
+            Joiner(grid, self.mapper),
             np.zeros((*preview_shape(scene), 3), np.uint8),
             0,
         )

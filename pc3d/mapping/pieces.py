@@ -9,7 +9,7 @@ from rasterio.transform import Affine
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pc3d.imagery.masks import Sheet
+from pc3d.imagery.masks import Mapper, Sheet
 from pc3d.io.scenes import Box, Shape
 
 _MOST_CORNERS = 400_000  # that wait for the next row of windows; beyond, the largest area is cut
@@ -47,8 +47,8 @@ def _polygon(rings: list[list[tuple[float, float]]]) -> shapely.Geometry:
 class Joiner:
     """Takes windows row by row, and holds only the pieces that may yet go on."""
 
-    def __init__(self, grid: Shape, crowns: bool) -> None:
-        self._grid, self._crowns = grid, crowns
+    def __init__(self, grid: Shape, mapper: Mapper) -> None:
+        self._grid, self._crowns, self._smallest = grid, mapper.parts_crowns, mapper.smallest
         self._groups: list[list[Piece]] = []
         self.cut = 0  # areas that were too intricate to be kept whole
 
@@ -100,6 +100,6 @@ class Joiner:
             return pairs[:, (shared > 0) & np.equal(*kinds[pairs])]
         # The halves of a crown match along the seam; neighbours share a pixel or two of it.
         beyond = shapely.box(*np.moveaxis(cores[pairs[::-1]], 2, 0))
-        return pairs[
-            :, shared > shapely.length(shapely.intersection(shapes[pairs], beyond)).max(0) / 2
-        ]
+        matched = shared > shapely.length(shapely.intersection(shapes[pairs], beyond)) / 2
+        is_scrap = shapely.area(shapes[pairs]) < self._smallest
+        return pairs[:, matched.all(0) | (matched & is_scrap).any(0)]
