@@ -1,7 +1,7 @@
 """Train and test mask and defect models on the reference data (docs/measurements.md).
 
-    python tools/images.py DATA WORK                  # all of them, with one fold left out of each
-    python tools/images.py DATA WORK burnt --fold 1
+    python tools/images.py DATA WORK          # all of them: about 45 minutes on one core
+    python tools/images.py DATA WORK burnt
 
 Each is trained with the default options, and scored by what `map` or `inspect` makes of sites
 that it has never seen. The scores that training prints are of other sites, and are validation.
@@ -36,6 +36,7 @@ TABLES = {
 }
 
 _FOLDS = 5
+_TRIED = {"larch": 1, "oak": _FOLDS, "burnt": 2, "wood": 1}  # of those folds
 
 
 def divided(table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -51,6 +52,14 @@ def divided(table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows[~left_out], rows[left_out]
 
 
+def train(name: str, rows: pd.DataFrame, model: Path) -> None:
+    rows.drop(columns="image", errors="ignore").to_csv(table := f"{model}.csv", index=False)
+    given = [table, *rows["image"].unique()] if name == "oak" else [table]
+    kind, target = "defects" if name == "wood" else "mask", "QURU" if name == "oak" else None
+    card = pc3d.train(kind, given, model, target=target)
+    click.echo("\n".join(describe_pixel_training(card, str(model))))
+
+
 def mask_of(image: str, model: Path) -> tuple[np.ndarray, Any]:
     folder = model.with_name(f"{model.name}_maps") / Path(image).stem
     pc3d.map(image, folder, model=model, overwrite=True)
@@ -58,7 +67,8 @@ def mask_of(image: str, model: Path) -> tuple[np.ndarray, Any]:
         return raster.read(1) == 1, raster.transform
 
 
-def score_larch(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+def score_larch(rows: pd.DataFrame) -> dict[str, Any]:
+    model = rows["model"].iloc[0]
     folder = model.with_name(f"{model.name}_maps")
     found = pc3d.map([*rows["file"].unique()], folder, model=model, overwrite=True).table
     each = (
@@ -68,11 +78,11 @@ def score_larch(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
     return sum(each, Score()).as_json()
 
 
-def score_oak(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+def score_oak(rows: pd.DataFrame) -> dict[str, Any]:
     """Within the labelled boxes, of which the smaller has a pixel that two share."""
     score = PixelScore()
     for image, crowns in rows.groupby("image"):
-        found, transform = mask_of(image, model)
+        found, transform = mask_of(image, crowns["model"].iloc[0])
         boxes = shapely.box(*crowns[BOX].to_numpy().T)
         order, kinds = (
             np.argsort(-shapely.area(boxes)),
@@ -84,16 +94,16 @@ def score_oak(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
     return score.as_json()
 
 
-def score_burnt(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+def score_burnt(rows: pd.DataFrame) -> dict[str, Any]:
     score = PixelScore()
-    for image, mask in zip(rows["file"], rows["mask"], strict=True):
+    for image, mask, model in rows[["file", "mask", "model"]].to_numpy():
         score.add(read_mask(Path(mask)) > 0, mask_of(image, model)[0])
     return score.as_json()
 
 
-def score_wood(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
+def score_wood(rows: pd.DataFrame) -> dict[str, Any]:
     """By the finder that `inspect` runs, since its table holds no outlines."""
-    score, finder = DefectScore(), Finder(open_model(model, KIND))
+    score, finder = DefectScore(), Finder(open_model(rows["model"].iloc[0], KIND))
     for image, mask in zip(rows["file"], rows["mask"], strict=True):
         true = read_mask(Path(mask))
         score.add(true, finder(read_photo(Path(image))), true >= 0)
@@ -104,23 +114,20 @@ def score_wood(rows: pd.DataFrame, model: Path) -> dict[str, Any]:
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("work", type=click.Path(path_type=Path))
 @click.argument("names", nargs=-1, type=click.Choice([*TABLES]))
-@click.option("--fold", default=0, help="Which sites to leave out.")
-def main(data: Path, work: Path, names: tuple[str, ...], fold: int) -> None:
+def main(data: Path, work: Path, names: tuple[str, ...]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     scorers = {"larch": score_larch, "oak": score_oak, "burnt": score_burnt, "wood": score_wood}
     for name in names or TABLES:
-        (taught, tested), model = divided(data / TABLES[name], fold), work / f"{name}{fold}"
-        taught.drop(columns="image", errors="ignore").to_csv(table := f"{model}.csv", index=False)
-        if not (model / "card.json").exists():
-            given = [table, *taught.get("image", pd.Series()).unique()]
-            kind, target = (
-                "defects" if name == "wood" else "mask",
-                "QURU" if name == "oak" else None,
-            )
-            card = pc3d.train(kind, given, model, target=target)
-            click.echo("\n".join(describe_pixel_training(card, str(model))))
-        sites = ", ".join(map(str, tested["site"].unique()))
-        click.echo(f"{name}, on {sites}: {json.dumps(scorers[name](tested, model))}")
+        folds = []
+        for fold in range(_TRIED[name]):
+            (taught, tested), model = divided(data / TABLES[name], fold), work / f"{name}{fold}"
+            if not (model / "card.json").exists():
+                train(name, taught, model)
+            folds.append(tested.assign(model=model))
+        # Burnt's two sites are too unlike for one figure.
+        for rows in folds if name == "burnt" else [pd.concat(folds)]:
+            sites = ", ".join(map(str, rows["site"].unique()))
+            click.echo(f"{name}, on {sites}: {json.dumps(scorers[name](rows))}")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ CONFIDENCE = 0.7
 
 _SUSPECT = 0.3  # the detector's score at which a place gets a closer look
 _AROUND = 32  # of the outliner's pixels
-_TRUST = 0.5  # the outliner's share in the say on a pixel
+_TRUST = 0.7  # the outliner's share in the say on a pixel
 
 
 @dataclass(frozen=True)

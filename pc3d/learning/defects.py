@@ -20,9 +20,9 @@ from pc3d.learning.encoders import MOBILE, RESNETS, credit
 from pc3d.learning.lessons import CLASS, WEIGHT, Lesson, Split, make_lessons
 from pc3d.learning.masks import choose_classes
 from pc3d.learning.options import TrainOptions
-from pc3d.learning.pixel_scores import PixelScore, boxes_of
+from pc3d.learning.pixel_scores import PixelScore, boxes_of, score_boxes
 
-BOX_OVERLAP = 0.5
+BOX_OVERLAP, LOOSE_OVERLAP = 0.5, 0.1
 
 _MOST_DETAIL = 2  # how much finer than the detector the outliner sees, if the photos allow
 _TURN, _LIGHT = 0.2, 0.6  # a trunk stands upright, and its grain with it
@@ -104,7 +104,7 @@ def _evened(lesson: Lesson) -> Lesson:
 
 class DefectScore:
     def __init__(self) -> None:
-        self.boxes, self.pixels = Score(), PixelScore()
+        self.boxes, self.loose, self.pixels = Score(), Score(), PixelScore()
         self.overlaps: list[float] = []
 
     def add(self, classes: np.ndarray, defects: list[Defect], counted: np.ndarray) -> None:
@@ -114,8 +114,9 @@ class DefectScore:
         for one in defects:
             found[one.box.within()][one.mask] = one.kind + 1
         self.pixels.add(classes[counted], found[counted])
-        true = boxes_of(numbers)
-        pairs = pair_boxes(true, np.array([one.box for one in defects]), BOX_OVERLAP)
+        true, boxes = boxes_of(numbers), np.array([one.box for one in defects])
+        self.loose += score_boxes(true, boxes, LOOSE_OVERLAP)
+        pairs = pair_boxes(true, boxes, BOX_OVERLAP)
         self.boxes += Score(len(true), len(pairs), len(defects), len(pairs))
         for row, at in pairs:
             own, other = numbers == row + 1, defects[at]
@@ -126,6 +127,7 @@ class DefectScore:
         return {
             "boxes": self.boxes.as_json(),
             "box_overlap": BOX_OVERLAP,
+            "loose_f1": round(self.loose.f1, 4),
             "pixels": self.pixels.as_json(),
             "outline_iou": round(float(np.mean(self.overlaps or [0])), 4),
         }

@@ -23,7 +23,7 @@ BOX_OVERLAP = 0.4
 
 # How many of the model's pixels a shape should be wide. A species shows in its crown's texture.
 _CROWN, _SPECIES, _AREA = 32, 64, 64
-_MOST_SHRINK = 3  # for areas, whose size says little of their texture
+_MOST_SHRINK = 2  # for areas, whose size says little of their texture
 _WIDEST_CROWN = 40  # metres
 _NOTHING = {"background", "0"}
 
@@ -41,8 +41,12 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
     from pc3d.learning.pixel_network import Course, teach
 
     encoder, pixels = RESNETS[options.encoder], sum(one.rgb.size // 3 for one in lessons)
-    steps = options.steps or int(np.clip(pixels // 20_000, 300, 1000))
-    course = Course(options.network, encoder, len(classes), crowns, steps)
+    # Species differ by a shade of green, and their few labels are soon learned by heart.
+    is_species = crowns and bool(drawings.counts.keys() - {*classes})
+    fewest, light = (100, 0.1) if is_species else (300 if crowns else 200, 1)
+    steps = options.steps or int(np.clip(pixels // 20_000, fewest, 1000))
+    shade = 0 if crowns else 0.8
+    course = Course(options.network, encoder, len(classes), crowns, steps, light=light, shade=shade)
     areas = _areas(drawings, classes, pixel, shrink)
     is_light = options.encoder in ("resnet18", "resnet34") and options.network != "unet++"
     about = {

@@ -48,14 +48,18 @@ def describe_pixel_training(card: dict[str, Any], folder: str) -> list[str]:
             f"{boxes['reference']:,} found, and {boxes['found'] - boxes['correct']:,} false"
         )
     rows["Pixels"] = f"F1 {pixels['f1']:.3f}, IoU {pixels['iou']:.3f}"
-    if card["kind"] == "mask":
+    if card["kind"] == "defects":
+        rows["Outlines"] = f"mean IoU {test['outline_iou']:.3f} for the defects that were found"
+    else:
         rows["Pixels"] += f"; marking everything gives F1 {pixels['f1_of_marking_all']:.3f}"
     if len(card["classes"]) > 1:
-        rows["Pixels"] += f"; {pixels['right_class']:.0%} of those found have the right class"
+        rows["Labels"] = f"{pixels['right_class']:.0%} of the pixels found have the right class"
     share = split["test_pixels"] / (split["test_pixels"] + split["train_pixels"])
     rows["Test"] = (
         f"on {share:.0%} of the pixels, left out {split['how']}; then it learned those too"
     )
     command = "map IMAGE" if card["kind"] == "mask" else "inspect PHOTOS"
     rows["Written"] = f"{folder}; use it with: pc3d {command} --model {folder}"
-    return aligned(rows, card["notes"])
+    is_poor = pixels["f1"] < 0.5 or pixels["f1"] < pixels["f1_of_marking_all"]
+    poor = "It did badly on what it had not seen; trust it only on pictures like those it learned."
+    return aligned(rows, card["notes"] + [poor] * is_poor)
