@@ -1,10 +1,16 @@
 """Between torch modules and ONNX graphs. Graphs keep the weights' names, so it goes both ways."""
 
 import io
+import tempfile
 import warnings
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import onnx
 import torch
+from onnxruntime import quantization
 from torch import Tensor, nn
 
 
@@ -26,6 +32,28 @@ def to_onnx(module: nn.Module, examples: dict[str, Tensor], free_axes: list[int]
             dynamo=False,
         )
     return buffer.getvalue()
+
+
+def in_eight_bits(graph: bytes, parts: tuple[str, ...], samples: list[dict[str, Any]]) -> bytes:
+    """With the modules named in `parts` in whole numbers, which a CPU runs about twice as fast.
+
+    `samples` are inputs that show how large their values get.
+    """
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        plain, small = Path(folder, "plain.onnx"), Path(folder, "small.onnx")
+        quantization.quant_pre_process(
+            onnx.load_from_string(graph), plain, skip_symbolic_shape=True
+        )
+        nodes = [one.name for one in onnx.load(plain).graph.node if one.name[1:].startswith(parts)]
+        reader = SimpleNamespace(get_next=partial(next, iter(samples), None))
+        # Weights get seven bits, as sums of eight overflow on processors without VNNI.
+        how = {
+            "per_channel": True,
+            "reduce_range": True,
+            "activation_type": quantization.QuantType.QUInt8,
+        }
+        quantization.quantize_static(plain, small, reader, nodes_to_quantize=nodes, **how)
+        return small.read_bytes()
 
 
 def load_weights(module: nn.Module, graph: bytes) -> None:

@@ -1,5 +1,6 @@
 """`train mask`: from pictures with polygons, boxes or masks to a tested model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,8 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
     is_species = crowns and bool(drawings.counts.keys() - {*classes})
     fewest, light = (100, 0.1) if is_species else (300 if crowns else 200, 1)
     steps = options.steps or int(np.clip(pixels // 20_000, fewest, 1000))
-    shade = 0 if crowns else 0.8
-    course = Course(options.network, encoder, len(classes), crowns, steps, light=light, shade=shade)
+    course = Course(options.network, encoder, len(classes), crowns, steps, eight_bits=True)
+    course = replace(course, light=light, shade=0 if crowns else 0.8)
     areas = _areas(drawings, classes, pixel, shrink)
     is_light = options.encoder in ("resnet18", "resnet34") and options.network != "unet++"
     about = {

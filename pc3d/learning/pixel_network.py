@@ -16,7 +16,7 @@ from pc3d import progress
 from pc3d.imagery.masks import GREY
 from pc3d.learning import loop
 from pc3d.learning.encoders import MOBILE, downloading
-from pc3d.learning.export import to_onnx
+from pc3d.learning.export import in_eight_bits, to_onnx
 from pc3d.learning.lessons import CLASS, FULL, INTERIOR, WEIGHT, Lesson
 from pc3d.learning.options import TrainOptions
 
@@ -39,6 +39,7 @@ class Course:
     light: float = 1  # how much its light varies
     shade: float = 0  # the share of crops that are put in patchy shade and haze
     centred: float = 0.5  # the share of crops that are laid on a shape
+    eight_bits: bool = False
 
 
 class PixelNetwork(nn.Module):
@@ -144,7 +145,12 @@ def teach(
         )
         with progress.within(("Training", "Learning the rest")[stage] + f": {work.name}", 0, 1):
             loop.fit(training, crops, schedule, checkpoint, identity.hexdigest(), device)
-        yield to_onnx(network, {"pictures": torch.zeros(1, 64, 64, 3, dtype=torch.uint8)}, [1, 2])
+        graph = to_onnx(network, {"pictures": torch.zeros(1, 64, 64, 3, dtype=torch.uint8)}, [1, 2])
+        if course.eight_bits:
+            rng = np.random.default_rng(options.seed)
+            samples = [{"pictures": crops(rng)["pictures"][None]} for _ in range(2 * _BATCH)]
+            graph = in_eight_bits(graph, ("encoder", "decoder"), samples)
+        yield graph
 
 
 class _Crops:
