@@ -24,17 +24,9 @@ def layers():
 
 
 def test_imports_point_down_the_layers():
-    depth = layers()
-    for path in {*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")} - {
-        *ROOT.glob("pc3d/__*")
-    }:
-        own = (
-            path.relative_to(ROOT)
-            .as_posix()
-            .removeprefix("pc3d/")
-            .split("/")[0]
-            .removesuffix(".py")
-        )
+    depth, paths = layers(), [*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")]
+    for path in {*paths} - {*ROOT.glob("pc3d/__*")}:
+        own = next(one for one in path.relative_to(ROOT).with_suffix("").parts if one != "pc3d")
         for name in imports(path):
             package, *rest = name.split(".")
             other = rest[0] if package == "pc3d" else package

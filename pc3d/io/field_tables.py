@@ -33,6 +33,7 @@ _COLUMNS = {
     "height_m": (_METRES, "height treeheight totalheight ht h"),
     "crown_diameter_m": (_METRES, "crowndiameter crownwidth"),
     "radius_m": (_METRES, "radius plotradius rad r"),
+    "bare_radius": ({"": 1.0}, "radius plotradius rad r"),
     "dbh_cm": (_CENTIMETRES, "dbh stemdiameter diameter diam dia d130 d13 bhd d"),
     "biomass_kg": ({"": 1.0, "kg": 1.0, "t": 1000.0}, "biomass agb"),
     "layer": (_TEXT, "layer"),

@@ -36,7 +36,8 @@ class FieldData:
         if not isinstance(options, SegmentOptions):
             return
         if options.plots is not None:
-            self._plots = read_layer(options.plots, ("plot_id", "radius_m"), ("plots", "stands"))
+            named = "plot_id", "radius_m", "bare_radius"
+            self._plots = read_layer(options.plots, named, ("plots", "stands"))
             self._radius = options.plot_radius
             self.plots_in(Frame())
         self._named = parse_allometries(str(options.allometry))
@@ -70,7 +71,7 @@ class FieldData:
         return self._area.elsewhere(frame, cloud, [*bounds])
 
     def plots_in(self, frame: Frame) -> Plots | None:
-        return Plots(self._plots, frame, self._radius) if self._plots else None
+        return Plots(self._plots, frame, self._radius, self.area_in(frame)) if self._plots else None
 
     def check_overlap(self, survey: Survey) -> None:
         bounds = survey.bounds[:, :2].ravel()

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from pc3d.errors import Pc3dError
-from pc3d.io.frame import Frame
+from pc3d.io.frame import DEGREE, METRE, Frame
 from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
 from pc3d.trees.attributes import Columns
@@ -20,7 +20,8 @@ COLUMNS = {
     "trees": "Trees whose tops are in the plot.",
     "stems_per_ha": "The same, a hectare.",
     "top_height_m": "Mean height of the 100 tallest trees a hectare.",
-    "cover": "The share, 0 to 1, under the crowns of listed canopy trees, wherever their tops are.",
+    "cover": "The share, 0 to 1, under canopy trees' crowns. At the border of an `--area`, it is "
+    "from the whole crowns of the plot's own trees.",
     "basal_area_m2_per_ha": "With `--allometry`. Blank if over a fifth of the trees lack a DBH.",
     "biomass_t_per_ha": "Likewise.",
     "trees_without_dbh": "Trees that those two leave out.",
@@ -30,16 +31,24 @@ _KEPT = "height_m", "dbh_cm", "biomass_kg", "species"
 _SIDES = 32  # of a quarter circle
 _PROBES = 4000  # places at which a plot is tested for data
 _MOST_BLANK = 0.2
+_OVERHANG = 3  # metres
 
 
 class Plots:
     """Takes the tree table part by part."""
 
-    def __init__(self, layer: Layer, frame: Frame, radius: float | None) -> None:
+    def __init__(
+        self, layer: Layer, frame: Frame, radius: float | None, area: shapely.Geometry | None = None
+    ) -> None:
         shapes = layer.in_metres(frame)
         if not len(shapes):
             raise Pc3dError(f"{layer.name}: it holds no plots")
         if not layer.has_polygons:
+            if "bare_radius" in layer.columns and frame.xy not in (METRE, DEGREE):
+                raise Pc3dError(
+                    f"{layer.name}: beside a cloud in {frame.xy.plural}, its radii could be feet "
+                    "or metres; name the column radius_ft or radius_m"
+                )
             radii = layer.columns.get("radius_m", np.full(len(shapes), np.nan))
             radii = np.where(np.isnan(radii), radius or np.nan, radii)
             if not ((radii > 0) & (radii <= 1000)).all():
@@ -57,6 +66,11 @@ class Plots:
         )
         self.names, self.shapes = np.array([*names], object), shapes
         shapely.prepare(self.shapes)
+        # Trees outside the area are not listed, so there the crowns that leave a plot stand in for
+        # those that would enter it.
+        self._at_border = np.zeros(len(shapes), bool)
+        if area is not None:
+            self._at_border = shapely.dwithin(area.boundary, shapes, _OVERHANG)
         self._members: list[Columns] = []
         self._covers: dict[tuple[int, str | None], float] = defaultdict(float)
 
@@ -77,9 +91,10 @@ class Plots:
         names = np.full(len(boxes), None, object)
         names[tree[inside][::-1]] = self.names[plot[inside][::-1]]
 
-        seen = trees["layer"][tree] == "canopy"
+        seen = (trees["layer"][tree] == "canopy") & (inside | ~self._at_border[plot])
         plot, tree = plot[seen], tree[seen]
         areas, cut = trees["crown_area_m2"][tree], ~shapely.contains(self.shapes[plot], boxes[tree])
+        cut &= ~self._at_border[plot]
         crowns = shapely.from_wkb(trees["crown"][tree[cut]])
         areas[cut] = shapely.area(shapely.intersection(crowns, self.shapes[plot[cut]]))
         species = trees.get("species", np.full(len(boxes), None))[tree]

@@ -10,7 +10,7 @@ from pc3d.io.layers import Layer, read_layer
 from pc3d.io.mosaic import Mosaic, Patch
 from pc3d.trees.calibration import fit_power_law
 from pc3d.trees.plots import Plots
-from tests.helpers import moved, write_layer
+from tests.helpers import cones, moved, write_layer
 
 
 @pytest.fixture(scope="module")
@@ -185,3 +185,19 @@ def test_plots_of_one_name_stay_apart(tmp_path):
         path.write_text(f"name,x,y,r\n{row}", encoding="cp1252")
         with pytest.raises(pc3d.Pc3dError, match=message):
             read_layer(path, ("plot_id", "radius_m"), ())
+
+
+def test_cover_holds_where_the_plots_are_the_area(survey, tmp_path):
+    centres = np.mgrid[20:120:30, 20:120:30].reshape(2, -1).T + [500_000, 5_400_000]
+    path = write_layer(tmp_path / "plots.gpkg", shapely.buffer(shapely.points(centres), 11))
+    whole, alone = (pc3d.segment(survey, plots=path, area=area).plots for area in (None, path))
+    assert alone["cover"].mean() == pytest.approx(whole["cover"].mean(), rel=0.06)
+
+
+def test_a_radius_beside_feet_needs_its_unit(tmp_path):
+    xyz, path = cones()[0] / 0.3048, tmp_path / "plots.csv"
+    path.write_text("x,y,radius\n{},{},37.2".format(*xyz[:, :2].mean(0)))
+    with pytest.raises(pc3d.Pc3dError, match="radius_ft"):
+        pc3d.segment(xyz, units="ft", plots=path)
+    path.write_text(path.read_text().replace("radius", "radius_ft"))
+    assert pc3d.segment(xyz, units="ft", plots=path).plots["area_ha"][0] == 0.0404
