@@ -3,16 +3,26 @@ BIN := .venv/bin
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get -qq
 
-.PHONY: demo test test-pdal docs benchmark
+# Modules are compiled as they are first used, which is a minute less than compiling all of torch.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint test-pdal test-wheel docs benchmark
 
 demo: .venv/base
 	$(BIN)/pc3d demo --overwrite
 
-test: .venv/dev test-pdal
+test: .venv/base
+	$(MAKE) --jobs 2 .venv/dev test-wheel
+	$(MAKE) --jobs 2 test-pdal lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+
+test-wheel:
+	$(PYTHON) tools/check_install.py
 
 # PDAL has no wheel, so its tests run in an environment from conda-forge.
 ifneq ($(CONDA)$(CI),)
@@ -32,14 +42,14 @@ benchmark: .venv/base
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 # torch goes first: it pins the CUDA libraries, and an older pip cannot back out of newer ones.
 # The tests of `report` and `view` need Chromium and Xvfb, and skip without them except in CI.
 .venv/dev: .venv/base
-	$(BIN)/pip install --quiet --editable '.[learn]'
-	$(BIN)/pip install --quiet --editable '.[dev,learn,dask,open3d]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[learn]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,learn,dask,open3d]'
 	$(BIN)/python -c 'import open3d' 2>/dev/null || \
 		($(APT) update && $(APT) install -y libusb-1.0-0 libegl1 libgl1 libgomp1)
 	(command -v chromium && command -v xvfb-run) >/dev/null || ! command -v apt-get >/dev/null || \
@@ -50,5 +60,5 @@ benchmark: .venv/base
 	rm -rf .venv/pdal
 	$(or $(CONDA),micromamba) create --yes --quiet --prefix $(CURDIR)/.venv/pdal \
 		--override-channels --channel conda-forge python=3.11 pip python-pdal libpdal-e57
-	.venv/pdal/bin/python -m pip install --quiet --editable . pytest
+	.venv/pdal/bin/python -m pip install --quiet --no-compile --editable . pytest
 	touch $@

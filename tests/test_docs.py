@@ -36,7 +36,8 @@ def files(tmp_path_factory, pictured):
     """One stand, under every name that the examples give their inputs."""
     folder, truth = tmp_path_factory.mktemp("files"), pd.read_csv(pictured / "forest.reference.csv")
     copies = {
-        "forest.laz": "plot.laz forest.laz survey.laz photos.laz tiles/a.laz lidar/a.laz plots/a.laz",
+        "forest.laz": "plot.laz forest.laz survey.laz photos.laz "
+        "tiles/a.laz lidar/a.laz plots/a.laz",
         "forest.tif": "ortho.tif survey.tif plots/a.tif",
         "forest.reference.csv": "stems.csv plots/a.reference.csv",
     }

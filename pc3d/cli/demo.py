@@ -1,16 +1,16 @@
 from pathlib import Path
 from typing import Any
 
-import pc3d
 from pc3d.cli.common import Outcome, make_command
 from pc3d.io.folder import REPORT
 from pc3d.options import OutputOptions
 from pc3d.reporting.summary import aligned, summarise
+from pc3d.simulation.demo import demo
 
 
 @make_command("demo", OutputOptions, about="Writes the results by default in ./demo_pc3d.")
 def command(output: str = "demo_pc3d", **options: Any) -> Outcome:
-    forest, result = pc3d.demo(output, **options)
+    forest, result = demo(output, **options)
     layers = forest.trees["layer"]
     rows = {
         "Truth": f"{(layers == 'canopy').sum():,} canopy and {(layers != 'canopy').sum():,} "

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-import pc3d
+from pc3d.api import info
 from pc3d.cli.common import Outcome, PartialError, make_command
 from pc3d.reporting.summary import describe
 from pc3d.settings import InputOptions
@@ -14,7 +14,7 @@ from pc3d.settings import InputOptions
     arguments=[click.Argument(["sources"], nargs=-1, required=True, metavar="INPUT...")],
 )
 def command(sources: tuple[str, ...], **options: Any) -> Outcome:
-    found = [pc3d.info(source, **options) for source in sources]
+    found = [info(source, **options) for source in sources]
     lines = [line for one in found for line in (*describe(one), "")]
     outcome = found if len(found) > 1 else found[0], lines[:-1]
     for failure in (failure for one in found for failure in one["failed"]):

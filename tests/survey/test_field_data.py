@@ -188,7 +188,7 @@ def test_plots_of_one_name_stay_apart(tmp_path):
 
 
 def test_cover_holds_where_the_plots_are_the_area(survey, tmp_path):
-    centres = np.mgrid[20:120:30, 20:120:30].reshape(2, -1).T + [500_000, 5_400_000]
+    centres = np.mgrid[20:120:30, 20:120:30].reshape(2, -1).T + np.array([500_000, 5_400_000])
     path = write_layer(tmp_path / "plots.gpkg", shapely.buffer(shapely.points(centres), 11))
     whole, alone = (pc3d.segment(survey, plots=path, area=area).plots for area in (None, path))
     assert alone["cover"].mean() == pytest.approx(whole["cover"].mean(), rel=0.06)
