@@ -2,6 +2,8 @@
 
 from typing import Any
 
+TILED = "Join a raster's tiles first, as with `gdalbuildvrt all.vrt *.tif`"
+
 
 class Pc3dError(Exception):
     """Bad data, or a job that cannot be done here."""

@@ -1,5 +1,6 @@
 """The options of the `ground` and `segment` jobs."""
 
+import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -157,9 +158,12 @@ class SegmentOptions(GroundOptions):
             raise OptionError("--plot-radius needs --plots")
         named = self.allometry is None or parse_allometries(str(self.allometry))
         if not named and not Path(str(self.allometry)).suffix:
+            names = (one.rpartition("=")[2].strip() for one in str(self.allometry).split(","))
+            wrong = next(one for one in names if one.lower() not in ALLOMETRIES)
+            close = difflib.get_close_matches(wrong.lower(), ALLOMETRIES, 2, 0.3)
             raise OptionError(
-                f"--allometry must be a table of stems or an equation, not {self.allometry!r}. "
-                f"The equations are {', '.join(ALLOMETRIES)}"
+                f"--allometry must be a table of stems or an equation, not {wrong!r}; try "
+                f"{' or '.join(close or [*ALLOMETRIES][:2])}, or see docs/plots.md for them all"
             )
         if self.ortho_bands is not None and len(self.ortho_bands) != 3:
             raise OptionError("--ortho-bands needs three bands: red, green and blue")

@@ -31,7 +31,7 @@ def install(place: Path, from_git: bool, extra: str | None) -> Path:
     subprocess.run([sys.executable, "-m", "venv", place / "env"], check=True)
     programs = place / "env" / ("Scripts" if os.name == "nt" else "bin")
     pip: list[Any] = [programs / "python", "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    source = f"git+{ROOT.as_uri()}"
+    source = f"git+{ROOT.as_uri()}".replace(":///", "://localhost/")  # an older pip wants a host
     if not from_git:
         # From a copy, so that no build is left in the checkout and no stale one is taken from it.
         ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "*_pc3d")

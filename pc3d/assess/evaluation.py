@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,11 @@ def evaluate(
             )
         else:
             names = method_names(given.pop("methods", None))
+            if options.output is not None and Path(options.output, RUN).exists():
+                raise Pc3dError(
+                    f"{options.output}: a ranking here would pass for the scores of this folder's "
+                    "trees; choose another folder with -o"
+                )
             read_reference(reference, options.kind)  # so that a bad file fails at once
             found, ranked["ranking"] = rank(
                 result, names, given, lambda one: judge(one, truth_in(one.frame), options)[0]

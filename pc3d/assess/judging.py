@@ -7,7 +7,7 @@ import pandas as pd
 import shapely
 
 from pc3d.assess.candidate import Candidate
-from pc3d.assess.matching import Matcher, Matching, MatchOptions, matcher_for
+from pc3d.assess.matching import Matcher, Matching, MatchOptions, lie_outside, matcher_for
 from pc3d.assess.reference import Reference
 from pc3d.assess.scores import HEIGHT_CLASSES, errors, height_class, score
 from pc3d.errors import Pc3dError
@@ -49,7 +49,7 @@ def judge(
 def check_overlap(found: Candidate, truth: Reference) -> int:
     """How many reference trees lie well outside the result. All of them is an error."""
     xy, bounds = truth.trees[["x", "y"]].to_numpy(), found.bounds
-    outside = ((xy < bounds[:2] - 2) | (xy > bounds[2:] + 2)).any(1) & np.isfinite(bounds).all()
+    outside = lie_outside(found, truth)
     if outside.all():
         boxes = found.frame.shapes_to_map(np.array([shapely.multipoints(xy), shapely.box(*bounds)]))
         own, cloud = map(describe_box, shapely.bounds(boxes))

@@ -1,7 +1,7 @@
 """Pairing found trees with reference trees, by the standard rule for each kind of reference."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -59,7 +59,19 @@ Matcher = Callable[[Move | None], Matching]
 
 def matcher_for(found: Candidate, reference: Reference, options: MatchOptions) -> Matcher:
     rule = {"points": _by_points, "stems": _by_distance}.get(reference.kind, _by_outline)
-    return rule(found, reference, options)
+    match, inside = rule(found, reference, options), ~lie_outside(found, reference)
+
+    def within(move: Move | None) -> Matching:
+        matching = match(move)
+        return replace(matching, scored=matching.scored & (inside | (matching.partner >= 0)))
+
+    return within
+
+
+def lie_outside(found: Candidate, reference: Reference) -> np.ndarray:
+    """The reference trees that are well outside the result, as those of other plots are."""
+    xy, bounds = reference.trees[["x", "y"]].to_numpy(), found.bounds
+    return ((xy < bounds[:2] - 2) | (xy > bounds[2:] + 2)).any(1) & np.isfinite(bounds).all()
 
 
 def _by_points(found: Candidate, reference: Reference, options: MatchOptions) -> Matcher:

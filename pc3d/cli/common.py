@@ -125,7 +125,7 @@ class _FirstRun(event.Listener):
         if not self.told:
             self.told = True
             print(
-                "Compiling kernels for this machine: some seconds, and only this once.",
+                "Compiling kernels that no job here has used yet; later runs will reuse them.",
                 file=sys.stderr,
             )
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import laspy
 import numpy as np
 
-from pc3d.errors import Pc3dError, cause_of
+from pc3d.errors import TILED, Pc3dError, cause_of
 from pc3d.io.columns import las_from_array
 from pc3d.options import PathLike
 
@@ -93,6 +93,10 @@ def _expanded(path: Path) -> list[Path]:
         path.stat()
         if path.is_dir():
             return _in_folder(path)
+        if path.suffix.lower() in (".tif", ".tiff"):
+            raise Pc3dError(
+                f"{path}: a raster is no cloud; it goes after --ortho or --dtm. {TILED}"
+            )
         return _in_virtual_cloud(path) if path.suffix.lower() == ".vpc" else [path]
     except OSError as error:
         raise Pc3dError(f"{path}: {cause_of(error)}") from error

@@ -13,7 +13,7 @@ from rasterio.transform import Affine
 from rasterio.warp import Resampling, reproject, transform_bounds
 from rasterio.windows import Window
 
-from pc3d.errors import Pc3dError
+from pc3d.errors import TILED, Pc3dError
 from pc3d.io.crs import units_of
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 from pc3d.io.mosaic import Mosaic, Patch
@@ -146,4 +146,9 @@ def opened(path: PathLike, placed: bool = True) -> Iterator[rasterio.DatasetRead
                 raise Pc3dError(f"{path}: this raster has no map coordinates")
             yield raster
     except RasterioError as error:
-        raise Pc3dError(f"{path}: not a raster, or a damaged one") from error
+        cause = (
+            f"this is a folder. {TILED}"
+            if Path(path).is_dir()
+            else "not a raster, or a damaged one"
+        )
+        raise Pc3dError(f"{path}: {cause}") from error

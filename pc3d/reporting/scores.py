@@ -39,7 +39,7 @@ def describe_evaluation(scores: dict[str, Any]) -> list[str]:
     if text := "; ".join(diameters):
         rows["DBH"] = text
     if outside := scores["reference_outside"]:
-        notes.append(f"{outside:,} reference trees lie outside the cloud, and count as missed.")
+        notes.append(f"{outside:,} reference trees lie outside the cloud, and are left out.")
     return lines + aligned(rows, notes)
 
 

@@ -31,6 +31,7 @@ def describe_survey(survey: Survey) -> dict[str, Any]:
         "max": survey.bounds[1].round(8).tolist(),
         "colour_bits": max(colours) or None,
         **asdict(survey.profile),
+        "area": round(survey.area, 1),
         "density": float(f"{survey.profile.density:.4g}") if survey.profile.area else 0.0,
     }
 
@@ -93,7 +94,7 @@ def describe_run(
         ),
         "counts": {name: int(count) for name, count in sorted(counts.items())},
         "resumed_tiles": tiled.resumed,
-        "area_m2": tiled.scanned_m2 if tiled.is_limited or tiled.failed else survey.profile.area,
+        "area_m2": tiled.scanned_m2 if tiled.is_limited or tiled.failed else survey.area,
         "height_m": {
             "median": round(float(np.median(heights)), 2),
             "max": round(float(heights.max()), 2),

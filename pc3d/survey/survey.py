@@ -68,6 +68,12 @@ class Survey:
         return np.array([corners[:, 0].min(0), corners[:, 1].max(0)])
 
     @property
+    def area(self) -> float:
+        """Square metres. The profile counts whole cells, which overstates a small plot."""
+        box = self.frame.shapes_to_metres(shapely.box(*self.bounds[:, :2].ravel()))
+        return float(np.fmin(self.profile.area, box.area or np.nan))
+
+    @property
     def objection(self) -> str | None:
         """Why its lengths cannot be trusted."""
         if not any(one.in_degrees for one in self.files.values()):

@@ -8,7 +8,7 @@ COLUMNS = {
     "dbh_cm": "Diameter at breast height: measured on the trunk, else from `--allometry`, which "
     "leaves it blank at the edge or with no height.",
     "dbh_source": "`measured` on the trunk, or `modelled` by an equation.",
-    "biomass_kg": "With `--allometry`: dry mass above ground. Blank at the edge or with no height.",
+    "biomass_kg": "With `--allometry`: dry mass above ground. Blank with no DBH or no height.",
 }
 
 _WOOD_DENSITY = 0.5  # g/cm3
@@ -88,9 +88,13 @@ def model_stems(allometries: Allometries, trees: dict[str, np.ndarray]) -> dict[
         dbh[own] = np.where(
             np.isnan(measured[own]), diameter(height[own], crown[own]), measured[own]
         )
-        biomass[own] = (
-            mass(height[own], crown[own]) if mass else _chave(dbh[own], trees["height_m"][own])
-        )
+        biomass[own] = _chave(dbh[own], trees["height_m"][own])
+        if mass:  # a trunk that was measured says more than a published law of crowns
+            by_crown = mass(height[own], crown[own])
+            by_trunk = np.isfinite(measured[own]) & (
+                np.isnan(by_crown) | (mass in _BIOMASS.values())
+            )
+            biomass[own] = np.where(by_trunk, biomass[own], by_crown)
     source = np.where(np.isnan(measured), "modelled", "measured").astype(object)
     dbh = np.where(np.isnan(measured), dbh, measured)
     source[np.isnan(dbh)] = None

@@ -20,7 +20,8 @@ COLUMNS = {
     "ground_z": "Elevation of the terrain under the top. Blank where it is a guess.",
     "crown_area_m2": "Area of the crown's polygon.",
     "crown_diameter_m": "Diameter of a circle of that area.",
-    "crown_base_m": "Height below which a tenth of the tree's returns lie.",
+    "crown_base_m": "Height below which a tenth of the tree's returns lie; where stems are sought, "
+    "a tenth of the space that they fill.",
     "crown_volume_m3": "Volume between the crown's upper surface and its base.",
     "xmin": "West side of the box around the crown's polygon.",
     "ymin": "South side.",
@@ -66,9 +67,9 @@ def measure_trees(
     surface = np.zeros((count, 2))
     _keep_crowns(owners, canopy.chm.values, heights, surface)
     profiles, at_edge = np.zeros((count, _BINS), np.float32), np.zeros(count, np.bool_)
-    _add_up(
-        canopy.points, canopy.weights, labels, heights, edge.at(canopy.points), profiles, at_edge
-    )
+    # Where trunks are seen, they take many returns but fill few voxels.
+    weights = np.ones_like(canopy.weights) if canopy.trunks else canopy.weights
+    _add_up(canopy.points, weights, labels, heights, edge.at(canopy.points), profiles, at_edge)
 
     crowns = outline_crowns(canopy, segments, owners, wanted, covered, surface[:, 1], corner)
     if drawn is not None:

@@ -56,5 +56,7 @@ def _trunk_of(canopy: Canopy, segments: Segments) -> np.ndarray:
     off /= TOLERANCE + TOLERANCE_SLOPE * height
     misfit = abs(np.log(height / (2 * trunks[trunk, RADIUS] * _SLENDER)))
     allowed = np.where(sure, owns | ((off < 1) & (misfit < 1)), (off < 0.4) & (misfit < 1))
-    costs = off + misfit - 1.5 * owns - 2 * sure
+    # A method may list the bare foot of a trunk as a tree; the trunk is the crown's above.
+    costs = off + 2 * misfit - 1.5 * (owns & (misfit < 0.6)) - 2 * sure
+    costs -= 2 * (np.isfinite(canopy.trunks.diameters[trunk]) & (misfit < 0.6))
     return pair_greedily(tree[allowed], trunk[allowed], costs[allowed], len(tops))

@@ -22,8 +22,8 @@ COLUMNS = {
     "top_height_m": "Mean height of the 100 tallest trees a hectare.",
     "cover": "The share, 0 to 1, under canopy trees' crowns. At the border of an `--area`, it is "
     "from the whole crowns of the plot's own trees.",
-    "basal_area_m2_per_ha": "With `--allometry`. Blank if over a fifth of the trees lack a DBH.",
-    "biomass_t_per_ha": "Likewise.",
+    "basal_area_m2_per_ha": "Where trees have a DBH. Blank if over a fifth lack one.",
+    "biomass_t_per_ha": "Likewise, with `--allometry`.",
     "trees_without_dbh": "Trees that those two leave out.",
 }
 
@@ -149,9 +149,10 @@ def _figures(trees: Columns, hectares: float, cover: float) -> dict[str, float]:
             "basal_area_m2_per_ha": round(
                 np.nansum(np.pi * (trees["dbh_cm"] / 200) ** 2) * a_hectare, 2
             ),
-            "biomass_t_per_ha": round(np.nansum(trees["biomass_kg"]) / 1000 * a_hectare, 2),
             "trees_without_dbh": blank,
         }
+    if "biomass_kg" in trees:
+        figures["biomass_t_per_ha"] = round(np.nansum(trees["biomass_kg"]) / 1000 * a_hectare, 2)
     return figures
 
 

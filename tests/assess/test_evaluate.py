@@ -136,3 +136,10 @@ def test_heights_that_no_tree_has(five, tmp_path):
     truth().eval("height_m = 10 * height_m").to_csv(path)
     with pytest.raises(pc3d.Pc3dError, match="no tree is 250 m tall"):
         pc3d.evaluate(five, path)
+
+
+def test_stems_of_other_plots_are_left_out(forest, segmented, tmp_path):
+    stems = forest.trees[["x", "y", "height_m"]]
+    pd.concat([stems, stems.assign(x=stems["x"] + 500)]).to_csv(tmp_path / "all.csv")
+    scores = pc3d.evaluate(segmented, tmp_path / "all.csv").scores
+    assert scores["reference"] == scores["reference_outside"] == len(stems)

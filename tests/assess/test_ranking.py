@@ -41,3 +41,5 @@ def test_bad_choices(forest, segmented):
         pc3d.evaluate(segmented.folder, reference, methods="li")
     with pytest.raises(pc3d.Pc3dError, match="trunks"):
         pc3d.evaluate(forest.cloud, reference, methods="stems")
+    with pytest.raises(pc3d.Pc3dError, match="another folder"):
+        pc3d.evaluate(forest.cloud, reference, segmented.folder, methods="li")

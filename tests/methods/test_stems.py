@@ -1,13 +1,23 @@
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 import pc3d
 from pc3d.methods.paths import spread
 from pc3d.trees.crown_shapes import find_axis
-from tests.helpers import CORNER, TREES, cones, cones_with_trunks, make_las, share_found, trunk
+from tests.helpers import (
+    CORNER,
+    TREES,
+    cones,
+    cones_with_trunks,
+    make_las,
+    share_found,
+    trunk,
+    write_layer,
+)
 
 STEM = ["stem_x", "stem_y"]
 
@@ -100,3 +110,20 @@ def test_the_axis_of_a_broken_crown(power, seed):
     axis, xy = rng.uniform(-1, 1, 2), rng.uniform(-4, 4, (200, 2))
     z = np.minimum(-6 * (np.hypot(*xy.T) / 4) ** power, -1.5) + rng.normal(0, 0.08, 200)
     assert np.hypot(*(find_axis(np.c_[xy + axis, z + 1.5]) - axis)) < 0.15
+
+
+def test_plots_and_biomass_follow_measured_diameters(tmp_path):
+    path = write_layer(tmp_path / "plots.gpkg", [shapely.box(*CORNER[:2], *CORNER[:2] + 48)])
+    plots = pc3d.segment(cones_with_trunks(), method="stems", plots=path).plots
+    basal = np.pi * ((TREES[:, 2] / 100) ** 2).sum() / 0.2304
+    assert plots["basal_area_m2_per_ha"][0] == pytest.approx(basal, rel=0.03)
+    trees = pc3d.segment(cones_with_trunks(), method="stems", allometry="jucker-conifer").trees
+    expected = 0.0673 * (0.5 * trees["dbh_cm"] ** 2 * trees["height_m"]) ** 0.976
+    np.testing.assert_allclose(trees["biomass_kg"], expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("options", [{"method": "stems"}, {"measure_stems": True}])
+def test_thick_trunks_of_a_mobile_scan_carry_tall_trees(data, options):
+    trees = pc3d.segment(data / "sensors/spanner_mls.laz", **options).trees.query("dbh_cm > 25")
+    assert len(trees) > 14 and (trees["height_m"] > 18).mean() > 0.85
+    assert trees["crown_base_m"].median() > 6

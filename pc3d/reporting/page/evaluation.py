@@ -60,7 +60,7 @@ def scores_section(scores: dict[str, Any], matches: pd.DataFrame) -> str:
         f"The same trees, shifted at random, score an F1 of {scores['chance_f1']:.2f}."
     )
     if outside := scores.get("reference_outside"):
-        text += f" {outside:,} reference trees lie outside the cloud, and count as missed."
+        text += f" {outside:,} reference trees lie outside the cloud."
     plots = (
         charts.scatter(
             title_of(f"{size}_m"),
