@@ -1,6 +1,6 @@
 """Train and test mask and defect models on the reference data (docs/measurements.md).
 
-    python tools/images.py DATA WORK          # all of them: about 45 minutes on one core
+    python tools/images.py DATA WORK          # all of them: about 50 minutes on one core
     python tools/images.py DATA WORK burnt
 
 Each is trained with the default options, and scored by what `map` or `inspect` makes of sites
@@ -32,14 +32,15 @@ TABLES = {
     "larch": "health/larch/boxes.csv",
     "oak": "fusion/crowns.csv",
     "burnt": "masks/burnt/labels.csv",
+    "halves": "masks/burnt/labels.csv",
     "wood": "masks/wood/labels.csv",
 }
 
 _FOLDS = 5
-_TRIED = {"larch": 1, "oak": _FOLDS, "burnt": 2, "wood": 1}  # of those folds
+_TRIED = {"larch": 1, "oak": _FOLDS, "burnt": 2, "halves": 2, "wood": 1}  # of those folds
 
 
-def divided(table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def divided(name: str, table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Sites are dealt out to the folds in the order of their names."""
     rows = pd.read_csv(table)
     if "plot" in rows:
@@ -49,6 +50,8 @@ def divided(table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         rows[column] = [str(table.absolute().parent / one) for one in rows[column]]
     sites = sorted({*rows["site"]})
     left_out = rows["site"].isin(sites[fold::_FOLDS])
+    if name == "halves":  # of both photos, whose tiles are listed row by row
+        left_out = (rows.groupby("site")["file"].rank(pct=True) > 0.5) == fold
     return rows[~left_out], rows[left_out]
 
 
@@ -116,18 +119,21 @@ def score_wood(rows: pd.DataFrame) -> dict[str, Any]:
 @click.argument("names", nargs=-1, type=click.Choice([*TABLES]))
 def main(data: Path, work: Path, names: tuple[str, ...]) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    scorers = {"larch": score_larch, "oak": score_oak, "burnt": score_burnt, "wood": score_wood}
+    scorers = {"larch": score_larch, "oak": score_oak, "wood": score_wood}
     for name in names or TABLES:
         folds = []
         for fold in range(_TRIED[name]):
-            (taught, tested), model = divided(data / TABLES[name], fold), work / f"{name}{fold}"
+            (taught, tested), model = (
+                divided(name, data / TABLES[name], fold),
+                work / f"{name}{fold}",
+            )
             if not (model / "card.json").exists():
                 train(name, taught, model)
             folds.append(tested.assign(model=model))
         # Burnt's two sites are too unlike for one figure.
         for rows in folds if name == "burnt" else [pd.concat(folds)]:
             sites = ", ".join(map(str, rows["site"].unique()))
-            click.echo(f"{name}, on {sites}: {json.dumps(scorers[name](rows))}")
+            click.echo(f"{name}, on {sites}: {json.dumps(scorers.get(name, score_burnt)(rows))}")
 
 
 if __name__ == "__main__":

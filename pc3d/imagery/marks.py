@@ -42,7 +42,7 @@ def captioned(picture: np.ndarray, marks: list[tuple[np.ndarray, int, str]]) -> 
         (left, top), bottom = ring.min(0), ring[:, 1].max()
         left = max(min(left, image.width - draw.textlength(caption, font) - 2), 2)
         top = top - 1.4 * size if top > 1.4 * size else min(bottom + 2, image.height - 1.4 * size)
-        draw.text((left, top), caption, colour, font, stroke_width=2, stroke_fill="black")
+        draw.text((left, top), caption, "white", font, stroke_width=2, stroke_fill="black")
     return np.asarray(image)
 
 

@@ -5,6 +5,7 @@ box, as in DBNet (Liao et al. 2020). That suits cracks, which have no middle for
 outliner then looks only at the surroundings of those boxes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -20,6 +21,7 @@ CONFIDENCE = 0.7
 
 _SUSPECT = 0.3  # the detector's score at which a place gets a closer look
 _AROUND = 32  # of the outliner's pixels
+_LARGEST = 0.9  # of the picture; beyond, it is a dark frame or a covered lens
 _TRUST = 0.7  # the outliner's share in the say on a pixel
 
 
@@ -58,21 +60,23 @@ class Finder:
             at = box.within()
             own, _, kinds[at] = self._outliner(close[at])
             chance[at] = _TRUST * own + (1 - _TRUST) * scores[at]
-        count, numbers, sizes, _ = cv2.connectedComponentsWithStats((chance > 0.5).astype(np.uint8))
-        defects = []
-        for number, (left, top, width, height, area) in enumerate(sizes[1:count].tolist(), 1):
-            at = (
-                box := Box(left, top, left + width, top + height).widened(2, chance.shape)
-            ).within()
-            own = numbers[at] == number
+        return [*self._patches(chance, kinds, picture.shape)]
+
+    def _patches(
+        self, chance: np.ndarray, kinds: np.ndarray, shape: tuple[int, ...]
+    ) -> Iterator[Defect]:
+        _, numbers, sizes, _ = cv2.connectedComponentsWithStats((chance > 0.5).astype(np.uint8))
+        for number, (left, top, width, height, area) in enumerate(sizes[1:].tolist(), 1):
+            box = Box(left, top, left + width, top + height).widened(2, chance.shape)
+            own = numbers[at := box.within()] == number
             sure = float(chance[at][own].mean())
-            if area >= self._card["smallest_px"] and sure >= self._confidence:
+            fits = self._card["smallest_px"] <= area < _LARGEST * chance.size
+            if fits and sure >= self._confidence:
                 alone = np.where(own | (numbers[at] == 0), chance[at], 0)
-                kind = int(np.bincount(kinds[at][own].astype(int)).argmax())
-                defects.append(
-                    Defect(*_at_full_size(alone, box, chance.shape, picture.shape), kind, sure)
-                )
-        return [one for one in defects if one.mask.size]
+                box, mask = _at_full_size(alone, box, chance.shape, shape)
+                if mask.size:
+                    kind = int(np.bincount(kinds[at][own].astype(int)).argmax())
+                    yield Defect(box, mask, kind, sure)
 
     def detect(self, picture: np.ndarray) -> tuple[np.ndarray, list[Box]]:
         """The detector's scores at its own size, and its boxes in the picture's pixels."""
@@ -96,14 +100,10 @@ def _surroundings(boxes: list[Box], shape: tuple[int, ...]) -> list[Box]:
             box = Box(*sides[:, :2].min(0).tolist(), *sides[:, 2:].max(0).tolist())
         windows.append(box)
     # A network takes whole strides, which are better filled with picture than with grey.
+    ends = (np.add(one[2:], -np.array(one.shape[::-1]) % STRIDE) for one in windows)
     return [
-        Box(
-            *one[:2],
-            *np.minimum(
-                np.add(one[2:], -np.array(one.shape[::-1]) % STRIDE), shape[1::-1]
-            ).tolist(),
-        )
-        for one in windows
+        Box(*one[:2], *np.minimum(end, shape[1::-1]).tolist())
+        for one, end in zip(windows, ends, strict=True)
     ]
 
 

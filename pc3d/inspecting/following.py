@@ -84,41 +84,45 @@ class Follower:
         self._blind = 0
 
     def add(self, view: View, landmarks: Landmarks | None) -> None:
-        is_video, size = view.frame is not None, np.array(view.shape[1::-1])
-        move = None
-        if self._known and self._landmarks and landmarks:
-            move = self._landmarks.move_to(landmarks)
-        self._landmarks, self._blind = landmarks, (self._blind + 1) * (move is None)
-        places = np.reshape([one.place for one in self._known], (-1, 4, 2))
-        if move is not None:
-            places = places @ move[:, :2].T + move[:, 2]
-        for track, place in zip(self._known, places, strict=True):
-            track.place = place
-        if move is None and not is_video:
-            self._known, places = [], places[:0]
-        expected, room = (
-            np.c_[places.min(1), places.max(1)],
-            _ROOM * size.max() * np.r_[-1, -1, 1, 1],
-        )
-        in_view = expected.clip(0, np.tile(size, 2))
-        found = np.reshape([one.box for one in view.sightings], (-1, 4))
+        is_video, has_moved = view.frame is not None, self._move(landmarks)
+        if not has_moved and not is_video:
+            self._known = []
         # Without a move to go by, it may be another trunk.
-        least = _SAME_IN_VIDEO if is_video and move is not None else _SAME_IN_PHOTOS
-        shown = np.flatnonzero(
-            ((expected + room)[:, 2:] > 0).all(1) & ((expected + room)[:, :2] < size).all(1)
-        )
-        pairs = pair_boxes(in_view[shown] + room, found + room, least)
-        owners = {at: self._known[shown[row]] for row, at in pairs.tolist()}
-        for track, is_inside in zip(self._known, (expected == in_view).all(1), strict=True):
-            track.missed += int(
-                is_video and move is not None and is_inside and track not in owners.values()
-            )
+        owners = self._owners(view, is_sure=is_video and has_moved)
+        self._blind = 0 if has_moved else self._blind + 1
         if self._blind > _BLIND:
             self._known = [*owners.values()]
         for at, sighting in enumerate(view.sightings):
             corners = np.array(sighting.box, float)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
-            if not (track := owners.get(at)):  # type: ignore[assignment]
-                self.tracks.append(track := Track(corners))
-                self._known.append(track)
+            if at not in owners:
+                owners[at] = Track(corners)
+                self.tracks.append(owners[at])
+                self._known.append(owners[at])
+            track = owners[at]
             track.place = corners
             track.seen.append((view, sighting))
+
+    def _move(self, landmarks: Landmarks | None) -> bool:
+        """Carry the known defects over to the new picture, if it fits the last."""
+        last, self._landmarks = self._landmarks, landmarks
+        if not (self._known and last and landmarks) or (move := last.move_to(landmarks)) is None:
+            return False
+        for track in self._known:
+            track.place = track.place @ move[:, :2].T + move[:, 2]
+        return True
+
+    def _owners(self, view: View, is_sure: bool) -> dict[int, Track]:
+        """For the sightings that are of known defects. Those that are missed are told so."""
+        size = np.array(view.shape[1::-1])
+        room = _ROOM * size.max() * np.r_[-1, -1, 1, 1]
+        places = np.reshape([one.place for one in self._known], (-1, 4, 2))
+        expected = np.c_[places.min(1), places.max(1)]
+        in_view, wide = expected.clip(0, np.tile(size, 2)), expected + room
+        near = np.flatnonzero((wide[:, 2:] > 0).all(1) & (wide[:, :2] < size).all(1))
+        found = np.reshape([one.box for one in view.sightings], (-1, 4))
+        least = _SAME_IN_VIDEO if is_sure else _SAME_IN_PHOTOS
+        pairs = pair_boxes(in_view[near] + room, found + room, least)
+        owners = {at: self._known[near[row]] for row, at in pairs.tolist()}
+        for row in np.flatnonzero((expected == in_view).all(1) & is_sure):
+            self._known[row].missed += self._known[row] not in owners.values()
+        return owners

@@ -120,7 +120,7 @@ def _read_deep(path: Path) -> np.ndarray:
         with opened(path, placed=False) as raster:
             values, opacity = raster.read(bands), raster.dataset_mask()
     except Pc3dError as error:
-        raise DamagedError(f"{path}: not a picture in colour, or a damaged one") from error
+        raise DamagedError(f"{path}: not a picture, or a damaged one") from error
     opacity[~np.isfinite(values).all(0)] = 0
     rgba = np.dstack([*_in_bytes(values, opacity > 0), (opacity > 0) * np.uint8(255)])
     try:

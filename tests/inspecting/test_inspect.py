@@ -95,7 +95,8 @@ def test_what_cannot_be_read_is_named_and_the_rest_is_kept(model, tmp_path, run)
 
 def test_sound_bark_gives_an_empty_table(model, tmp_path, run):
     Image.fromarray(trunk().clip(75)).save("a.jpg")
-    assert "none" in run("inspect", "a.jpg", "--model", model).stdout
+    Image.new("RGB", (320, 240)).save("lens cap.jpg")
+    assert "none" in run("inspect", "a.jpg", "lens cap.jpg", "--model", model).stdout
     assert "area_mm2" in (table := pd.read_csv("a_defects/defects.csv")) and table.empty
     done = run("inspect", "a.jpg", "--model", model, "--distance", 1)
     assert done.exit_code == 2 and "--fov" in done.stderr
