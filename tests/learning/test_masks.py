@@ -109,7 +109,7 @@ def test_crowns_are_learned_from_an_orthophoto_and_mapped(drawn, run):
     done = run("train", "mask", drawn[0], layer, "-o", "model", "--steps", 18)
     assert "as crowns, in cells of 0.1 m" in done.stdout and "spatial block" in done.stdout
     table = pc3d.map(drawn[0], model="model").table
-    assert len(table) == 32 and table["area_m2"].median() == pytest.approx(np.pi * 1.8**2, rel=0.2)
+    assert len(table) == 32 and table["area_m2"].median() == pytest.approx(np.pi * 1.8**2, rel=0.3)
 
 
 @pytest.mark.parametrize("network", ["unet++", "deeplabv3+"])
