@@ -1,10 +1,12 @@
 """A mask model over one scene of any size, window by window."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from rasterio.errors import NotGeoreferencedWarning
 
 from pc3d.imagery.marks import PREVIEW, marked
 from pc3d.imagery.masks import MARGIN, Mapper
@@ -31,6 +33,8 @@ def preview_shape(scene: Scene) -> Shape:
 
 def sweep(scene: Scene, grid: Shape, mapper: Mapper, threads: int) -> Iterator[Seen]:
     """Row by row. Windows overlap, and each answers only for its core, so there are no seams."""
+    # rasterio hides this of its own scratch rasters, but in a way that threads undo.
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
     scale = np.tile(np.divide(preview_shape(scene), grid)[::-1], 2)
 
     def windows() -> Iterator[tuple[Box, Box, np.ndarray]]:
