@@ -23,10 +23,10 @@ _COARSEST = 4.1  # times the pixel that a model works at
 
 
 class PixelNetwork:
-    def __init__(self, model: Model, graph: str, threads: int = 1, frugal: bool = False) -> None:
+    def __init__(self, model: Model, graph: str, threads: int = 1) -> None:
         if graph not in model.graphs or "classes" not in model.card:
             raise Pc3dError(f"{model.name}: the model is incomplete")
-        self._session = model.session(graph, threads, frugal)
+        self._session = model.session(graph, threads)
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
         """(3, rows, columns): the chance of a shape, that of its interior, and its class from 0."""
@@ -49,7 +49,7 @@ class Sheet:
 
 class Mapper:
     def __init__(self, model: Model, threads: int = 1) -> None:
-        self._network = PixelNetwork(model, GRAPH, threads, frugal=True)
+        self._network = PixelNetwork(model, GRAPH, threads)
         self.name, card = model.name, model.card
         if not card.keys() >= {"shapes", "pixel_m", "shrink", "smallest_px", "window_px"}:
             raise Pc3dError(f"{model.name}: the model is incomplete")

@@ -38,14 +38,13 @@ class Model:
         for name, content in self.files().items():
             (folder / name).write_bytes(content)
 
-    def session(self, graph: str, threads: int = 1, frugal: bool = False) -> Any:
+    def session(self, graph: str, threads: int = 1) -> Any:
         import onnxruntime
 
         settings = onnxruntime.SessionOptions()
         # Tiles already share out the cores, and one thread gives the same sums every time.
         settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
         settings.enable_mem_pattern = False  # it would plan anew for each size of tile
-        settings.enable_cpu_mem_arena = not frugal  # which is faster, but holds more memory
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         return onnxruntime.InferenceSession(self.graphs[graph], settings, ["CPUExecutionProvider"])
 

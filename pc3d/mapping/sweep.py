@@ -15,7 +15,7 @@ from pc3d.mapping.pieces import Piece, pieces_of
 from pc3d.parallel import in_order
 
 _AT_ONCE = 2  # windows; all cores share each, so that memory does not grow with them
-_READ = 8  # windows side by side in one read, which spares a file that is stored in strips
+_READ = 4  # windows side by side in one read, which spares a file that is stored in strips
 
 
 @dataclass(frozen=True)
