@@ -14,13 +14,15 @@ from pc3d.assess.reference import LabelledPoints, labelled_points, read_referenc
 from pc3d.errors import Pc3dError
 from pc3d.io.folder import RUN
 from pc3d.io.frame import Frame
-from pc3d.io.inputs import Source
+from pc3d.io.inputs import Source, list_inputs
 from pc3d.io.layers import BOX
 from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import read_raster
 from pc3d.io.reading import read_clouds
 from pc3d.options import PathLike
 from pc3d.result import Segmentation
+
+_HELD = 50_000_000  # bytes of LAZ
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,14 @@ class Candidate:
             return np.array(self.frame.shapes_to_metres(shapely.box(*self.chm.bounds)).bounds)
         boxes = self.trees[BOX].to_numpy()
         return np.r_[boxes[:, :2].min(0, initial=np.inf), boxes[:, 2:].max(0, initial=-np.inf)]
+
+
+def held(source: Source) -> Source:
+    """A plot that will be segmented again and again, decompressed only once."""
+    first, *others = list_inputs(source)
+    if others or not first.path or first.path.suffix.lower() != ".laz":
+        return source
+    return next(read_clouds(source)) if first.path.stat().st_size < _HELD else source
 
 
 def from_memory(result: Segmentation, source: Source | None = None) -> Candidate:

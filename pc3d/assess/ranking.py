@@ -5,7 +5,7 @@ from typing import Any
 
 from pc3d import progress
 from pc3d.api import segment
-from pc3d.assess.candidate import Candidate, from_memory
+from pc3d.assess.candidate import Candidate, from_memory, held
 from pc3d.errors import OptionError, UnsuitedError
 from pc3d.io.inputs import Source, given_paths
 from pc3d.io.models import open_model
@@ -33,16 +33,17 @@ def rank(
 ) -> tuple[Candidate, list[dict[str, Any]]]:
     """The best method's result, and a row for each method, best first."""
     rows: list[dict[str, Any]] = []
-    refused, best = [], None
+    refused, best, cloud = [], None, source
     for at, name in enumerate(names):
         progress.report(f"Trying {name}", at / len(names))
+        cloud = held(source) if at == 1 else cloud  # the first run's errors name the file
         try:
             with progress.muted():
-                result = segment(source, method=name, **settings)
+                result = segment(cloud, method=name, **settings)
         except UnsuitedError as error:
             refused.append({"method": name, "refusal": str(error)})
             continue
-        found = from_memory(result, source)
+        found = from_memory(result, cloud)
         scores = judge(found)
         row = {"method": name, **{key: scores[key] for key in _SHOWN}}
         row["height_rmse_m"] = (scores["height_error_m"] or {}).get("rmse")

@@ -11,7 +11,7 @@ import numpy as np
 
 from pc3d import progress
 from pc3d.api import segment
-from pc3d.assess.candidate import from_memory
+from pc3d.assess.candidate import from_memory, held
 from pc3d.assess.judging import check_overlap
 from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.reference import read_reference
@@ -80,6 +80,7 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
     first = from_memory(segment(source, **fixed), source)
     truth = read_reference(reference, options.kind, first.frame)
     check_overlap(first, truth)
+    cloud = held(source)
     halves = Strips.sharing(truth.name, truth.trees, [0.5, 0.5])
     start = tuple((name, values[0]) for name, values in ranges.items())
     expected = 2 * sum(map(len, ranges.values()))
@@ -90,7 +91,7 @@ def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
         found = first
         if setting != start:
             with progress.muted():
-                found = from_memory(segment(source, **fixed, **dict(setting)), source)
+                found = from_memory(segment(cloud, **fixed, **dict(setting)), cloud)
         matching = matcher_for(found, truth, options)(None)
         trees, rows = halves.of(truth.trees), halves.of(found.trees)
         return score(matching, trees == 0, rows == 0), score(matching, trees == 1, rows == 1)

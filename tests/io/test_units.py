@@ -84,7 +84,7 @@ def test_the_same_trees_in_the_files_own_coordinates(clean, tmp_path, case):
 def test_field_data_is_scored_and_summed_in_metres(clean, forest, tmp_path, case):
     (xyz, wanted), (convert, store, _) = clean, CASES[case]
     middle = shapely.Point(xyz.mean(0)[:2])
-    plots = write_layer(tmp_path / "plots.gpkg", [middle], radius=[20.0])
+    plots = write_layer(tmp_path / "plots.gpkg", [middle], radius_m=[20.0])
     result = pc3d.segment(store(convert(xyz)), tmp_path / "out", plots=plots)
     assert result.plots["area_ha"][0] == pytest.approx(np.pi * 0.04, abs=1e-4)
     inside = shapely.dwithin(middle, shapely.points(wanted.trees[["x", "y"]]), 20)
