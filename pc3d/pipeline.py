@@ -113,9 +113,10 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
         clock.lap("refine")
     owned = np.flatnonzero(is_within(canopy.points[segments.tops], tile.core))
     trees, seen = measure_trees(canopy, segments, terrain, coverage.edge, owned, tile.corner, drawn)
+    grown = bool(plan.method and plan.method.needs_trunks)
     if canopy.trunks:
-        trees |= describe_stems(canopy, segments, terrain, owned, tile.corner)
-    if plan.method and plan.method.needs_trunks:
+        trees |= describe_stems(canopy, segments, terrain, owned, tile.corner, grown)
+    if grown:
         trees |= place_tops(canopy, segments, terrain, owned, seen, tile.corner)
     clock.lap("crowns")
 

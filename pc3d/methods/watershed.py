@@ -17,7 +17,7 @@ _WIDEST_WINDOW = 10  # metres of radius, which keeps a tree within a tile's buff
 
 @dataclass(frozen=True)
 class Watershed(Method):
-    """Floods the canopy height model from its tops. The fastest; it sees no understory."""
+    """Floods the canopy height model from its tops. It is fast, and sees no understory."""
 
     name = "watershed"
 

@@ -21,10 +21,16 @@ _FARTHEST = 12  # metres from a trunk to its top
 
 
 def describe_stems(
-    canopy: Canopy, segments: Segments, terrain: Terrain, wanted: np.ndarray, corner: np.ndarray
+    canopy: Canopy,
+    segments: Segments,
+    terrain: Terrain,
+    wanted: np.ndarray,
+    corner: np.ndarray,
+    grown: bool,
 ) -> Columns:
+    """`grown` says that the trees were grown from the trunks."""
     assert canopy.trunks
-    trunk = _trunk_of(canopy, segments)[wanted]
+    trunk = _trunk_of(canopy, segments, grown)[wanted]
     # Where the terrain is a guess, so is breast height.
     trunk[np.isnan(terrain.known.at(canopy.points[segments.tops[wanted]]))] = -1
     x, y = (pick(canopy.trunks.cylinders[:, axis], trunk, np.nan) for axis in (X, Y))
@@ -37,7 +43,7 @@ def describe_stems(
     }
 
 
-def _trunk_of(canopy: Canopy, segments: Segments) -> np.ndarray:
+def _trunk_of(canopy: Canopy, segments: Segments, grown: bool) -> np.ndarray:
     """One that is among the tree's points or leads to its top, and is fit to carry it; or -1."""
     from scipy.spatial import KDTree
 
@@ -59,4 +65,5 @@ def _trunk_of(canopy: Canopy, segments: Segments) -> np.ndarray:
     # A method may list the bare foot of a trunk as a tree; the trunk is the crown's above.
     costs = off + 2 * misfit - 1.5 * (owns & (misfit < 0.6)) - 2 * sure
     costs -= 2 * (np.isfinite(canopy.trunks.diameters[trunk]) & (misfit < 0.6))
+    costs -= 3 * owns * grown
     return pair_greedily(tree[allowed], trunk[allowed], costs[allowed], len(tops))
