@@ -11,12 +11,12 @@ from pc3d.io.inputs import Source, list_inputs, name_of
 from pc3d.io.layers import Layer
 from pc3d.methods import DEFAULT_METHOD
 from pc3d.options import PathLike, taking_source_and
+from pc3d.parallel import count_cores
 from pc3d.result import Ground, Segmentation
 from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
 from pc3d.survey import notes
 from pc3d.survey import survey as surveys
 from pc3d.survey.cutting import cut
-from pc3d.survey.devices import count_cores
 from pc3d.survey.job import Finished, Part, run_job
 from pc3d.survey.record import describe_survey
 from pc3d.survey.runners import on_threads

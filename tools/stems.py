@@ -1,4 +1,4 @@
-"""Score `--method stems` on simulated drone scans, with seeds that nothing was tuned on.
+"""Score `--method stems` on simulated drone scans, with seeds that the trunk search never saw.
 
 python -m tools.stems
 """

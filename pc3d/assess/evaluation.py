@@ -78,6 +78,7 @@ def evaluate(
                 if isinstance(result, Segmentation)
                 else from_folder(*given_paths(result))
             )
+            figures, matches = judge(found, truth_in(found.frame), options)
         else:
             names = method_names(given.pop("methods", None))
             if options.output is not None and Path(options.output, RUN).exists():
@@ -86,11 +87,10 @@ def evaluate(
                     "trees; choose another folder with -o"
                 )
             read_reference(reference, options.kind)  # so that a bad file fails at once
-            found, ranked["ranking"] = rank(
-                result, names, given, lambda one: judge(one, truth_in(one.frame), options)[0]
+            found, (figures, matches), ranked["ranking"] = rank(
+                result, names, given, lambda one: judge(one, truth_in(one.frame), options)
             )
         truth = truth_in(found.frame)
-        figures, matches = judge(found, truth, options)
         scores = {
             "pc3d_version": __version__,
             "reference_file": truth.name,

@@ -15,10 +15,10 @@ from pc3d.io.frame import Frame, describe_box
 
 _SHIFTS = 12
 
+Judged = tuple[dict[str, Any], pd.DataFrame]  # the scores, and the matches
 
-def judge(
-    found: Candidate, truth: Reference, options: MatchOptions
-) -> tuple[dict[str, Any], pd.DataFrame]:
+
+def judge(found: Candidate, truth: Reference, options: MatchOptions) -> Judged:
     outside = check_overlap(found, truth)
     match = matcher_for(found, truth, options)
     matching, true, own = match(None), _completed(truth, found), _comparable(found, truth.kind)

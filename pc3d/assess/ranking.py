@@ -6,6 +6,7 @@ from typing import Any
 from pc3d import progress
 from pc3d.api import segment
 from pc3d.assess.candidate import Candidate, from_memory, held
+from pc3d.assess.judging import Judged
 from pc3d.errors import OptionError, UnsuitedError
 from pc3d.io.inputs import Source, given_paths
 from pc3d.io.models import open_model
@@ -29,9 +30,9 @@ def rank(
     source: Source,
     names: list[str],
     settings: dict[str, Any],
-    judge: Callable[[Candidate], dict[str, Any]],
-) -> tuple[Candidate, list[dict[str, Any]]]:
-    """The best method's result, and a row for each method, best first."""
+    judge: Callable[[Candidate], Judged],
+) -> tuple[Candidate, Judged, list[dict[str, Any]]]:
+    """The best method's result and its scores, and a row for each method, best first."""
     rows: list[dict[str, Any]] = []
     refused, best, cloud = [], None, source
     for at, name in enumerate(names):
@@ -44,15 +45,16 @@ def rank(
             refused.append({"method": name, "refusal": str(error)})
             continue
         found = from_memory(result, cloud)
-        scores = judge(found)
+        scores, matches = judge(found)
         row = {"method": name, **{key: scores[key] for key in _SHOWN}}
         row["height_rmse_m"] = (scores["height_error_m"] or {}).get("rmse")
         row["trained_on_it"] = _has_seen(result.run["settings"], source)
-        best = found if all(row["f1"] > one["f1"] for one in rows) else best
+        if all(row["f1"] > one["f1"] for one in rows):
+            best = found, (scores, matches)
         rows.append(row)
     if best is None:
         raise UnsuitedError(refused[0]["refusal"])
-    return best, sorted(rows, key=lambda row: -row["f1"]) + refused
+    return *best, sorted(rows, key=lambda row: -row["f1"]) + refused
 
 
 def _has_seen(settings: dict[str, Any], source: Source) -> bool:

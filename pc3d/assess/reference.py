@@ -36,9 +36,7 @@ class Reference:
 
     name: str
     kind: str  # points, crowns, boxes or stems
-    trees: (
-        pd.DataFrame
-    )  # x and y; height_m, crown_diameter_m, dbh_cm and layer where they are known
+    trees: pd.DataFrame  # x and y; height_m, crown_diameter_m, dbh_cm and layer if known
     shapes: np.ndarray | None = None  # for crowns and boxes
     points: LabelledPoints | None = None  # whose labels are the rows of `trees`, from 1
 

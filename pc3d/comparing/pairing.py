@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from pc3d.survey.devices import count_cores
+from pc3d.parallel import count_cores
 from pc3d.trees.stems import TOLERANCE, TOLERANCE_SLOPE, pair_greedily
 
 MATCHED, ONLY_FIRST, ONLY_SECOND, SPLIT, MERGED = OUTCOMES = (

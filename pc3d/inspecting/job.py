@@ -19,9 +19,9 @@ from pc3d.inspecting.following import Follower, Landmarks, Track, View
 from pc3d.inspecting.sightings import measure
 from pc3d.inspecting.table import Row, as_columns
 from pc3d.io.folder import RUN, Staging, result_folder
-from pc3d.io.inputs import given_paths
+from pc3d.io.inputs import distinct, given_paths
 from pc3d.io.models import open_model
-from pc3d.io.photos import PICTURES, list_files, own_stems, read_photo
+from pc3d.io.photos import PICTURES, list_files, read_photo
 from pc3d.io.tables import append_csv
 from pc3d.io.video import VIDEOS, Video
 from pc3d.options import OutputOptions, PathLike, option, taking_source_and
@@ -104,7 +104,7 @@ class _Job:
     def __init__(self, paths: list[Path], options: InspectOptions) -> None:
         assert options.model
         self.finder = Finder(open_model(options.model, KIND), options.confidence)
-        self.paths, self.stems, self.options = paths, own_stems(paths), options
+        self.paths, self.stems, self.options = paths, distinct(one.stem for one in paths), options
         self.threads = min(options.workers or count_cores(), _MOST_THREADS)
         self.videos = [at for at, one in enumerate(paths) if one.suffix.lower() in VIDEOS]
         self.views: list[View] = []

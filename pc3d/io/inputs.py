@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -78,14 +78,19 @@ def output_names(inputs: list[Input]) -> list[str]:
     """Where each input's points go in a result folder."""
     if len(inputs) == 1:
         return ["points.laz"]
+    stems = (stem_of(one.name).removesuffix(".copc") for one in inputs)
+    return [f"points/{name}.laz" for name in distinct(stems)]
+
+
+def distinct(stems: Iterable[str]) -> list[str]:
+    """A name for each file's results that no other has, even where case does not count."""
     names: dict[str, str] = {}
-    for one in inputs:
-        name = stem = stem_of(one.name).removesuffix(".copc")
-        number = 1
+    for stem in stems:
+        name, number = stem, 1
         while name.casefold() in names:
             name = f"{stem}_{(number := number + 1)}"
-        names[name.casefold()] = f"points/{name}.laz"
-    return list(names.values())
+        names[name.casefold()] = name
+    return [*names.values()]
 
 
 def _expanded(path: Path) -> list[Path]:

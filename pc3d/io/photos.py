@@ -45,17 +45,6 @@ def _as_counted(path: Path) -> tuple[str, str]:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
 
 
-def own_stems(paths: Sequence[Path]) -> list[str]:
-    """A name for each file's results, which no other has."""
-    names: dict[str, str] = {}
-    for path in paths:
-        name, number = path.stem, 1
-        while name.casefold() in names:
-            name = f"{path.stem}_{(number := number + 1)}"
-        names[name.casefold()] = name
-    return [*names.values()]
-
-
 def read_photo(path: Path, needs_colour: bool = False) -> np.ndarray:
     """(rows, columns, 4) in 8 bits, whatever the file's depth."""
     if _is_deep(path):

@@ -18,7 +18,7 @@ from pc3d.io.models import Model, packaged
 from pc3d.learning.drawings import read_drawings
 from pc3d.learning.encoders import MOBILE, RESNETS, credit
 from pc3d.learning.lessons import CLASS, WEIGHT, Lesson, Split, make_lessons
-from pc3d.learning.masks import choose_classes
+from pc3d.learning.masks import choose_classes, how_trained
 from pc3d.learning.options import TrainOptions
 from pc3d.learning.pixel_scores import PixelScore, boxes_of, score_boxes
 
@@ -69,12 +69,7 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
         "outline_px": close,
         "smallest_px": int(np.clip(np.percentile(areas, 10) / 2, 4, 64)),
         "credits": [credit(MOBILE), credit(encoder)],
-        "training": {
-            "encoder": options.encoder,
-            "augment": options.augment,
-            "steps": steps,
-            "seed": options.seed,
-        },
+        "training": how_trained(options, steps),
         "split": split.as_json(lessons),
         "notes": drawings.notes + split.notes,
     }

@@ -58,19 +58,22 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
         "smallest_px": int(np.clip(np.percentile(areas, 10) / 3, 4, 256)),
         "window_px": 1024 if is_light else 576,  # so that two at once stay well within 1 GB
         "credits": [credit(encoder)],
-        "training": {
-            "network": options.network,
-            "encoder": options.encoder,
-            "augment": options.augment,
-            "steps": steps,
-            "seed": options.seed,
-        },
+        "training": {"network": options.network, **how_trained(options, steps)},
         "split": split.as_json(lessons),
         "notes": drawings.notes + split.notes,
     }
     graphs = teach(course, taught, lessons, options, work / KIND)
     about["test"] = _test(Mapper(packaged(KIND, {GRAPH: next(graphs)}, about)), tested)
     return packaged(KIND, {GRAPH: next(graphs)}, about)
+
+
+def how_trained(options: TrainOptions, steps: int) -> dict[str, Any]:
+    return {
+        "encoder": options.encoder,
+        "augment": options.augment,
+        "steps": steps,
+        "seed": options.seed,
+    }
 
 
 def choose_classes(

@@ -17,7 +17,7 @@ from pc3d.learning.samples import UNLABELLED, Plot, crop, one_for_each_voxel, si
 from pc3d.methods import features
 from pc3d.methods.learned import ENCODER, HEAD, KIND, Learned, Network
 from pc3d.methods.votes import EVIDENCE, gather_votes
-from pc3d.survey.devices import count_cores
+from pc3d.parallel import count_cores
 
 BATCH = 12
 

@@ -21,9 +21,9 @@ from pc3d.imagery.masks import KIND, NO_DATA, Mapper
 from pc3d.io.crs import agree
 from pc3d.io.folder import RUN, Staging, result_folder
 from pc3d.io.frame import Frame
-from pc3d.io.inputs import given_paths
+from pc3d.io.inputs import distinct, given_paths
 from pc3d.io.models import open_model
-from pc3d.io.photos import list_files, own_stems
+from pc3d.io.photos import list_files
 from pc3d.io.scenes import IMAGES, Scene, Shape, moved, open_scene
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.mapping.mask_file import writing_mask
@@ -109,7 +109,10 @@ def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
     started, threads = time.perf_counter(), options.workers or count_cores()
     mapper = Mapper(open_model(options.model, KIND), threads)
     paths = list_files(given_paths(image), IMAGES, "pictures")
-    names = [(f"masks/{stem}.tif", f"pictures/{stem}.jpg") for stem in own_stems(paths)]
+    names = [
+        (f"masks/{stem}.tif", f"pictures/{stem}.jpg")
+        for stem in distinct(one.stem for one in paths)
+    ]
     if len(paths) == 1 and not given_paths(image)[0].is_dir():
         names = [("mask.tif", "preview.png")]
     wanted = [TABLE, POLYGONS, *(name for pair in names for name in pair)]

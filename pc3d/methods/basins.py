@@ -51,8 +51,12 @@ def find_saddles(basins: Basins, surface: Raster) -> np.ndarray:
     """Where basins touch, highest first, as rows of basin, basin, and height times `LEVELS`."""
     edges = np.empty((2 * basins.labels.size, 3), np.int32)
     edges = edges[: _find_saddles(basins.labels, surface.values, edges)]
-    highest = int(edges[:, 2].max(initial=0))
-    return edges.take(sort_by(highest - edges[:, 2], highest + 1)[0], axis=0)
+    return edges.take(highest_first(edges[:, 2]), axis=0)
+
+
+def highest_first(levels: np.ndarray) -> np.ndarray:
+    highest = int(levels.max(initial=0))
+    return sort_by(highest - levels, highest + 1)[0]
 
 
 def joined(basins: Basins, parents: np.ndarray) -> Basins:
@@ -110,6 +114,13 @@ def _find_saddles(labels: np.ndarray, values: np.ndarray, edges: np.ndarray) -> 
 
 
 @serial
+def root_of(parents: np.ndarray, basin: int) -> int:
+    while parents[basin] != basin:
+        basin = parents[basin]
+    return basin
+
+
+@serial
 def _join(
     edges: np.ndarray,
     peaks: np.ndarray,
@@ -121,11 +132,7 @@ def _join(
 ) -> None:
     columns = values.shape[1]
     for edge in range(len(edges)):
-        high, low = edges[edge, 0], edges[edge, 1]
-        while parents[high] != high:
-            high = parents[high]
-        while parents[low] != low:
-            low = parents[low]
+        high, low = root_of(parents, edges[edge, 0]), root_of(parents, edges[edge, 1])
         if high == low:
             continue
         r0, c0 = peaks[high] // columns, peaks[high] % columns

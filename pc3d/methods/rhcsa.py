@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import Device, serial
-from cuda_ops.strips import sort_by
 from pc3d.canopy import Canopy
 from pc3d.methods.base import Labels, Method
-from pc3d.methods.basins import LEVELS, find_saddles, joined
+from pc3d.methods.basins import LEVELS, find_saddles, highest_first, joined, root_of
 from pc3d.methods.watershed import breadth_of, first_basins
 from pc3d.options import option
 
@@ -51,20 +50,12 @@ class Rhcsa(Method):
             widths[:] = np.minimum((1 + 0.1 * peaks[:, 2]) * breadth + canopy.spacing, _WIDEST)
         cells = np.flatnonzero(basins.labels >= 0)
         levels = (surface.values.take(cells) * LEVELS).astype(np.int32)
-        highest = int(levels.max(initial=0))
-        order = sort_by(highest - levels, highest + 1)[0]
+        order = highest_first(levels)
         parents, sums = np.arange(len(peaks), dtype=np.int32), np.zeros((len(peaks), 4))
         limits = np.pi * (widths / 2 / surface.cell) ** 2, float(self.roundness)
         cut = cells.take(order), levels.take(order), basins.labels, find_saddles(basins, surface)
         _lower_plane(*cut, peaks[:, 2].copy(), *limits, sums, parents)
         return Labels(joined(basins, parents).labels.take(canopy.cells))
-
-
-@serial
-def _root(parents: np.ndarray, basin: int) -> int:
-    while parents[basin] != basin:
-        basin = parents[basin]
-    return basin
 
 
 @serial
@@ -84,10 +75,10 @@ def _lower_plane(
     for saddle in range(len(saddles)):
         while cut < len(cells) and levels[cut] >= saddles[saddle, 2]:
             y, x = cells[cut] // labels.shape[1], cells[cut] % labels.shape[1]
-            own = sums[_root(parents, labels[y, x])]
+            own = sums[root_of(parents, labels[y, x])]
             own[0], own[1], own[2] = own[0] + 1, own[1] + x, own[2] + y
             own[3], cut = own[3] + x * x + y * y, cut + 1
-        high, low = _root(parents, saddles[saddle, 0]), _root(parents, saddles[saddle, 1])
+        high, low = root_of(parents, saddles[saddle, 0]), root_of(parents, saddles[saddle, 1])
         if heights[high] < heights[low]:
             high, low = low, high
         area = sums[high, 0] + sums[low, 0]

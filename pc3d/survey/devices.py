@@ -4,7 +4,6 @@ import importlib.util
 
 from cuda_ops.kernel import Cpu, Device
 from pc3d.errors import Pc3dError
-from pc3d.parallel import count_cores as count_cores
 
 # Starting CUDA and compiling for it takes seconds, so a GPU must spare the CPU more than this.
 _WORTH_A_GPU = 15

@@ -16,6 +16,7 @@ from pc3d.io.folder import RUN, result_folder
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Input, Source, given_paths, list_inputs, name_of, output_names
 from pc3d.io.layers import Layer
+from pc3d.parallel import count_cores
 from pc3d.settings import MACHINE, GroundOptions, SegmentOptions
 from pc3d.survey import checks, choosing, devices, record, tiling
 from pc3d.survey import survey as surveys
@@ -141,7 +142,7 @@ def runner_for(
     budget = None if options.memory is None else memory.parse_size(options.memory)
     if options.scheduler is None:
         devices.require(options.device)
-        return on_threads(options.workers or devices.count_cores(), budget)
+        return on_threads(options.workers or count_cores(), budget)
     if options.output is None or not inputs[0].path:
         raise OptionError(
             "--scheduler needs input files and an output folder that workers can reach"
