@@ -48,7 +48,7 @@ def grow_foliage(plants: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     shade = np.bincount(owner, r**2, len(plants))[owner] / tree["radius"] ** 2
     clumps["hits"] = tree["leafiness"] / shade * np.where(leader, 1.5, rng.lognormal(0, 0.3, count))
     clumps["hits"][dead] *= 0.5
-    return clumps[leader | _holds_its_space(clumps, plants, rng)]
+    return clumps[leader | holds_its_space(clumps, plants, rng)]
 
 
 def _profile(tree: np.ndarray, depth: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ def _profile(tree: np.ndarray, depth: np.ndarray) -> np.ndarray:
     return tree["radius"] * above * below * (depth <= 1)
 
 
-def _holds_its_space(
+def holds_its_space(
     clumps: np.ndarray, plants: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """False for clumps that lie deeper inside a neighbour's crown than inside their own."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from pc3d.simulation.closed_canopy import grow_closed_canopy
 from pc3d.simulation.crowns import grow_foliage
 from pc3d.simulation.stands import SHRUB, Stand, plant
 
@@ -60,7 +61,10 @@ class Scene:
         self.lines = rng.uniform(low, high, (int(clutter), 4))
         self.plants = plants[self._clear_of_clutter(plants)]
         self.feet = self.terrain.z(self.plants["x"], self.plants["y"])
-        self.clumps = grow_foliage(self.plants, rng)
+        if stand.fills_gaps:
+            self.clumps = grow_closed_canopy(self.plants, size, rng)
+        else:
+            self.clumps = grow_foliage(self.plants, rng)
         self._bark = rng.uniform(0.4, 1.6)  # how readily stems give returns
 
     def stem_diameters(self) -> np.ndarray:
@@ -124,7 +128,8 @@ class Scene:
         owner = np.arange(len(plants), dtype=np.int32).repeat(counts)
         tree = plants[owner]
         up = 0.9 * tree["height"] * rng.random(len(owner)) ** 1.3
-        radius = diameter[owner] / 2 * ((tree["height"] - up) / (tree["height"] - 1.3)) ** 0.7
+        above_breast = np.maximum(tree["height"] - 1.3, tree["height"] / 2)  # seedlings have none
+        radius = diameter[owner] / 2 * ((tree["height"] - up) / above_breast) ** 0.7
         facing = np.arctan2(-tilt[1], -tilt[0]) + np.arcsin(rng.uniform(-1, 1, len(owner)))
         x = tree["x"] + tree["lean_x"] * up + radius * np.cos(facing)
         y = tree["y"] + tree["lean_y"] * up + radius * np.sin(facing)

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 CONIFER, BROADLEAF, SNAG, SHRUB = range(4)
 FORMS = "conifer", "broadleaf", "snag", "shrub"
+_WIDEST_RADIUS = 15  # metres
 
 PLANT = np.dtype(
     [("form", "i1")]
@@ -43,6 +44,7 @@ class Stand:
     snag_share: float = 0.0
     rows: bool = False
     leaf_off: bool = False
+    fills_gaps: bool = False  # broadleaves spread until their crowns meet
 
 
 def _natural(rng: np.random.Generator, conifer_share: float) -> Stand:
@@ -61,6 +63,57 @@ def _natural(rng: np.random.Generator, conifer_share: float) -> Stand:
         shrubs=rng.choice([0, 0.05, 0.25]),
         snag_share=rng.choice([0, 0.02, 0.08]),
         leaf_off=rng.random() < 0.15,
+    )
+
+
+def _broadleaf(rng: np.random.Generator) -> Stand:
+    """Closed, with a few gaps. The ranges follow NEON's plots in the eastern United States."""
+    return Stand(
+        top_height=rng.uniform(10, 38),
+        conifer_share=rng.choice([0, 0, 0, 0.1, 0.4]),
+        cover=rng.uniform(1, 3.5),
+        unevenness=rng.uniform(0.15, 0.7),
+        spacing=rng.uniform(0.55, 0.85),
+        conifer_width=rng.uniform(0.8, 1.4),
+        broadleaf_width=rng.uniform(0.5, 1.2),
+        crown_ratio=rng.uniform(0.4, 0.7),
+        clumping=rng.uniform(0, 1) ** 2,
+        understory=rng.uniform(0.05, 0.6),
+        shrubs=rng.choice([0, 0.1, 0.4]),
+        snag_share=rng.choice([0, 0.02]),
+        leaf_off=rng.random() < 0.12,
+        fills_gaps=True,
+    )
+
+
+def _giants(rng: np.random.Generator) -> Stand:
+    """Old growth: very tall or very wide trees, over a lower storey."""
+    is_conifer = rng.random() < 0.35
+    return Stand(
+        top_height=rng.uniform(55, 95) if is_conifer else rng.uniform(25, 70),
+        conifer_share=float(is_conifer),
+        cover=rng.uniform(0.4, 1.6),
+        unevenness=rng.uniform(0.15, 0.6),
+        spacing=rng.uniform(0.7, 1.1),
+        conifer_width=rng.uniform(0.7, 1.3),
+        broadleaf_width=rng.uniform(1.3, 2.8),
+        crown_ratio=rng.uniform(0.3, 0.6),
+        understory=rng.choice([0, 0.1, 0.4]),
+        fills_gaps=rng.random() < 0.6,
+    )
+
+
+def _seedlings(rng: np.random.Generator) -> Stand:
+    return Stand(
+        top_height=rng.uniform(1.2, 4),
+        conifer_share=rng.choice([1, 1, 0.5]),
+        cover=rng.uniform(0.05, 0.6),
+        unevenness=rng.uniform(0.2, 0.6),
+        spacing=rng.uniform(0.9, 1.3),
+        conifer_width=rng.uniform(0.55, 1.3),
+        broadleaf_width=rng.uniform(0.5, 0.8),
+        crown_ratio=rng.uniform(0.75, 0.9),
+        rows=rng.random() < 0.5,
     )
 
 
@@ -145,12 +198,14 @@ def _orchard(rng: np.random.Generator) -> Stand:
 STANDS: dict[str, Callable[[np.random.Generator], Stand]] = {
     "mixed": lambda rng: _natural(rng, rng.uniform(0.25, 0.75)),
     "conifer": lambda rng: _natural(rng, 1),
-    "broadleaf": lambda rng: _natural(rng, 0),
+    "broadleaf": _broadleaf,
     "layered": _layered,
     "closed": _closed,
     "open": _open,
     "plantation": _plantation,
     "orchard": _orchard,
+    "giants": _giants,
+    "seedlings": _seedlings,
 }
 
 
@@ -199,6 +254,7 @@ def _storey(
         stand.conifer_width * (0.45 + 0.075 * height),
         stand.broadleaf_width * (0.7 + 0.11 * height),
     )
+    trees["radius"] = trees["radius"].clip(max=_WIDEST_RADIUS)
     ratio = stand.crown_ratio * np.where(conifer, 1.1, 0.85) * rng.lognormal(0, 0.13, count)
     trees["length"] = height * ratio.clip(0.15, 0.93)
     for name, of_conifers, of_broadleaves in (
