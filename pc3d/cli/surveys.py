@@ -13,9 +13,9 @@ from pc3d.settings import GroundOptions
 
 INPUT = click.Argument(["sources"], nargs=-1, required=True, metavar="INPUT...")
 ABOUT = (
-    "INPUT is clouds (LAS, LAZ, COPC, text, PLY, PCD, E57, BPF, EPT or a PDAL pipeline), a folder "
-    "of them or a .vpc; together they are one survey. After an interruption, the same command goes "
-    "on from the finished tiles."
+    "INPUT is clouds (LAS, LAZ, COPC, text, PLY, PCD, E57, BPF, EPT or a PDAL pipeline), canopy "
+    "height or surface rasters, a folder of either, or a .vpc; together they are one survey. After "
+    "an interruption, the same command goes on from the finished tiles."
 )
 
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import laspy
 import numpy as np
 
-from pc3d.errors import TILED, Pc3dError, cause_of
+from pc3d.errors import Pc3dError, cause_of
 from pc3d.io.columns import las_from_array
 from pc3d.options import PathLike
 
@@ -20,11 +20,12 @@ Source: TypeAlias = PathLike | Sequence[PathLike] | np.ndarray | laspy.LasData
 
 MOST_FILES = 1_000_000
 
-# In a folder, text files are taken for clouds only where nothing else is.
+# In a folder, text files and then rasters are taken only where nothing else is a cloud.
 _IN_FOLDERS = (
     (".las", ".laz", ".ply", ".pcd", ".e57", ".bpf"),
     (".xyz", ".pts"),
     (".txt", ".csv", ".tsv", ".asc"),
+    (".tif", ".tiff", ".img"),
 )
 
 
@@ -98,10 +99,6 @@ def _expanded(path: Path) -> list[Path]:
         path.stat()
         if path.is_dir():
             return _in_folder(path)
-        if path.suffix.lower() in (".tif", ".tiff"):
-            raise Pc3dError(
-                f"{path}: a raster is no cloud; it goes after --ortho or --dtm. {TILED}"
-            )
         return _in_virtual_cloud(path) if path.suffix.lower() == ".vpc" else [path]
     except OSError as error:
         raise Pc3dError(f"{path}: {cause_of(error)}") from error

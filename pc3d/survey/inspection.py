@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from pc3d.profile import Profile
+from pc3d.survey.lattice import is_canopy_height_model
 from pc3d.survey.store import CLASSED, COLUMN, COVER, ROW, START, STOP, USABLE, Store
 from pc3d.voxels import BLOCK, GROUND, UNUSED
 
@@ -56,13 +57,14 @@ def _from_sample(sample: Store, count: int, area: float, multiple_returns: bool)
     _, cell_of = np.unique((xyz[:, :2] // cell).astype(np.int64) @ [1, 2**32], return_inverse=True)
     lowest = _lowest(cell_of, xyz[:, 2], np.ones(len(xyz), bool))
     near_zero = np.bincount(cell_of, abs(xyz[:, 2]) < 0.3) > 0
+    lies_on_zero = near_zero.mean() > 0.6 and (abs(lowest[near_zero]) < 0.5).mean() > 0.85
     return Profile(
         density=float(density),
         area=area,
         multiple_returns=multiple_returns,
         ground_class=_is_ground(xyz[:, 2], roles, cell_of, cell),
-        normalised=bool(near_zero.mean() > 0.6 and (abs(lowest[near_zero]) < 0.5).mean() > 0.85)
-        and _is_level(xyz[:, 2], cell_of, near_zero),
+        normalised=bool(lies_on_zero and _is_level(xyz[:, 2], cell_of, near_zero))
+        or (not multiple_returns and is_canopy_height_model(xyz, cell_of)),
     )
 
 

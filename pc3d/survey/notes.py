@@ -12,6 +12,8 @@ from pc3d.survey.tiling import Tiled
 from pc3d.terrain.classes import KEPT, NOISE
 from pc3d.trees.attributes import Columns
 
+_NEAR_GROUND = 3  # metres; many canopy height models leave out what is under 2 m
+
 
 def on_input(survey: Survey, wants_trees: bool) -> list[str]:
     profile, frame, notes = survey.profile, survey.frame, []
@@ -33,6 +35,11 @@ def on_input(survey: Survey, wants_trees: bool) -> list[str]:
         notes.append(f"No coordinate system is named in {which}; that of the others is taken.")
     if survey.step and abs(survey.step.metres) > 0.3:
         notes.append(f"{survey.misfit}; heights may be off by as much.")
+    if profile.normalised and (lowest := survey.bounds[0, 2] * frame.z.metres) > _NEAR_GROUND:
+        notes.append(
+            f"No value is below {lowest:.0f} m, so the values look like heights of a closed "
+            "canopy. If they are elevations, pass a terrain model with --dtm."
+        )
     if survey.strays:
         notes.append(f"Points far from all the rest are taken for noise: {survey.strays:,}.")
     if wants_trees and not profile.shows_crowns:

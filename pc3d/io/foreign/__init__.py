@@ -15,6 +15,7 @@ READERS = {
     **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"), "text"),
     **dict.fromkeys((".ply", ".pcd"), "by_open3d"),
     **dict.fromkeys((".e57", ".bpf", ".json"), "by_pdal"),
+    **dict.fromkeys((".tif", ".tiff", ".vrt", ".img"), "raster"),
 }
 _COARSEST = 0.13  # the widest step between two 32-bit coordinates that still shows crowns
 
@@ -26,15 +27,15 @@ def is_foreign(path: Path) -> bool:
 def convert(name: str, path: Path, target: Path) -> None:
     try:
         with path.open("rb") as stream:
-            if not stream.read(1):
+            if not (start := stream.read(5)):
                 raise DamagedError(f"{name}: the file is empty")
     except OSError as error:
         raise DamagedError(f"{name}: {cause_of(error)}") from error
-    crs, batches = importlib.import_module(f"{__name__}.{READERS[path.suffix.lower()]}").read(
-        name, path
-    )
+    # Esri's text rasters share the suffix .asc with clouds.
+    reader = "raster" if start.lower() == b"ncols" else READERS[path.suffix.lower()]
+    crs, batches = importlib.import_module(f"{__name__}.{reader}").read(name, path)
     first = next(batches, dict.fromkeys("xyz", np.empty(0)))
-    if READERS[path.suffix.lower()] != "text":
+    if reader not in ("text", "raster"):
         _refuse_coarse(name, first)
     layout = Layout(name, first, crs)
     with laspy.open(target, "w", header=layout.header, do_compress=False) as writer:

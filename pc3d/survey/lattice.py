@@ -1,0 +1,36 @@
+"""Recognising a canopy height model among clouds whose points lie on a regular lattice.
+
+A closed canopy shows too little ground for the usual test of whether Z is already a height. A
+canopy height model must also be told from a surface model of low land, whose values are alike.
+"""
+
+import numpy as np
+
+_DEEPEST, _TALLEST = -3, 120  # metres: the range of a canopy height model
+_HIGHEST_VALLEY = 35  # metres; if the lowest points of most cells are higher, they are on a hill
+_FLAT = 0.5  # metres of relief in a cell of bare ground
+_LEVEL = 1  # metres from zero within which bare ground must lie
+_UNEVEN = 0.02  # the share by which the distance between neighbours varies on a lattice
+
+
+def is_canopy_height_model(xyz: np.ndarray, cell_of: np.ndarray) -> bool:
+    """Judge a sample of a survey's points. `cell_of` groups them in cells a few metres wide."""
+    z = xyz[:, 2]
+    low, high = np.percentile(z, [0.05, 99.95])
+    if low < _DEEPEST or high > _TALLEST or not _is_lattice(xyz[:, :2]):
+        return False
+    sizes = np.bincount(cell_of)
+    bottoms, tops = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
+    np.minimum.at(bottoms, cell_of, z)
+    np.maximum.at(tops, cell_of, z)
+    bare = bottoms[(tops - bottoms < _FLAT) & (sizes > sizes.max() / 2)]
+    is_level = not len(bare) or np.percentile(abs(bare), 75) < _LEVEL
+    return bool(is_level and np.median(bottoms) < _HIGHEST_VALLEY)
+
+
+def _is_lattice(xy: np.ndarray) -> bool:
+    from scipy.spatial import KDTree
+
+    apart = KDTree(xy, balanced_tree=False).query(xy[:: len(xy) // 2000 + 1], 2)[0][:, 1]
+    low, high = np.percentile(apart, [10, 80])
+    return bool(high < (1 + _UNEVEN) * low + 0.004 and low > 0.008)  # stored to the millimetre
