@@ -24,11 +24,29 @@ class Canopy:
     spacing: float  # metres between returns
     held: tuple[int, int, int, int] | None = None  # the box of the tile and its buffer
     trunks: Trunks | None = None  # where the job looks for them
+    elevations: np.ndarray | None = None  # (n,) of the points, if the ground is not level
+
+    def with_elevations(self) -> np.ndarray:
+        """The points, with their elevations in place of their heights above ground."""
+        points = self.points.copy()
+        if self.elevations is not None:
+            points[:, 2] = self.elevations
+        return points
 
     def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:
         """The highest point of each coarser voxel, and those voxels."""
         voxels = thin(self.points, self.weights, size)
         return self.points.take(voxels.top, axis=0), voxels
+
+
+def are_covered(
+    canopy: Canopy, labels: np.ndarray, cells: np.ndarray, heights: np.ndarray
+) -> np.ndarray:
+    """Whether taller trees are seen in each top's cell, or in most of the nine around it."""
+    steps = (np.arange(-1, 2)[:, None] * canopy.seen.shape[1] + np.arange(-1, 2)).ravel()
+    seen = canopy.seen.take(cells[:, None] + steps, mode="clip")
+    taller = pick(heights, np.where(seen >= 0, labels[seen], -1), 0) > heights[:, None]
+    return taller[:, 4] | (taller.sum(1) >= 5)
 
 
 def model_canopy(

@@ -89,7 +89,8 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     wood = np.flatnonzero(free & ~floating & (tops[:, 2] > np.fmax(floor, terrain.band.at(tops))))
     cell = plan.profile.canopy_cell
     canopy = model_canopy(tops.take(wood, axis=0), voxels.weight.take(wood), extent, cell, spacing)
-    canopy = replace(canopy, held=tile.held)
+    elevations = tile.points[:, 2][voxels.top.take(wood)]
+    canopy = replace(canopy, held=tile.held, elevations=elevations)
     clock.lap("canopy")
 
     if plan.measures_stems:
@@ -103,7 +104,6 @@ def process(tile: Tile, plan: Plan, device: Device, clock: Clock) -> Found:
     found = plan.method(canopy, device) if plan.method and len(wood) else nothing
     clock.lap("segment")
 
-    elevations = tile.points[:, 2][voxels.top.take(wood)]
     segments = clean_up(canopy, found, elevations, plan.min_height)
     interpreter, drawn = plan.interpreter, None
     if interpreter and (propose := interpreter.models.proposer) and len(segments.tops):

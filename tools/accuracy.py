@@ -4,7 +4,8 @@
 
 DATA holds plots/points, plots/boxes, plots/stems and plots/ground; see docs/measurements.md.
 FOLDER holds the models that models/segmenter/recipe.py trains with one fold left out each. Without
-it `learned` is not scored on plots that the shipped model was trained on.
+it `learned` is not scored on plots that the shipped model was trained on. tools/sites.py scores
+`learned` on more sites.
 """
 
 import json

@@ -24,6 +24,7 @@ from pc3d.learning.splits import Part, describe_split
 FOLDS = {"A": (43, 44, 45, 46), "B": (47, 49, 50, 51), "C": (52, 53, 54, 55)}
 CREDITS = ["Crown boxes at TEAK: NEON; Weinstein et al., weecology/DeepForest (MIT)"]
 
+_SEGMENTER = "without_C"  # the fold of sites that holds TEAK
 _BARE: dict[str, Any] = {"crowns": "none", "health": "none"}
 
 
@@ -45,7 +46,7 @@ def main(data: Path, work: Path) -> None:
             seen = pc3d.segment(part.site.path, ortho=part.site.path.with_suffix(".tif"), **_BARE)
             knows = is_like(model.card, seen.run["imagery"]["pictures"][0]["measures"])
             for name, crowns in ("test", folder if knows else "none"), ("test_before", "none"):
-                found = score_crowns([part], options, crowns=crowns, model=work / f"without_{fold}")
+                found = score_crowns([part], options, crowns=crowns, model=work / _SEGMENTER)
                 scores[name] += Score.from_json(found["boxes"])
     print({name: one.as_json() for name, one in scores.items()})
     parts = [part for parts in folds.values() for part in parts]

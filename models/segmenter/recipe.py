@@ -1,95 +1,212 @@
-"""Train the shipped segmenter, and measure it on plots left out.
+"""Train the shipped segmenter, and one for each fold of sites left out.
 
-    python models/segmenter/recipe.py DATA WORK
+    python -m models.segmenter.recipe DATA WORK
 
 DATA is the reference data (docs/measurements.md). WORK gets the checkpoints, from which a broken
-run resumes, and a model for each fold left out. The model itself is written beside this file.
+run resumes, and the models `without_A`, `without_B` and `without_C`, which tools/sites.py scores.
+The model that has seen every fold is written beside this file.
 """
 
+import re
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
+import laspy
+import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 
 import pc3d
-from pc3d import progress
-from pc3d.assess.scores import Score
-from pc3d.cli.common import progress_bar
-from pc3d.io.models import Model
+from models.segmenter import calibration
+from models.segmenter.folds import FOLDS, fold_of, site_of
+from pc3d.io.models import open_model
 from pc3d.learning import loop, segmenter
+from pc3d.learning.fine_tuning import label_by_stems
 from pc3d.learning.network import Segmenter
-from pc3d.learning.plots import find_files, read_site
-from pc3d.learning.splits import Part, score_parts
-from pc3d.methods import Learned
+from pc3d.learning.outlines import label_inside_outlines
+from pc3d.learning.plots import Site, find_files, local_plot, read_site, read_vegetation
+from pc3d.learning.samples import SIMULATED, Plot, voxel_tops
+from pc3d.learning.segmenter import BATCH, Group
+from pc3d.learning.teacher import Teacher
+from pc3d.methods.learned import KIND, HeatMapSegmenter
+from pc3d.parallel import count_cores
 from pc3d.settings import InputOptions
+from pc3d.simulation.scanned_trees import ScannedTree
+from pc3d.simulation.stands import STANDS
 
-SCENES, CALIBRATION_SCENES = 4500, 300
-PRETRAINING = loop.Schedule(24_000, segmenter.BATCH, 0.003)
-FINE_TUNING = loop.Schedule(800, segmenter.BATCH, 0.0005, seed=1)
-SHARES = {"points": 0.15, "boxes": 0.08}  # of the crops; the rest are simulated
+SCENES, CALIBRATION_SCENES = 6300, 90
+PRETRAINING = loop.Schedule(30_000, BATCH, 0.003)
+ON_LABELS = loop.Schedule(1200, BATCH, 0.0015, seed=1)
+SELF_TRAINING = loop.Schedule(4000, BATCH // 2, 0.001, seed=2)  # with two views of each crop
+# Shares of the crops. The rest are simulated.
+SHARES = {"boxes": 0.23, "points": 0.1, "stems": 0.04, "unlabelled": 0.13}
+NARROWING = 0.92  # of real plots. Crowns that are drawn from above hide some smaller ones.
 
-FOLDS = {
-    "A": ("LPine1", "LPine3", "TEAK_043", "TEAK_044", "TEAK_045", "TEAK_046"),
-    "B": ("LPine5", "SMaple", "TEAK_047", "TEAK_049", "TEAK_050", "TEAK_051"),
-    "C": ("LPine7", "TAspen", "TEAK_052", "TEAK_053", "TEAK_054", "TEAK_055"),
-}
+EVERY_FOLD = "all"
+NOT_FOR_TRAINING = "SJER_057"  # its licence does not allow it
 CREDITS = [
     "Labelled ALS plots: Xi, Hopkinson and Chasmer 2024, truebelief/artemis_treescaling (MIT)",
-    "Crown boxes at TEAK: NEON; Weinstein et al., weecology/DeepForest (MIT)",
+    "Clouds and crown boxes: NEON; Weinstein et al. 2021, NeonTreeEvaluation (CC BY 4.0, MIT)",
+    "Field stems: NEON (CC BY 4.0), through georgewoolsey/NeonTreeEvaluation_package (MIT)",
+    "Single trees: Weiser et al. 2022 (CC BY 4.0); lmterryn/ITSMe (MIT); "
+    "IneRosier/vLE_Extraction_from_LiDARPointCloudData (MIT)",
 ]
 
 
-def main(data: Path, work: Path) -> None:
-    options, device = InputOptions(), loop.choose_device("auto")
-    files = find_files(data / "plots" / kind for kind in ("points", "boxes"))
-    with progress.muted():
-        parts = {cloud.stem: Part(read_site(cloud, truth, options)) for cloud, truth in files}
-    simulated = segmenter.simulate_plots(range(SCENES + CALIBRATION_SCENES))
-    torch.manual_seed(0)
-    network = Segmenter()
-    groups = [(1.0, simulated[:SCENES])]
-    segmenter.fit(network, groups, PRETRAINING, work / "simulated.safetensors", "", device)
-    pretrained = {name: one.clone() for name, one in network.state_dict().items()}
+@cache
+def real_sites(data: Path) -> list[Site]:
+    folders = "plots/points", "plots/boxes", "sites/boxes", "sites/species"
+    return [
+        read_site(cloud, reference, InputOptions())
+        for cloud, reference in find_files(data / folder for folder in folders)
+        if cloud.stem != NOT_FOR_TRAINING
+        and len(read_vegetation(cloud, InputOptions()).points) > 50
+    ]
 
-    def train(name: str, folds: list[str]) -> Model:
-        taught = [parts[plot] for fold in folds for plot in FOLDS[fold]]
-        real = [
-            (share, [one.plot() for one in taught if one.site.reference.kind == kind])
-            for kind, share in SHARES.items()
+
+@cache
+def simulated_plots(data: Path, work: Path) -> list[Plot]:
+    if not (path := work / "simulated.npz").exists():
+        patterns = "syssifoss/*_TLS.laz", "itsme/*.laz", "flanders/*.laz"
+        files = sorted(file for pattern in patterns for file in data.glob(f"dense/trees/{pattern}"))
+        single = (file for file in files if not re.search(r"\d{4}_\d{4}", file.name))
+        scans = [ScannedTree.from_cloud(laspy.read(file).xyz) for file in single]
+        plots = segmenter.simulate_plots(range(SCENES), scans)
+        np.savez(path, *(array for plot in plots for array in (plot.points, plot.labels)))
+    arrays = [*np.load(path).values()]
+    pairs = zip(arrays[::2], arrays[1::2], strict=True)
+    return [Plot(SIMULATED, points, labels, shows_understory=True) for points, labels in pairs]
+
+
+@cache
+def simulated_sites() -> list[Site]:
+    """Whole clouds for the confidence model, which takes its evidence from a real job."""
+    sites = []
+    for seed in range(CALIBRATION_SCENES):
+        sensor, density = [("als", 4), ("als", 9), ("als", 20), ("photo", 20), ("uav", 80)][
+            seed % 5
         ]
-        network.load_state_dict(pretrained)
-        groups = [*real, (1 - sum(SHARES.values()), simulated[:SCENES])]
-        segmenter.fit(
-            network, groups, FINE_TUNING, work / f"{name}.safetensors", str(SHARES), device
-        )
-        about = {
-            "credits": CREDITS,
-            "training": {"scenes": SCENES, "steps": PRETRAINING.steps + FINE_TUNING.steps},
-            "split": {"how": "three folds of plots", "train": [one.as_json() for one in taught]},
-        }
-        model = segmenter.package(network, simulated[SCENES:], about)
-        model.save(work / name)
-        return model
+        stand = [*STANDS, "layered"][seed % (len(STANDS) + 1)]
+        with tempfile.TemporaryDirectory() as folder:
+            settings: dict[str, Any] = {"stand": stand, "sensor": sensor, "density": density}
+            pc3d.simulate(folder, size=50, clutter=seed % 2 == 0, seed=5000 + seed, **settings)
+            sites.append(read_site(*find_files([folder])[0], InputOptions()))
+    return sites
 
-    def score_with(folder: Path, plots: Iterable[str]) -> dict[str, Score]:
-        return score_parts((parts[one] for one in plots), options, lambda _: {"model": folder})
 
-    model = train("all", list(FOLDS))
-    trained_on = {plot for plots in FOLDS.values() for plot in plots}
-    scores = score_with(work / "all", parts.keys() - trained_on)
-    for cloud, stems in find_files([data / "plots/stems"]):
-        found = pc3d.evaluate(pc3d.segment(cloud, method=Learned(work / "all")), stems).scores
-        scores["stems"] = scores.get("stems", Score()) + Score.from_json(found)
-    for fold, plots in FOLDS.items():
-        train(f"without_{fold}", [other for other in FOLDS if other != fold])
-        for kind, one in score_with(work / f"without_{fold}", plots).items():
-            scores[kind] = scores.get(kind, Score()) + one
-    model.card["test"] = {kind: scores[kind].as_json() for kind in sorted(scores)}
-    model.save(Path(__file__).parent)
-    print(model.card["test"])
+def as_plot(site: Site) -> Plot:
+    labels = site.labels
+    if site.reference.shapes is not None:
+        labels = label_inside_outlines(site.points, site.reference.shapes, is_complete=True)
+    plot = local_plot(site_of(site.path), site.points * [NARROWING, NARROWING, 1], labels)
+    kept = voxel_tops(plot.points)
+    return Plot(plot.site, plot.points[kept], plot.labels[kept])
+
+
+def balanced(share: float, plots: list[Plot]) -> Group:
+    """A site with ten times the trees gives two and a half times the crops."""
+    trees = [len(np.unique(plot.labels)) for plot in plots]
+    totals: Counter[str] = Counter()
+    for plot, count in zip(plots, trees, strict=True):
+        totals[plot.site] += count
+    weights = [count * totals[plot.site] ** -0.6 for plot, count in zip(plots, trees, strict=True)]
+    return Group(share, plots, weights)
+
+
+def pretrain(data: Path, work: Path) -> None:
+    if not (path := work / "pretrained.safetensors").exists():
+        torch.manual_seed(0)
+        network, plots = Segmenter(), simulated_plots(data, work)
+        device, groups = loop.choose_device("auto"), [Group(1, plots)]
+        segmenter.fit(network, groups, PRETRAINING, work / "pretraining", "", device)
+        save_file(network.state_dict(), path)
+
+
+def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
+    """The first stage learns from drawn crowns. The second adds plots that the first labels."""
+    sites = [site for site in real_sites(data) if fold_of(site.path) != left_out]
+    plots = {
+        kind: [as_plot(site) for site in sites if site.reference.kind == kind]
+        for kind in ("boxes", "points")
+    }
+    if is_first_stage:
+        network, schedule, confidence = Segmenter(), ON_LABELS, calibration.by_heat_alone()
+        network.load_state_dict(load_file(work / "pretrained.safetensors"))
+    else:
+        first = open_model(folder_of(work, True, left_out), KIND)
+        network, schedule = segmenter.load(first), SELF_TRAINING
+        teacher = Teacher(HeatMapSegmenter(first))
+        confidence = teacher.segmenter.confidence
+        mapped = [site for site in sites if site.reference.kind == "stems"]
+        plots["stems"] = [as_plot(label_by_stems(site, teacher, False)) for site in mapped]
+        plots["unlabelled"] = [teacher.label(as_plot(site)) for site in mapped]
+    groups = [balanced(SHARES[kind], members) for kind, members in plots.items()]
+    rest = 1 - sum(group.share for group in groups)
+    groups.append(segmenter.simulated_group(rest, simulated_plots(data, work)))
+    folder, device = folder_of(work, is_first_stage, left_out), loop.choose_device("auto")
+    views, checkpoint = BATCH // schedule.batch, folder.with_suffix(".checkpoint")
+    segmenter.fit(network, groups, schedule, checkpoint, str(SHARES), device, views)
+    files = [{"file": site.path.name, "trees": len(site.reference.trees)} for site in sites]
+    about = {
+        "credits": CREDITS,
+        "training": {
+            "scenes": SCENES,
+            "steps": PRETRAINING.steps + ON_LABELS.steps + schedule.steps,
+        },
+        "split": {"how": "three folds of sites", "train": files},
+    }
+    examples = [*plots["boxes"], *plots["points"], *simulated_plots(data, work)[:200]]
+    segmenter.package(network, confidence, examples, about).save(folder)
+
+
+def judge(data: Path, work: Path, is_first_stage: bool, fold: str) -> list[calibration.Judged]:
+    """Segment a fold's plots, and a share of the simulated ones, with the model that lacks them."""
+    model = folder_of(work, is_first_stage, fold)
+    drawn = [site for site in real_sites(data) if site.reference.kind != "stems"]
+    named = [(site_of(site.path), site) for site in drawn if fold_of(site.path) == fold]
+    named += [(SIMULATED, site) for site in simulated_sites()[[*FOLDS].index(fold) :: len(FOLDS)]]
+    return [calibration.judge_segments(name, site, model) for name, site in named]
+
+
+def calibrate(data: Path, work: Path, is_first_stage: bool) -> None:
+    """Give each model a confidence that is fitted without the sites that the model left out."""
+    folds = in_parallel(partial(judge, data, work, is_first_stage), FOLDS)
+    for left_out in *FOLDS, EVERY_FOLD:
+        judged = [
+            plot for fold in folds for plot in fold if plot.site not in FOLDS.get(left_out, ())
+        ]
+        model = open_model(folder := folder_of(work, is_first_stage, left_out), KIND)
+        model.card["confidence"] = calibration.fit_confidence(judged).as_json()
+        model.save(folder)
+
+
+def folder_of(work: Path, is_first_stage: bool, left_out: str) -> Path:
+    name = EVERY_FOLD if left_out == EVERY_FOLD else f"without_{left_out}"
+    return work / "first_stage" / name if is_first_stage else work / name
+
+
+def in_parallel(function: Callable[[str], Any], folds: Iterable[str]) -> list[Any]:
+    """So small a network trains faster as one process a core than with threads."""
+    workers, context = min(count_cores(), len(FOLDS) + 1), get_context("spawn")
+    with ProcessPoolExecutor(workers, context, torch.set_num_threads, (1,)) as pool:
+        return list(pool.map(function, folds))
+
+
+def main(data: Path, work: Path) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    pretrain(data, work)
+    for is_first_stage in True, False:
+        in_parallel(partial(train, data, work, is_first_stage), [*FOLDS, EVERY_FOLD])
+        calibrate(data, work, is_first_stage)
+    open_model(work / EVERY_FOLD, KIND).save(Path(__file__).parent)
 
 
 if __name__ == "__main__":
-    with progress_bar():
-        main(*map(Path, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:]))

@@ -1,6 +1,7 @@
 """The truth to score against: labelled points, crown polygons, boxes or field stems."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,15 +42,22 @@ class Reference:
     points: LabelledPoints | None = None  # whose labels are the rows of `trees`, from 1
 
 
-def read_reference(path: PathLike, kind: str = "auto", frame: Frame | None = None) -> Reference:
-    """It is on the map of `frame`, unless it is a layer that names its own system."""
+def read_reference(
+    path: PathLike, kind: str = "auto", frame: Frame | None = None, boxes_first: bool = False
+) -> Reference:
+    """It is on the map of `frame`, unless it is a layer that names its own system.
+
+    A table with both places and boxes is taken for stems, unless `boxes_first`.
+    """
     path, frame = Path(path), frame or Frame()
     if path.is_file() and path.suffix.lower() not in (*CLOUDS, *MAPS, *TABLES):
         raise Pc3dError(
             f"{path}: a reference must be one of {', '.join((*CLOUDS, *MAPS, *TABLES))}"
         )
     is_cloud = path.suffix.lower() in CLOUDS
-    reference = _from_cloud(path, frame) if is_cloud else _from_layer(path, kind, frame)
+    either = [BOX, POINT, LON_LAT] if boxes_first else [POINT, BOX, LON_LAT]
+    forms = {"boxes": [BOX], "stems": [POINT, LON_LAT]}.get(kind, either)
+    reference = _from_cloud(path, frame) if is_cloud else _from_layer(path, forms, frame)
     if kind == "boxes" and reference.shapes is not None:
         reference = replace(reference, kind=kind, shapes=shapely.envelope(reference.shapes))
     if kind not in ("auto", reference.kind):
@@ -72,11 +80,18 @@ def labelled_points(paths: list[Path], frame: Frame) -> LabelledPoints:
     )
 
 
+def label_field(point_format: laspy.PointFormat) -> str | None:
+    """Return the name of the extra field that holds tree ids, if there is one."""
+    fields = _extra_fields(point_format)
+    return next((fields[name] for name in _ID_FIELDS if name in fields), None)
+
+
+def _extra_fields(point_format: laspy.PointFormat) -> dict[str, str]:
+    return {re.sub("[^a-z]", "", name.lower()): name for name in point_format.extra_dimension_names}
+
+
 def _labelled(path: Path, las: laspy.LasData) -> LabelledPoints:
-    fields = {
-        re.sub("[^a-z]", "", name.lower()): name for name in las.point_format.extra_dimension_names
-    }
-    name = next((fields[name] for name in _ID_FIELDS if name in fields), None)
+    fields, name = _extra_fields(las.point_format), label_field(las.point_format)
     if name is None:
         have = ", ".join(fields.values()) or "none"
         raise Pc3dError(f"{path}: no treeID field; its extra fields are: {have}")
@@ -103,8 +118,7 @@ def _from_cloud(path: Path, frame: Frame) -> Reference:
     )
 
 
-def _from_layer(path: Path, kind: str, frame: Frame) -> Reference:
-    forms = {"boxes": [BOX], "stems": [POINT, LON_LAT]}.get(kind, [POINT, BOX, LON_LAT])
+def _from_layer(path: Path, forms: Sequence[Sequence[str]], frame: Frame) -> Reference:
     layer = read_layer(path, ("height_m", "crown_diameter_m", "dbh_cm", "layer"), _LAYERS, forms)
     shapes = layer.in_metres(frame)
     placed = ~shapely.is_empty(shapes)

@@ -17,8 +17,9 @@ from pc3d.reporting.scores import describe_training
         click.Argument(["data"], nargs=-1, required=True),
     ],
     about="For segmenter and crowns, DATA are clouds, or folders of them, each with a "
-    "<name>.reference.gpkg or .csv of crowns or boxes beside it; segmenter also takes a treeID "
-    "field or a <name>.reference.laz. For species and health, DATA is a labels.csv of single trees "
+    "<name>.reference.gpkg or .csv of crowns or boxes beside it; segmenter also takes field stems "
+    "there, a treeID field or a <name>.reference.laz, and learns from clouds without labels too. "
+    "For species and health, DATA is a labels.csv of single trees "
     "(file, label, site), or clouds and one table of field stems or crowns. For mask and "
     "defects, DATA is a labels.csv of pictures and masks (file, mask, site); mask also takes one "
     "of boxes, or orthophotos and their polygons. -o names the model's folder. "

@@ -12,7 +12,9 @@ from pc3d.errors import Pc3dError
 from pc3d.options import PathLike
 
 CARD = "card.json"
-FORMAT, FORMAT_VERSION = "pc3d-model", 1
+FORMAT, FORMAT_VERSION = "pc3d-model", 2
+# A card has the lowest version that describes its kind, so that older programs open what they can.
+_VERSIONS = {"segmenter": 2}
 
 _ROWS = re.compile(r"\[\n[-+.\de,\s]+\]")  # of numbers
 _PACKAGE = Path(__file__).parents[1]
@@ -56,7 +58,7 @@ def _on_one_line(row: re.Match[str]) -> str:
 def packaged(kind: str, graphs: dict[str, bytes], about: dict[str, Any]) -> Model:
     card = {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": _VERSIONS.get(kind, 1),
         "kind": kind,
         "pc3d_version": __version__,
     }

@@ -45,7 +45,9 @@ def train_crowns(data: list[Path], options: TrainOptions, work: Path) -> Model:
         with progress.muted():
             sites.append(read_site(cloud, reference, options))
         if sites[-1].reference.shapes is None:
-            raise Pc3dError(f"{reference}: crowns are learned from boxes or polygons, not points")
+            raise Pc3dError(
+                f"{reference}: crowns are learned from boxes or polygons, not points or stems"
+            )
     how, taught, tested = split(sites, options.seed)
     model = fit(taught, options, work / "crowns", {"split": describe_split(how, taught, tested)})
     progress.report("Testing", 0)

@@ -1,5 +1,6 @@
 """Between torch modules and ONNX graphs. Graphs keep the weights' names, so it goes both ways."""
 
+import contextlib
 import io
 import tempfile
 import warnings
@@ -34,10 +35,13 @@ def to_onnx(module: nn.Module, examples: dict[str, Tensor], free_axes: list[int]
     return buffer.getvalue()
 
 
-def in_eight_bits(graph: bytes, parts: tuple[str, ...], samples: list[dict[str, Any]]) -> bytes:
+def in_eight_bits(
+    graph: bytes, parts: tuple[str, ...], samples: list[dict[str, Any]], percentile: float = 100
+) -> bytes:
     """With the modules named in `parts` in whole numbers, which a CPU runs about twice as fast.
 
-    `samples` are inputs that show how large their values get.
+    `samples` are inputs that show how large their values get. Values beyond the `percentile` are
+    clipped, which leaves finer steps for the others.
     """
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         plain, small = Path(folder, "plain.onnx"), Path(folder, "small.onnx")
@@ -47,12 +51,16 @@ def in_eight_bits(graph: bytes, parts: tuple[str, ...], samples: list[dict[str, 
         nodes = [one.name for one in onnx.load(plain).graph.node if one.name[1:].startswith(parts)]
         reader = SimpleNamespace(get_next=partial(next, iter(samples), None))
         # Weights get seven bits, as sums of eight overflow on processors without VNNI.
-        how = {
+        how: dict[str, Any] = {
             "per_channel": True,
             "reduce_range": True,
             "activation_type": quantization.QuantType.QUInt8,
         }
-        quantization.quantize_static(plain, small, reader, nodes_to_quantize=nodes, **how)
+        if percentile < 100:
+            how["calibrate_method"] = quantization.CalibrationMethod.Percentile
+            how["extra_options"] = {"CalibPercentile": percentile}
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints its histograms' sizes
+            quantization.quantize_static(plain, small, reader, nodes_to_quantize=nodes, **how)
         return small.read_bytes()
 
 

@@ -1,42 +1,59 @@
-"""`train segmenter`: from labelled plots to a tested model."""
+"""`train segmenter`: from the user's plots and survey to a tested model."""
 
 import hashlib
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from scipy.spatial import KDTree
+
 from pc3d import progress
+from pc3d.errors import Pc3dError
 from pc3d.io.models import Model
 from pc3d.learning.options import TrainOptions
-from pc3d.learning.plots import Site, find_files, read_site
-from pc3d.learning.splits import describe_split, score_parts, split
-from pc3d.methods.learned import Learned
+from pc3d.learning.plots import Site, corner_of, find_files, has_labels, local_plot, read_site
+from pc3d.learning.splits import Part, describe_split, score_parts, split
+from pc3d.learning.teacher import Teacher
+from pc3d.learning.unlabelled import sample_windows
+from pc3d.methods.learned import HeatMapSegmenter, Learned
 
-_STEPS, _RATE = 600, 0.001
-_REAL_SHARE = 0.5  # of the crops; the rest are simulated, so that the model does not forget
+_STEPS, _RATE = 600, 0.0007
+# Shares of the crops. The simulated ones keep the model from forgetting other forests.
+_LABELLED_SHARE, _UNLABELLED_SHARE, _SIMULATED_SHARE = 0.5, 0.25, 0.4
 _SEEDS = 1_000_000  # of simulated plots, beyond any that a shipped model has seen
+_AROUND_STEMS = 12  # metres from a stem within which points are kept, for their context
 
 
 def fine_tune(base: Model, data: list[Path], options: TrainOptions, work: Path) -> Model:
+    """Train `base` further, and score it before and after on labelled trees that it did not see."""
+    if base.card["format_version"] == 1:
+        raise Pc3dError(
+            f"{base.name}: this model has the network of pc3d 0.2, which still segments but can no "
+            "longer be trained. Leave out --model, and train on all of your plots again"
+        )
+    teacher = Teacher(HeatMapSegmenter(base))
     files = find_files(data)
-    sites: list[Site] = []
-    for cloud, reference in files:
-        progress.report("Reading plots", len(sites) / len(files))
-        with progress.muted():
-            sites.append(read_site(cloud, reference, options))
-    how, taught, tested = split(sites, options.seed)
+    unlabelled = [cloud for cloud, reference in files if not has_labels(cloud, reference)]
+    sites = _read_sites([pair for pair in files if pair[0] not in unlabelled], teacher, options)
+    how, taught, tested = split(sites, options.seed) if sites else ("none", [], [])
+    plots = [part.plot() for part in taught]
+    windows = sample_windows(unlabelled, _places_of(tested), teacher, options)
+    if not plots and not windows:
+        raise Pc3dError(f"{unlabelled[0]}: no vegetation stands above the ground to learn from")
     from pc3d.learning import loop, segmenter
 
     steps, device = options.steps or _STEPS, loop.choose_device(options.device)
-    plots = [part.plot() for part in taught]
     identity = hashlib.sha256(b"".join(base.graphs.values()))
-    for plot in plots:
+    for plot in plots + windows:
         identity.update(plot.points.tobytes() + plot.labels.tobytes())
-    count = min(300, 10 + steps // 2)
-    simulated = segmenter.simulate_plots(range(_SEEDS, _SEEDS + count + 60))
+    simulated = segmenter.simulate_plots(range(_SEEDS, _SEEDS + min(150, 10 + steps // 4)))
+    shares = (_LABELLED_SHARE, plots), (_UNLABELLED_SHARE, windows)
+    groups = [segmenter.Group(share, members) for share, members in shares if members]
+    groups.append(segmenter.simulated_group(_SIMULATED_SHARE, simulated))
     network = segmenter.load(base)
-    schedule = loop.Schedule(steps, segmenter.BATCH, _RATE, options.seed)
-    groups = (_REAL_SHARE, plots), (1 - _REAL_SHARE, simulated[:count])
-    segmenter.fit(network, groups, schedule, work / "segmenter", identity.hexdigest(), device)
+    schedule = loop.Schedule(steps, segmenter.BATCH // 2, _RATE, options.seed)
+    segmenter.fit(network, groups, schedule, work / "segmenter", identity.hexdigest(), device, 2)
 
     progress.report("Testing", 0)
     about = {
@@ -44,11 +61,41 @@ def fine_tune(base: Model, data: list[Path], options: TrainOptions, work: Path) 
         "credits": base.card.get("credits", []),
         "training": {"steps": steps, "seed": options.seed, "device": device},
         "split": describe_split(how, taught, tested),
+        "unlabelled": {"files": [cloud.name for cloud in unlabelled], "windows": len(windows)},
     }
-    model = segmenter.package(network, simulated[count:], about)
+    confidence = teacher.segmenter.confidence
+    model = segmenter.package(network, confidence, [*plots, *windows, *simulated], about)
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
         for name, method in ("test", Learned(folder)), ("test_before", Learned(options.model)):
             scores = score_parts(tested, options, lambda _, method=method: {"method": method})  # type: ignore[misc]
-            model.card[name] = {kind: one.as_json() for kind, one in scores.items()}
+            model.card[name] = {kind: score.as_json() for kind, score in scores.items()}
     return model
+
+
+def _read_sites(
+    files: list[tuple[Path, Path]], teacher: Teacher, options: TrainOptions
+) -> list[Site]:
+    sites: list[Site] = []
+    for cloud, reference in files:
+        progress.report("Reading plots", len(sites) / len(files))
+        with progress.muted():
+            site = read_site(cloud, reference, options)
+        sites.append(label_by_stems(site, teacher) if site.reference.kind == "stems" else site)
+    return sites
+
+
+def label_by_stems(site: Site, teacher: Teacher, is_complete: bool = True) -> Site:
+    """Return the site's points around its field stems, labelled with those stems' trees."""
+    stems = site.stems()
+    apart = KDTree(stems[:, :2]).query(site.points[:, :2], distance_upper_bound=_AROUND_STEMS)[0]
+    near = apart < _AROUND_STEMS
+    corner = corner_of(site.points[near])
+    plot = local_plot(site.path.stem, site.points[near], site.labels[near])
+    plot = teacher.label_from_stems(plot, stems - corner, is_complete)
+    return replace(site, points=plot.points + corner, labels=plot.labels)
+
+
+def _places_of(parts: list[Part]) -> np.ndarray:
+    trees = [part.site.stems()[part.holds(part.site.reference.trees), :2] for part in parts]
+    return np.concatenate([np.empty((0, 2)), *trees])

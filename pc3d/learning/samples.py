@@ -1,25 +1,33 @@
 """Labelled plots, simulated or real, and the augmented crops that the segmenter trains on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from cuda_ops.strips import sort_by
 from pc3d.grid import cells_of, highest_in
-from pc3d.methods import features
+from pc3d.learning import targets
+from pc3d.learning.targets import NOT_TREE, UNLABELLED
+from pc3d.methods.learned import features
+from pc3d.simulation.scanned_trees import ScannedTree, copy_foliage
 from pc3d.simulation.scene import GROUND, Scene
 from pc3d.simulation.sensors import SENSORS
-from pc3d.simulation.stands import SHRUB, STANDS
-from pc3d.voxels import BLOCK, thin
+from pc3d.simulation.stands import SHRUB, STANDS, Stand
+from pc3d.voxels import BLOCK, VOXEL, thin
 
-UNLABELLED, NOT_TREE = 0, -1
 CROP = 40  # metres
+SIMULATED = "simulated"
 
-_POINTS = 1200  # that the loss sees of each crop
+_NO_CONTEXT = np.empty((CROP, CROP, 0), np.float32)  # in training, the network adds its own
+_POINTS = 800  # that the loss sees of each crop
+_LATTICE_SHARE = 0.08  # of the crops, which are reduced to a canopy height model
+_SCANNED_SHARE = 0.15  # of the simulated plots, whose crowns are copied from real trees
+_CROWDED = "mixed", "conifer", "broadleaf", "layered", "closed"
 _STAND_SHARES = {
-    "mixed": 0.12, "conifer": 0.18, "broadleaf": 0.11, "layered": 0.2, "closed": 0.22, "open": 0.1,
-    "plantation": 0.045, "orchard": 0.025,
+    "mixed": 0.09, "conifer": 0.13, "broadleaf": 0.24, "layered": 0.19, "closed": 0.15,
+    "open": 0.07, "plantation": 0.03, "orchard": 0.015, "giants": 0.06, "seedlings": 0.025,
 }  # fmt: skip
 
 
@@ -27,7 +35,8 @@ _STAND_SHARES = {
 class Plot:
     site: str
     points: np.ndarray  # (n, 3) float32: x and y from the plot's corner, and height above ground
-    labels: np.ndarray  # (n,) a tree from 1, UNLABELLED or NOT_TREE
+    labels: np.ndarray  # (n,) a tree from 1, or one of the codes in `targets`
+    shows_understory: bool = False  # the trees under the canopy are labelled too
 
     @cached_property
     def size(self) -> np.ndarray:
@@ -36,7 +45,7 @@ class Plot:
     @cached_property
     def anchors(self) -> np.ndarray:
         """The labelled points, around which crops are taken."""
-        return np.flatnonzero(self.labels != UNLABELLED)
+        return np.flatnonzero(self.labels != UNLABELLED).astype(np.int32)
 
     @property
     def area(self) -> float:
@@ -44,98 +53,128 @@ class Plot:
         return float(self.size.prod()) * len(self.anchors) / max(len(self.labels), 1)
 
 
-def simulated_plot(seed: int) -> Plot:
-    """Any stand, by any sensor."""
+def simulated_plot(seed: int, scans: Sequence[ScannedTree] = ()) -> Plot:
+    """Grow any kind of stand, and scan it with any sensor. Some stands copy the `scans`."""
     rng = np.random.default_rng([seed, 1])
     kind = rng.choice(list(_STAND_SHARES), p=list(_STAND_SHARES.values()))
-    sensor = rng.choice(["als", "photo", "uav"], p=[0.76, 0.12, 0.12])
-    low, high = {"als": (1.2, 36), "photo": (3, 60), "uav": (40, 500)}[sensor]
+    shares = [0.3, 0.1, 0.6] if kind == "seedlings" else [0.8, 0.12, 0.08]
+    sensor = rng.choice(["als", "photo", "uav"], p=shares)
+    low, high = {"als": (1.2, 30), "photo": (2, 50), "uav": (40, 400)}[sensor]
     density = np.exp(rng.uniform(np.log(low), np.log(high)))
-    size = float(np.clip((2.5e5 / density) ** 0.5, 24, 52))
-    scene = Scene(STANDS[kind](rng), size, 38 * rng.random() ** 2.5, rng.random() < 0.14, rng)
+    size = float(np.clip((2e5 / density) ** 0.5, 24, 72 if kind == "giants" else 52))
+    stand = _varied(STANDS[kind](rng), rng) if kind in _CROWDED else STANDS[kind](rng)
+    scene = Scene(stand, size, 38 * rng.random() ** 2.5, rng.random() < 0.14, rng)
+    if scans and kind != "seedlings" and rng.random() < _SCANNED_SHARE:
+        scene.clumps = copy_foliage(scene.plants, scans, rng)
     returns = SENSORS[sensor][0](scene, density, rng)
     returns = returns[returns["what"] != GROUND]
     xyz, what = returns["xyz"], returns["what"]
     points = np.c_[xyz[:, :2], xyz[:, 2] - scene.terrain.z(xyz[:, 0], xyz[:, 1])].astype(np.float32)
     trees = np.flatnonzero(scene.plants["form"] != SHRUB)
     labels = np.where(np.isin(what, trees), what + 1, NOT_TREE).astype(np.int32)
-    kept = np.flatnonzero(points[:, 2] > 1)
-    kept = kept[one_for_each_voxel(points[kept], (0.3, 0.6))]
-    return Plot("simulated", points[kept], labels[kept])
+    # A job looks below 1 m only when --min-height asks for it.
+    floor = rng.uniform(0.25, 0.7) if rng.random() < (0.85 if kind == "seedlings" else 0.08) else 1
+    kept = np.flatnonzero(points[:, 2] > floor)
+    kept = kept[voxel_tops(points[kept])]
+    return Plot(SIMULATED, points[kept], labels[kept], shows_understory=True)
 
 
-def crop(plot: Plot, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """A turned, stretched and thinned square of a plot, as the network's inputs and targets."""
+def _varied(stand: Stand, rng: np.random.Generator) -> Stand:
+    """Real stems stand closer than their crowns suggest, and real gaps seldom stay open."""
+    return replace(
+        stand,
+        spacing=stand.spacing * rng.uniform(0.7, 1.05),
+        cover=stand.cover * rng.uniform(1, 1.4),
+        broadleaf_width=stand.broadleaf_width * rng.uniform(0.7, 1),
+        fills_gaps=stand.fills_gaps or rng.random() < 0.4,
+    )
+
+
+def draw_views(plot: Plot, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Return the inputs and targets of `count` differently turned views of one random crop."""
+    points, labels = _augment(plot, rng)
+    angles = rng.uniform(0, 2 * np.pi, count)
+    views: list[dict[str, np.ndarray]] = []
+    for angle in angles:
+        shift = rng.uniform(-2, 2, 2) * bool(views)
+        turned = points.copy()
+        turned[:, :2] = points[:, :2] @ rotation(angle).T + (CROP / 2 + shift).astype(np.float32)
+        x, y = turned[:, 0], turned[:, 1]
+        inside = (np.minimum(x, y) > 0) & (np.maximum(x, y) < CROP)
+        view = _describe(turned.compress(inside, axis=0), labels[inside], plot, rng)
+        # Where each place of the first view lies in this view, as torch's `affine_grid` takes it.
+        view["warp"] = np.c_[rotation(angle - angles[0]), shift / (CROP / 2)].astype(np.float32)
+        views.append(view)
+    return {name: np.stack([view[name] for view in views]) for name in views[0]}
+
+
+def rotation(angle: float) -> np.ndarray:
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]], np.float32)
+
+
+def voxel_tops(points: np.ndarray) -> np.ndarray:
+    """Return the points that a job would keep: the highest of each voxel, block by block."""
+    shape = tuple(int(points[:, axis].max(initial=0)) // BLOCK + 1 for axis in (1, 0))
+    order = sort_by(cells_of(points, shape, BLOCK), shape[0] * shape[1])[0]
+    return order[thin(points.take(order, axis=0), np.ones(len(order), np.float32), VOXEL).top]
+
+
+def _augment(plot: Plot, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Centre the plot on a random place, then mirror, stretch and thin it."""
     points, labels = plot.points, plot.labels
-    real = plot.site != "simulated"
-    middle = points[rng.choice(plot.anchors), :2] if len(plot.anchors) else np.zeros(2)
-    if plot.size.max() < 1.6 * CROP:
+    is_real = plot.site != SIMULATED
+    middle = points[rng.choice(plot.anchors), :2] if len(plot.anchors) else plot.size / 2
+    if plot.size.max() < 2 * CROP:
         middle = 0.7 * plot.size / 2 + 0.3 * middle
     else:
         near = (abs(points[:, 0] - middle[0]) < CROP) & (abs(points[:, 1] - middle[1]) < CROP)
         points, labels = points[near], labels[near]
-    angle, spread = rng.uniform(0, 2 * np.pi), 0.18 if real else 0.08
-    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    change = np.diag([1.0, 1.0, rng.lognormal(0, spread)])
-    change[:2, :2] = turn * [rng.choice([-1, 1]), 1] * rng.lognormal(0, spread)
-    shift = np.append(CROP / 2 - middle @ change[:2, :2], 0)
-    points = points @ change.astype(np.float32) + shift.astype(np.float32)
-    x, y = points[:, 0], points[:, 1]
-    inside = (np.minimum(x, y) > 0) & (np.maximum(x, y) < CROP)
-    if rng.random() < (0.5 if real else 0.2):
-        sparsest = 0.1 if len(points) > 30_000 else 0.5
-        inside &= rng.random(len(points)) < sparsest ** rng.random()
-    kept = np.flatnonzero(inside)
-    kept = kept[one_for_each_voxel(points[kept], features.VOXEL)]
-    points, labels = points[kept], labels[kept]
+    if rng.random() < (0.4 if is_real else 0.15):
+        sparsest = 0.1 if len(points) > 25_000 else 0.5
+        kept = rng.random(len(points), np.float32) < sparsest ** rng.random()
+        points, labels = points.compress(kept, axis=0), labels[kept]
+    spread = 0.15 if is_real else 0.07
+    change = np.diag([1, 1, rng.lognormal(0, 1.3 * spread)]).astype(np.float32)
+    across = rng.lognormal(0, spread) * rng.lognormal(0, 0.05, 2) * [rng.choice([-1, 1]), 1]
+    change[:2, :2] = rotation(rng.uniform(0, np.pi)) * across
+    points = (points - np.append(middle, 0).astype(np.float32)) @ change
+    if rng.random() < _LATTICE_SHARE and len(points):
+        return _on_lattice(points, labels, rng.choice([0.5, 1, 1, 1.4]))
+    return points, labels
 
-    tops = features.find_tops(points, (CROP, CROP))
-    raster = features.describe_cells(points, tops)
-    targets, chances = _targets(points, labels)
-    if not chances.any():
-        points, targets, chances = (
-            np.zeros((1, 3), np.float32),
-            np.zeros((1, features.OUTPUTS), "f4"),
-            np.ones(1),
-        )
-        tops = features.Tops(*(np.ones_like(one) for one in vars(tops).values()))
-    chosen = np.searchsorted(np.cumsum(chances), rng.random(_POINTS) * chances.sum())
-    chosen = chosen.clip(max=len(points) - 1)
-    rows = features.describe_points(points[chosen], tops)
-    cells = cells_of(points[chosen], tops.wide.shape, 1)
-    # Crops count by their trees, though less than in proportion.
-    weight = np.float32(np.sqrt(min(len(np.unique(labels[labels != UNLABELLED])), 150) / 50))
-    return {
-        "raster": raster,
-        "rows": rows,
-        "cells": cells,
-        "targets": targets[chosen],
-        "weight": np.array(weight),
+
+def _on_lattice(
+    points: np.ndarray, labels: np.ndarray, cell: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the highest point of each cell, and move it to the cell's centre."""
+    nodes = np.floor(points[:, :2] / cell).astype(np.int32)
+    column, row = (nodes - nodes.min(0)).T
+    cells = row * (column.max() + 1) + column
+    highest = highest_in(cells, cells.max() + 1, points[:, 2])
+    highest = highest[highest >= 0]
+    return np.c_[(nodes[highest] + 0.5) * cell, points[highest, 2]].astype("f4"), labels[highest]
+
+
+def _describe(
+    points: np.ndarray, labels: np.ndarray, plot: Plot, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    canopy = features.describe_canopy(points, (CROP, CROP))
+    crowns = targets.measure_crowns(points, labels)
+    view = {
+        "raster": canopy.raster,
+        "maps": targets.map_targets(crowns, canopy),
+        "known": targets.known_cells(points, labels, canopy, plot.shows_understory),
     }
-
-
-def _targets(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What the network should say of each point, and the point's chance of being drawn."""
-    tree, count = np.maximum(labels, 0), labels.max(initial=0) + 1
-    height, targets = points[:, 2], np.zeros((len(points), features.OUTPUTS), np.float32)
-    top = height[highest_in(tree, count, height)[tree]] if len(points) else height
-    # The upper crown fixes the centre: the lower is lopsided, and often hidden.
-    weights = (height / top) ** 2
-    total = np.bincount(tree, weights, count)[tree]
-    for axis in features.EAST, features.NORTH:
-        centre = np.bincount(tree, weights * points[:, axis], count)[tree] / total
-        targets[:, axis] = centre - points[:, axis]
-    squares = np.bincount(tree, weights * (targets[:, :2] ** 2).sum(1), count)[tree] / total
-    targets[:, features.LOG_RISE] = np.log(top / height)
-    targets[:, features.LOG_RADIUS] = np.log(2 * squares + 0.3) / 2
-    targets[:, features.IS_TREE] = labels > 0
-    sizes = np.bincount(labels + 1)[labels + 1]
-    usable = (labels != UNLABELLED) & (sizes >= 4)
-    return targets, usable * np.where(labels == NOT_TREE, 0.5, 1) / np.sqrt(sizes)
-
-
-def one_for_each_voxel(points: np.ndarray, size: tuple[float, float]) -> np.ndarray:
-    """The highest point of each voxel, for points in any order."""
-    shape = tuple(int(points[:, axis].max(initial=0)) // BLOCK + 1 for axis in (1, 0))
-    order = sort_by(cells_of(points, shape, BLOCK), shape[0] * shape[1])[0]
-    return order[thin(points.take(order, axis=0), np.ones(len(order), np.float32), size).top]
+    chances = np.cumsum(targets.chances_of_points(labels, crowns))
+    # Crops count by their trees, though less than in proportion.
+    weight = np.sqrt(min(int(np.count_nonzero(crowns.sizes[1:])) + 1, 150) / 50)
+    if not chances.any():
+        points, labels, chances, weight = np.ones((1, 3), "f4"), np.zeros(1, int), np.ones(1), 0
+    chosen = np.searchsorted(chances, (np.arange(_POINTS) + rng.random()) / _POINTS * chances[-1])
+    points, labels = points.take(chosen, axis=0), labels[chosen]
+    return view | {
+        "rows": features.describe_points(points, canopy, _NO_CONTEXT),
+        "cells": cells_of(points, (CROP, CROP), 1),
+        "targets": targets.point_targets(points, labels, crowns),
+        "weight": np.array(weight, np.float32),
+    }

@@ -1,103 +1,110 @@
-"""Training the segmenter, calibrating its confidence, and saving it as a model."""
+"""Training the segmenter, and turning it into a stored model and back."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from cuda_ops.kernel import Cpu
 from pc3d import progress
 from pc3d.io import models
 from pc3d.learning import export, loop
-from pc3d.learning.network import HIDDEN, Segmenter
-from pc3d.learning.samples import UNLABELLED, Plot, crop, one_for_each_voxel, simulated_plot
-from pc3d.methods import features
-from pc3d.methods.learned import ENCODER, HEAD, KIND, Learned, Network
-from pc3d.methods.votes import EVIDENCE, gather_votes
+from pc3d.learning.network import WIDTHS, Segmenter
+from pc3d.learning.samples import Plot, draw_views, simulated_plot
+from pc3d.learning.targets import NOT_TREE
+from pc3d.methods.learned import KIND, features
+from pc3d.methods.learned.confidence import ConfidenceModel
+from pc3d.methods.learned.network import CELL_HEAD, ENCODER, FLOAT_ENCODER, POINT_HEAD
 from pc3d.parallel import count_cores
+from pc3d.simulation.scanned_trees import ScannedTree
 
-BATCH = 12
+BATCH = 12  # views in a step
+
+_SHRUBS, _CLUTTER_WEIGHT = 3.5, 4  # metres that no simulated shrub reaches; times the usual chance
+_RANGE_CROPS = 60  # that show how large the encoder's values get
+_RANGE_PERCENTILE = 99.99  # halves the noise of rounding, against keeping every value in range
 
 
-def simulate_plots(seeds: range) -> list[Plot]:
+@dataclass(frozen=True)
+class Group:
+    """Plots that together give a set share of the training crops."""
+
+    share: float
+    plots: Sequence[Plot]
+    weights: Sequence[float] | None = None  # by default, a large plot gives more than a small one
+
+
+def simulate_plots(seeds: range, scans: Sequence[ScannedTree] = ()) -> list[Plot]:
     plots = []
     with ThreadPoolExecutor(count_cores()) as pool:
-        for plot in pool.map(simulated_plot, seeds):
+        for plot in pool.map(partial(simulated_plot, scans=scans), seeds):
             plots.append(plot)
             progress.report("Simulating forests", len(plots) / len(seeds))
     return plots
 
 
+def simulated_group(share: float, plots: Sequence[Plot]) -> Group:
+    """Real plots show no roofs, wires or rocks, so simulated plots with them are drawn more."""
+    tall_clutter = [
+        ((plot.labels == NOT_TREE) & (plot.points[:, 2] > _SHRUBS)).any() for plot in plots
+    ]
+    return Group(share, plots, [_CLUTTER_WEIGHT if has_any else 1 for has_any in tall_clutter])
+
+
 def load(model: models.Model) -> Segmenter:
     network = Segmenter()
-    export.load_weights(network.encoder, model.graphs[ENCODER])
-    export.load_weights(network.head, model.graphs[HEAD])
+    export.load_weights(network.encoder, model.graphs[FLOAT_ENCODER])
+    export.load_weights(network.cell_head, model.graphs[CELL_HEAD])
+    export.load_weights(network.point_head, model.graphs[POINT_HEAD])
     return network
 
 
 def fit(
     network: Segmenter,
-    groups: Sequence[tuple[float, Sequence[Plot]]],
+    groups: Sequence[Group],
     schedule: loop.Schedule,
     checkpoint: Path,
     identity: str,
     device: str,
+    views: int = 1,
 ) -> list[float]:
-    """`groups` are plots, each with the share of the crops that come from it."""
-    shares = np.array([share for share, _ in groups])
-    # A large plot has more to teach than a small one.
-    areas = [np.array([max(plot.area, 2500) for plot in plots]) for _, plots in groups]
-    ends = [np.cumsum(one) / one.sum() for one in areas]
+    """Train, and return each step's loss. Two `views` of each crop teach the network to agree."""
+    plots = [plot for group in groups for plot in group.plots]
+    chances = []
+    for group in groups:
+        weights = np.array(group.weights or [max(plot.area, 2500) for plot in group.plots])
+        chances.append(group.share * weights / weights.sum())
+    ends = np.cumsum(np.concatenate(chances))
 
     def draw(rng: np.random.Generator) -> loop.Sample:
-        group = rng.choice(len(groups), p=shares / shares.sum())
-        return crop(groups[group][1][int(np.searchsorted(ends[group][:-1], rng.random()))], rng)
+        plot = plots[int(np.searchsorted(ends[:-1], rng.random() * ends[-1]))]
+        return draw_views(plot, views, rng)
 
     return loop.fit(network, draw, schedule, checkpoint, identity, device)
 
 
-def package(network: Segmenter, calibration: Sequence[Plot], about: dict[str, Any]) -> models.Model:
-    """The network as a model, with its confidence fitted to plots that it did not train on."""
-    raster = torch.zeros(1, 32, 32, features.RASTER_CHANNELS)
-    rows = {"context": torch.zeros(2, HIDDEN), "rows": torch.zeros(2, features.POINT_CHANNELS)}
+def package(
+    network: Segmenter, confidence: ConfidenceModel, plots: Sequence[Plot], about: dict[str, Any]
+) -> models.Model:
+    """Return the network as a model. Crops of the `plots` set the ranges of its 8-bit values."""
+    rng = np.random.default_rng(0)
+    rasters = [
+        {"raster": draw_views(plots[number], 1, rng)["raster"]}
+        for number in rng.integers(len(plots), size=_RANGE_CROPS)
+    ]
+    raster = torch.from_numpy(rasters[0]["raster"])
+    encoder = export.to_onnx(network.encoder, {"raster": raster}, [1, 2])
+    rows = torch.zeros(2, WIDTHS[0] + features.POINT_CHANNELS)
     graphs = {
-        ENCODER: export.to_onnx(network.encoder, {"raster": raster}, [1, 2]),
-        HEAD: export.to_onnx(network.head, rows, [0]),
+        ENCODER: export.in_eight_bits(encoder, ("",), rasters, _RANGE_PERCENTILE),
+        FLOAT_ENCODER: encoder,
+        CELL_HEAD: export.to_onnx(network.cell_head, {"context": torch.zeros(2, WIDTHS[0])}, [0]),
+        POINT_HEAD: export.to_onnx(network.point_head, {"rows": rows}, [0]),
     }
-    weights = sum(one.numel() for one in network.parameters())
-    model = models.packaged(
-        KIND, graphs, {"weights": weights, **about, "confidence": [0] * EVIDENCE}
-    )
-    model.card["confidence"] = _calibrate(Network(model), calibration).round(4).tolist()
-    return model
-
-
-def _calibrate(network: Network, plots: Sequence[Plot]) -> np.ndarray:
-    """Logistic regression, by Newton's method, of whether a segment matches a tree."""
-    pairs = [_judged_segments(network, plot) for plot in plots if len(plot.points)]
-    evidence, matched = (np.concatenate(part) for part in zip(*pairs, strict=True))
-    weights, ridge = np.zeros(evidence.shape[1]), 0.3
-    for _ in range(15):
-        chance = 1 / (1 + np.exp(-evidence @ weights))
-        curvature = (evidence.T * chance * (1 - chance)) @ evidence + ridge * np.eye(len(weights))
-        weights += np.linalg.solve(curvature, evidence.T @ (matched - chance) - ridge * weights)
-    return weights
-
-
-def _judged_segments(network: Network, plot: Plot) -> tuple[np.ndarray, np.ndarray]:
-    kept = one_for_each_voxel(plot.points, features.VOXEL)
-    points, truth = plot.points[kept], plot.labels[kept]
-    side = 32 * int(points[:, :2].max() // 32 + 1)
-    tops = features.find_tops(points, (side, side))
-    gathered = gather_votes(points, network(points, tops), tops, Learned.bandwidth, Cpu())
-    found, count = gathered.labels + 1, len(gathered.evidence) + 1
-    pairs, shared = np.unique((truth + 1).astype(np.int64) * count + found, return_counts=True)
-    tree, segment = np.divmod(pairs, count)
-    sizes = np.bincount(found, minlength=count)
-    iou = shared / (np.bincount(truth + 1)[tree] + sizes[segment] - shared)
-    matched = np.bincount(segment[(iou > 0.5) & (tree > 1)], minlength=count) > 0
-    judged = (sizes >= 3) & (np.bincount(found[truth == UNLABELLED], minlength=count) <= sizes / 2)
-    return gathered.evidence[judged[1:]], matched[1:][judged[1:]]
+    weights = sum(parameter.numel() for parameter in network.parameters())
+    card = {"weights": weights, **about, "confidence": confidence.as_json()}
+    return models.packaged(KIND, graphs, card)

@@ -16,8 +16,9 @@ from pc3d.assess.candidate import from_memory
 from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.assess.scores import Score, score
 from pc3d.assess.splits import FEWEST, Strips
-from pc3d.learning.plots import Site
-from pc3d.learning.samples import UNLABELLED, Plot
+from pc3d.learning.plots import Site, local_plot
+from pc3d.learning.samples import Plot
+from pc3d.learning.targets import UNLABELLED
 from pc3d.settings import InputOptions
 
 _TEST_SHARE = 0.25
@@ -48,8 +49,7 @@ class Part:
         inside = self.holds(points)
         crossing = np.isin(labels, labels[~inside]) & (labels > 0)
         points, labels = points[inside], np.where(crossing, UNLABELLED, labels)[inside]
-        corner = np.append(points[:, :2].min(0) if len(points) else (0, 0), 0)
-        return Plot(self.site.path.stem, (points - corner).astype(np.float32), labels)
+        return local_plot(self.site.path.stem, points, labels)
 
 
 def split(sites: list[Site], seed: int) -> tuple[str, list[Part], list[Part]]:

@@ -15,6 +15,8 @@ class Labels:
     of_point: np.ndarray  # (n,) int32: a segment from 0, or -1 for no tree
     # For each segment, from a method that has judged them itself; NaN if it gives no figure.
     confidence: np.ndarray | None = None
+    fringe: np.ndarray | None = None  # (n,) points of a tree that its outline need not take in
+    excludes_roofs: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Segments:
     labels: np.ndarray  # (n,) each point's tree, from 0, or -1
     tops: np.ndarray  # (m,) each tree's highest point
     confidence: np.ndarray  # (m,) NaN from a method that cannot tell
+    fringe: np.ndarray | None = None  # as in `Labels`
 
 
 def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: float) -> Segments:
@@ -41,17 +42,15 @@ def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: 
         labels, fewest, confidence = labels.copy(), 3, found.confidence[:count]
     returns = np.zeros(count, np.float32)
     _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
-    kept = (
-        (height >= min_height)
-        & (returns >= fewest)
-        & ~_are_roofs(canopy, labels, elevations, count)
-    )
+    kept = (height >= min_height) & (returns >= fewest)
+    if not found.excludes_roofs:
+        kept &= ~_are_roofs(canopy, labels, elevations, count)
     numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
     labels = pick(numbers, labels, -1)
     # On a slope, the point highest over the ground is on the crown's downhill side, not its top.
     upper = canopy.points[:, 2] >= pick(np.maximum(0.8 * height[kept], min_height), labels, np.inf)
     tops = highest_in((labels + 1) * upper, kept.sum() + 1, elevations)[1:]
-    return Segments(labels, tops, confidence[kept])
+    return Segments(labels, tops, confidence[kept], found.fringe)
 
 
 def _rejoin_parts(

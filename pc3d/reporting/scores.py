@@ -85,6 +85,17 @@ def describe_training(card: dict[str, Any], folder: str) -> list[str]:
         return _describe_classifier(card, folder)
     flag = "--model" if card["kind"] == "segmenter" else "--ortho PHOTO --crowns"
     before, after, split = card["test_before"], card["test"], card["split"]
+    written = {"Written": f"{folder}; use it with: pc3d segment INPUT {flag} {folder}"}
+    if unlabelled := card.get("unlabelled", {}).get("files"):
+        which = unlabelled[0] + (f" and {len(unlabelled) - 1} more" if unlabelled[1:] else "")
+        windows = card["unlabelled"]["windows"]
+        written = {"Survey": f"no labels in {which}; learned from {windows} windows", **written}
+    if not after:
+        untested = (
+            "No cloud had labels, so the model could not be tested. To test it, put a reference "
+            "beside a cloud, as plot.reference.csv beside plot.laz."
+        )
+        return aligned(written, [untested])
     groups = {
         f"{kind}, {when}": scores[kind]
         for kind in after
@@ -94,7 +105,7 @@ def describe_training(card: dict[str, Any], folder: str) -> list[str]:
     rows = {
         "Split": f"{split['how']}: {trees['train']:,} trees to train on, "
         f"{trees['test']:,} kept for the test above",
-        "Written": f"{folder}; use it with: pc3d segment INPUT {flag} {folder}",
+        **written,
     }
     gained = any(after[kind]["f1"] > before[kind]["f1"] for kind in after)
     rival = "the model that it started from" if card["kind"] == "segmenter" else "the points alone"

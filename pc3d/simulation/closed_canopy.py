@@ -57,7 +57,9 @@ def _dome_heights(
     plants: np.ndarray, places: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each pair of a place and a plant that reaches it, and the dome's height there."""
-    tops = np.column_stack([plants[axis] + plants[f"lean_{axis}"] * plants["height"] for axis in "xy"])
+    tops = np.column_stack(
+        [plants[axis] + plants[f"lean_{axis}"] * plants["height"] for axis in "xy"]
+    )
     near = KDTree(places).query_ball_point(tops, 1.2 * _REACH * plants["radius"])
     plant = np.repeat(np.arange(len(plants)), [len(found) for found in near])
     place = np.concatenate([[], *near]).astype(int)

@@ -59,9 +59,7 @@ def _profile(tree: np.ndarray, depth: np.ndarray) -> np.ndarray:
     return tree["radius"] * above * below * (depth <= 1)
 
 
-def holds_its_space(
-    clumps: np.ndarray, plants: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def holds_its_space(clumps: np.ndarray, plants: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """False for clumps that lie deeper inside a neighbour's crown than inside their own."""
     holds = np.ones(len(clumps), bool)
     if len(plants) <= _RIVALS:

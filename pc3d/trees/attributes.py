@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 
 from cuda_ops.kernel import serial
-from pc3d.canopy import Canopy
+from pc3d.canopy import Canopy, are_covered
 from pc3d.grid import NUDGE, Raster, pick
 from pc3d.methods.cleanup import Segments
 from pc3d.terrain.ground import Terrain
@@ -58,8 +58,9 @@ def measure_trees(
     count, labels = len(segments.tops), segments.labels
     tops = canopy.points[segments.tops]
     heights = np.ascontiguousarray(tops[:, 2])
-    owners = pick(labels, canopy.seen, -1)
-    covered = _are_covered(owners, canopy.cells[segments.tops], heights)
+    in_outlines = labels if segments.fringe is None else np.where(segments.fringe, -1, labels)
+    owners = pick(in_outlines, canopy.seen, -1)
+    covered = are_covered(canopy, labels, canopy.cells[segments.tops], heights)
     # Of two tops in one cell, only one can be seen.
     first = np.unique(canopy.cells[segments.tops] * ~covered, return_index=True)[1]
     covered |= ~np.isin(np.arange(count), first)
@@ -100,13 +101,6 @@ def measure_trees(
         "confidence": segments.confidence[wanted],
         "crown": crowns,
     }, visible
-
-
-def _are_covered(owners: np.ndarray, cells: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """Whether taller trees are seen in each top's cell, or in most of the nine around it."""
-    steps = (np.arange(-1, 2)[:, None] * owners.shape[1] + np.arange(-1, 2)).ravel()
-    taller = pick(heights, owners.take(cells[:, None] + steps, mode="clip"), 0) > heights[:, None]
-    return taller[:, 4] | (taller.sum(1) >= 5)
 
 
 @serial

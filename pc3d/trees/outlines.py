@@ -9,6 +9,9 @@ from pc3d.grid import Raster
 from pc3d.methods.cleanup import Segments
 
 SKIRT = 0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
+_JUNCTION = (
+    6  # of the nine cells around a cell, that crowns must own for the cell to lie between them
+)
 
 
 def outline_crowns(
@@ -27,6 +30,7 @@ def outline_crowns(
     tops = np.where(covered, 0, canopy.cells[segments.tops])  # cell 0 is no tree's
     rounded = np.full_like(owners, -1)
     _round_off(owners, tops, rounded)
+    _fill_junctions(owners, rounded.copy(), rounded)
     # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
     least = np.maximum(0.35 * seen[wanted], 1)
     polygons = trace_patches(Raster(rounded, canopy.chm.cell), wanted, tops[wanted], least, corner)
@@ -97,6 +101,30 @@ def _round_off(owners: np.ndarray, tops: np.ndarray, rounded: np.ndarray) -> Non
         for r in range(max(row - 1, 1), min(row + 2, rows - 1)):
             for c in range(max(column - 1, 1), min(column + 2, columns - 1)):
                 rounded[r, c] = tree if owners[r, c] == tree else rounded[r, c]
+
+
+@serial
+def _fill_junctions(owners: np.ndarray, rounded: np.ndarray, filled: np.ndarray) -> None:
+    """Where crowns meet, none has a majority. Such a cell joins a crown that it touches."""
+    rows, columns = owners.shape
+    for row in range(1, rows - 1):
+        for column in range(1, columns - 1):
+            if rounded[row, column] >= 0 or owners[row, column] < 0:
+                continue
+            sides = (
+                rounded[row - 1, column], rounded[row, column - 1],
+                rounded[row + 1, column], rounded[row, column + 1],
+            )  # fmt: skip
+            best, most, owned = -1, 0, 0
+            for tree in sides:
+                claim = 2 * (tree == owners[row, column])
+                for other in sides:
+                    claim += 3 * (other == tree)
+                best, most = (tree, claim) if tree >= 0 and claim > most else (best, most)
+            for step in range(9):
+                owned += owners[row + step // 3 - 1, column + step % 3 - 1] >= 0
+            # A spur that sticks out into a gap stays cut off.
+            filled[row, column] = best if owned >= _JUNCTION else -1
 
 
 @serial

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from scipy.spatial import Delaunay
+from scipy.spatial.distance import cdist
 
 from cuda_ops import cloth, mean_shift, sampling
 from cuda_ops.facets import offsets_from_facets
 from cuda_ops.kernel import Cpu
 from cuda_ops.layers import Layers
 from cuda_ops.nearest import nearest_higher
+from cuda_ops.seeds import NO_FIT, assign_to_seeds
 from cuda_ops.strips import sort_by, sort_into_strips, window
 from pc3d.grid import lowest_in_cells
 from tests.helpers import TREES, canopy_of
@@ -186,3 +188,23 @@ def test_offsets_from_facets(seed):
         nearest = min(corners - point, key=lambda one: np.hypot(*one[:2]))
         expected = point[2] - plane[2], np.hypot(*plane[:2]), *nearest
         np.testing.assert_allclose(offsets, expected, atol=1e-3)
+
+
+@SEEDS
+def test_each_point_takes_its_cheapest_seed_within_reach(seed):
+    rng = np.random.default_rng(seed)
+    seeds, votes = (rng.uniform((0, 0, 15, 1), (64, 64, 25, 4), (n, 4)) for n in (120, 900))
+    points = np.c_[
+        votes[:, :2] + rng.normal(0, 1, (900, 2)), rng.uniform(0.5, 1, 900) * votes[:, 2]
+    ]
+    given = (array.astype(np.float32) for array in (points, votes, seeds))
+    labels, costs = assign_to_seeds(Cpu(), *given, (64, 64))
+    from_vote, from_point = (cdist(array[:, :2], seeds[:, :2]) for array in (votes, points))
+    top, radius = votes[:, [2]], votes[:, [3]]
+    cost = (from_vote + 1.5 * from_point) / ((seeds[:, 3] + radius) / 2)
+    cost += 2 * abs(seeds[:, 2] - top) / np.maximum(seeds[:, 2], top)
+    cost += 15 * (points[:, [2]] / seeds[:, 2] - 1.05).clip(0)
+    cost = np.where(from_vote < 1.3 * radius + 2, cost, NO_FIT).clip(max=NO_FIT)
+    assert (labels == np.where(cost.min(1) < NO_FIT, cost.argmin(1), -1)).all()
+    assert 0 < (labels < 0).mean() < 0.5
+    np.testing.assert_allclose(costs, np.sort(cost)[:, :2], rtol=1e-4)

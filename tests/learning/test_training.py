@@ -3,7 +3,9 @@ import os
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.spatial import KDTree
 
 if not os.environ.get("CI"):
     pytest.importorskip("torch")
@@ -11,35 +13,70 @@ if not os.environ.get("CI"):
 import torch
 
 import pc3d
-from pc3d.grid import cells_of
+from cuda_ops.kernel import Cpu
 from pc3d.io.models import open_model
-from pc3d.learning import loop, plots, samples, segmenter, splits
-from pc3d.learning.network import Segmenter
-from pc3d.methods import features
-from pc3d.methods.learned import Network
+from pc3d.learning import fine_tuning, loop, plots, samples, segmenter, splits, teacher
+from pc3d.learning.network import Segmenter, _disagreement
+from pc3d.methods.learned import HeatMapSegmenter, features, outputs
+from pc3d.methods.learned.network import Network
+from pc3d.methods.learned.seeds import find_seeds
 from pc3d.settings import InputOptions
-from tests.helpers import canopy_of
+from tests.helpers import CORNER, TREES, canopy_of, cones, write_las
 
 
-def test_onnx_and_torch_say_the_same():
+def test_the_stored_graphs_predict_what_torch_does():
     model, points = open_model("segmenter", "segmenter"), canopy_of().points
-    network, tops = segmenter.load(model), features.find_tops(points, (64, 64))
-    rows, cells = features.describe_points(points, tops), cells_of(points, tops.wide.shape, 1)
-    context = network.encoder(torch.from_numpy(features.describe_cells(points, tops))[None])
-    said = network.head(context.flatten(0, 2)[cells], torch.from_numpy(rows)).detach()
-    np.testing.assert_allclose(Network(model)(points, tops), said, atol=2e-3)
+    network, canopy = segmenter.load(model), features.describe_canopy(points, (64, 64))
+    with torch.no_grad():
+        context = network.encoder(torch.from_numpy(canopy.raster)[None])[0].contiguous()
+        heat = network.cell_head(context)[..., :8].sigmoid().numpy()
+        rows = features.describe_points(points, canopy, context.numpy())
+        votes = (
+            np.floor(points[:, :2]) + 0.5 + network.point_head(torch.tensor(rows))[:, :2].numpy()
+        )
+    stored = Network(model).predict(points, (64, 64))
+    stored_heat = 1 / (1 + np.exp(-stored.maps[..., :8]))
+    assert heat.max() > 0.5 and abs(stored_heat - heat)[heat > 0.05].mean() < 0.04
+    assert np.median(abs(stored.votes[:, :2] - votes)) < 0.1
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_crops_targets_lead_to_one_place_for_each_tree(seed):
-    crop = samples.crop(samples.simulated_plot(seed), np.random.default_rng(seed))
-    trees = crop["targets"][:, features.IS_TREE] > 0
-    places = np.c_[crop["cells"] % 40, crop["cells"] // 40] + 0.5 + crop["rows"][:, :2] / 3
-    votes, radii = (
-        (places + crop["targets"][:, :2])[trees],
-        crop["targets"][trees, features.LOG_RADIUS],
-    )
-    assert all(np.ptp(votes[radii == one], axis=0).max() < 1e-3 for one in radii)
+def test_a_crops_votes_lead_to_the_peaks_of_its_heat_maps(seed):
+    crop = samples.draw_views(samples.simulated_plot(seed), 1, np.random.default_rng(seed))
+    cells, rows, targets, maps = (crop[name][0] for name in ("cells", "rows", "targets", "maps"))
+    places = np.c_[cells % 40, cells // 40] + 0.5 + rows[:, :2] / 3
+    votes = (places + targets[:, :2])[targets[:, outputs.IS_TREE] > 0]
+    column, row = (2 * votes).astype(int).T
+    assert len(votes) > 100 and (maps[outputs.HEAT].max(0)[row, column] > 0.35).mean() > 0.97
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_views_of_a_crop_agree_once_one_is_warped(seed):
+    views = samples.draw_views(samples.simulated_plot(seed), 2, np.random.default_rng(seed))
+    logits = torch.logit(torch.tensor(views["maps"][:, outputs.HEAT]), 1e-4)
+    warp = torch.tensor(views["warp"])
+    assert _disagreement(logits, warp[1:]) < 0.3 * _disagreement(logits, warp[:1])
+
+
+def test_the_teachers_average_is_close_to_a_single_view():
+    network, canopy = Network(open_model("segmenter", "segmenter")), canopy_of()
+    seeds = find_seeds(teacher.average_views(network, canopy), 0.55, Cpu())
+    seeds = seeds[seeds[:, outputs.HEAT_OF_SEED] > 0.3]
+    expected = TREES[np.argsort(TREES[:, 0])] + [4, 4, 0, 0]
+    np.testing.assert_allclose(seeds[np.argsort(seeds[:, 0]), :2], expected[:, :2], atol=0.5)
+    np.testing.assert_allclose(seeds[np.argsort(seeds[:, 0]), 2], expected[:, 2], rtol=0.2)
+
+
+def test_stems_label_their_own_trees_even_if_the_map_is_shifted(forest, tmp_path):
+    cloud, stems = forest.folder / "forest.laz", tmp_path / "stems.csv"
+    (forest.trees[["x", "y", "height_m"]] + np.array([2, -1.5, 0])).to_csv(stems, index=False)
+    exact = plots.read_site(cloud, forest.folder / "forest.reference.laz", InputOptions())
+    guide = teacher.Teacher(HeatMapSegmenter(open_model("segmenter", "segmenter")))
+    site = fine_tuning.label_by_stems(plots.read_site(cloud, stems, InputOptions()), guide)
+    true = exact.labels[KDTree(exact.points).query(site.points)[1]]
+    table = pd.crosstab(site.labels[site.labels > 0], true[site.labels > 0]).to_numpy()
+    assert (site.labels > 0).mean() > 0.85 and table.max(1).sum() > 0.85 * table.sum()
+    assert len(table) > 0.75 * len(forest.trees)
 
 
 def test_training_learns_and_resumes_exactly(tmp_path, monkeypatch):
@@ -52,7 +89,7 @@ def test_training_learns_and_resumes_exactly(tmp_path, monkeypatch):
 
     def train(name):
         torch.manual_seed(0)
-        network, groups = Segmenter(), [(1, [samples.simulated_plot(1)])]
+        network, groups = Segmenter(), [segmenter.Group(1, [samples.simulated_plot(1)])]
         schedule = loop.Schedule(60, 2, 0.004)
         return segmenter.fit(network, groups, schedule, tmp_path / name, "same", "cpu")
 
@@ -101,9 +138,40 @@ def test_a_trained_model_segments_and_has_test_scores(forest, run, tmp_path):
     assert len(pc3d.segment(forest.cloud, model=tmp_path / "mine").trees) > 0.6 * len(forest.trees)
 
 
-def test_too_few_trees_or_none_are_refused(forest, plot, tmp_path):
-    with pytest.raises(pc3d.Pc3dError, match="no treeID field"):
-        pc3d.train("segmenter", plot, tmp_path / "model")
+def test_training_on_stems_and_a_survey_gains_where_the_model_was_wrong(tmp_path):
+    """Each tree has two tops, which the shipped model takes for two trees."""
+    rng = np.random.default_rng(0)
+    for number in range(3):
+        places = np.indices((5, 5)).reshape(2, -1).T * 11 + rng.uniform(6, 8, (25, 2))
+        aside = np.exp(2j * np.pi * rng.random((25, 1))).view(float) * 3.5
+        heights = rng.uniform(16, 20, 25)
+        tops = np.r_[np.c_[places, heights], np.c_[places + aside, heights - 2]]
+        xyz = cones(np.c_[tops, np.full(50, 2.6)], size=60, density=6, seed=number)[0]
+        east = np.array([1000 * number, 0, 0])
+        write_las(tmp_path / f"{number}.laz", xyz + east)
+        stems = pd.DataFrame(places + (CORNER + east)[:2], columns=["x", "y"])
+        if number:
+            stems.assign(height_m=heights).to_csv(tmp_path / f"{number}.reference.csv", index=False)
+    card = pc3d.train("segmenter", tmp_path, tmp_path / "model", steps=100)
+    assert card["unlabelled"] == {"files": ["0.laz"], "windows": 1}
+    assert card["test"]["stems"]["f1"] > card["test_before"]["stems"]["f1"] + 0.1
+
+
+def test_a_survey_without_labels_trains_a_model_that_is_called_untested(plot, run):
+    done = run("train", "segmenter", plot, "-o", "mine", "--steps", 2)
+    assert done.exit_code == 0 and "could not be tested" in done.stdout, done.output
+    assert len(pc3d.segment(plot, model="mine").trees) == len(TREES)
+
+
+def test_a_released_model_is_not_trained_further(data, plot, tmp_path):
+    with pytest.raises(pc3d.Pc3dError, match="Leave out --model"):
+        pc3d.train("segmenter", plot, tmp_path / "new", model=data / "released/format1/segmenter")
+
+
+def test_too_few_trees_or_none_are_refused(forest, tmp_path):
+    bare = write_las(tmp_path / "bare.laz", cones(TREES[:0])[0])
+    with pytest.raises(pc3d.Pc3dError, match="no vegetation"):
+        pc3d.train("segmenter", bare, tmp_path / "model")
     shutil.copy(forest.folder / "forest.laz", tmp_path)
     forest.trees[:15].to_csv(tmp_path / "forest.reference.csv")
     with pytest.raises(pc3d.Pc3dError, match="15 trees are too few to split"):

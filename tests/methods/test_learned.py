@@ -3,52 +3,149 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import pc3d
 from cuda_ops.kernel import Cpu
+from pc3d.canopy import model_canopy
 from pc3d.io.models import SHIPPED
-from pc3d.methods import features
-from pc3d.methods.votes import gather_votes
-from tests.helpers import TREES, canopy_of, cones
+from pc3d.methods.learned import decoder, features, outputs
+from pc3d.methods.learned.network import Prediction
+from pc3d.methods.learned.seeds import find_seeds
+from tests.helpers import CORNER, TREES, canopy_of, cones, in_blocks, make_las, slope
 
 
-def test_features_match_their_definitions():
-    points = canopy_of().points
-    tops = features.find_tops(points, (64, 64))
-    raster, rows = (
-        features.describe_cells(points, tops),
-        features.describe_points(points, tops),
+def test_the_surfaces_match_their_definitions():
+    points = canopy_of(density=3).points
+    described = features.describe_canopy(points, (64, 64))
+    centres = np.indices((128, 128))[::-1].reshape(2, -1).T / 2 + 0.25
+    squares = ((centres[:, None] - points[:, :2]) ** 2).sum(2)
+    surface = np.where(squares < 0.36, points[:, 2] - 2 * squares, 0).max(1).reshape(128, 128)
+    np.testing.assert_allclose(described.surface, surface, atol=1e-3)
+    octagon = np.ones((5, 5), bool)
+    octagon[::4, ::4] = False
+    near = ndimage.maximum_filter(surface, footprint=octagon)
+    np.testing.assert_allclose(described.near, near, atol=1e-3)
+    quarters = described.raster[:, :, :24].reshape(64, 64, 2, 2, 6).transpose(4, 0, 2, 1, 3)
+    quarters = quarters.reshape(6, 128, 128)
+    np.testing.assert_allclose(quarters[0], 26 * np.sqrt(surface), atol=1.01)
+    np.testing.assert_allclose(quarters[2], 255 * (surface > 0) / (1 + near - surface), atol=0.6)
+
+
+def test_the_bands_share_out_every_point():
+    points = canopy_of(density=0.5).points
+    bytes_ = features.describe_canopy(points, (64, 64)).raster[:, :, 24:].astype(float)
+    counts = 0.8 * bytes_ / (255 - bytes_)
+    assert counts.sum() == pytest.approx(len(points), rel=0.02)
+    centre = (
+        (np.indices((64, 64))[::-1] + 0.5).reshape(2, -1) @ counts.sum(2).ravel() / counts.sum()
     )
-    halves = (2 * points[:, :2]).astype(int)
-    for i in range(0, len(points), 37):
-        own = points[(halves == halves[i]).all(1), 2]
-        wide = points[(abs(halves // 2 - halves[i] // 2) <= 2).all(1), 2].max()
-        cell = raster.reshape(64, 64, 2, 2, 8)[
-            halves[i, 1] // 2, halves[i, 0] // 2, halves[i, 1] % 2, halves[i, 0] % 2
-        ]
-        bands = np.histogram(own / wide, [0, 0.4, 0.65, 0.85, 2])[0][::-1]
-        np.testing.assert_allclose(
-            cell[[0, 3]], [own.max() ** 0.5 / 3, 1 - own.min() / own.max()], atol=1e-5
-        )
-        np.testing.assert_allclose(cell[4:], 2 * (1 - 0.6**bands), atol=1e-5)
-        around = np.c_[halves, points[:, 2].astype(int)] - [*halves[i], int(points[i, 2])]
-        layers = np.unique(around[(abs(around[:, :2]) <= 1).all(1)], axis=0)[:, 2]
-        below, level, above, higher = np.histogram(layers, [-3, 0, 1, 3, 7.5])[0]
-        expected = 4 / (2 + above) - 1, 4 / (2 + higher) - 1, 6 / (3 + below) - 1, level / 3 - 1
-        np.testing.assert_allclose(rows[i, 8:12], expected, atol=1e-5)
-        assert rows[i, 6] == pytest.approx(4 * points[i, 2] / wide - 2.5, abs=1e-5)
+    np.testing.assert_allclose(centre, points[:, :2].mean(0), atol=0.05)
 
 
-def test_true_votes_give_the_true_trees():
-    points = canopy_of().points
-    tree = np.linalg.norm(points[:, None, :2] - 4 - TREES[:, :2], axis=2).argmin(1)
-    said = np.zeros((len(points), features.OUTPUTS), np.float32)
-    said[:, :2] = TREES[tree, :2] + 4 - np.floor(points[:, :2]) - 0.5
-    said[:, 2:5] = np.log(np.c_[TREES[tree, 2] / points[:, 2], TREES[tree, 3], 0.2 + 0 * tree])
-    said[:, features.IS_TREE] = np.where(tree == 0, -5, 5)
-    labels = gather_votes(points, said, features.find_tops(points, (64, 64)), 0.7, Cpu()).labels
-    assert ((labels == -1) == (tree == 0)).all()
-    assert ((labels[:, None] == labels) == (tree[:, None] == tree)).all()
+def prediction_of(peaks):
+    """Heat maps with a Gaussian for each row of x, y, height, radius, heat and storey."""
+    y, x = np.indices((128, 128)) / 2 + 0.25
+    layers = np.full((3, 2, 128, 128), 1e-4)
+    for east, north, height, radius, top_heat, storey in peaks:
+        heat = top_heat * np.exp(-((x - east) ** 2 + (y - north) ** 2) / (2 * 0.5**2))
+        hotter = heat > layers[0, int(storey)]
+        for layer, values in zip(
+            layers[:, int(storey)], (heat, radius, height / 20.3), strict=True
+        ):
+            layer[:] = np.where(hotter, values, layer)
+    layers[0] /= 1 - layers[0]
+    maps = np.log(layers).reshape(6, 64, 2, 64, 2).transpose(1, 3, 0, 2, 4).reshape(64, 64, 24)
+    return Prediction(maps.astype("f4"), None, np.full((128, 128), 20, "f4"))
+
+
+def test_seeds_are_the_peaks_less_those_that_a_hotter_one_explains():
+    peaks = np.array([
+        (10.1, 20.4, 20, 3, 0.9, 0),
+        (10.3, 20.2, 9, 2, 0.5, 1),  # under the first
+        (40.8, 33.3, 19, 8, 0.8, 0),
+        (43.8, 33.3, 19, 8, 0.4, 0),  # a bump on the third
+        (55.0, 50.0, 19, 2, 0.03, 0),  # too faint
+    ])  # fmt: skip
+    for bandwidth, expected in (0.55, peaks[:3]), (0.3, peaks[:4]):
+        seeds = find_seeds(prediction_of(peaks), bandwidth, Cpu())
+        np.testing.assert_allclose(seeds[np.argsort(seeds[:, 0]), :4], expected[:, :4], atol=0.06)
+
+
+def true_votes():
+    canopy = canopy_of()
+    seeds = np.c_[TREES + np.array([4, 4, 0, 0]), np.full(5, 0.8), np.zeros(5)].astype("f4")
+    tree = np.linalg.norm(canopy.points[:, None, :2] - seeds[:, :2], axis=2).argmin(1)
+    votes = np.c_[seeds[tree, :4], np.full((len(tree), 2), (0.2, 0.99))].astype("f4")
+    return canopy, seeds, votes, tree
+
+
+def test_a_doubtful_seed_gives_its_points_to_its_neighbour():
+    canopy, seeds, votes, tree = true_votes()
+    seeds = np.r_[seeds, np.float32([[39, 34, 19, 2, 0.1, 0]])]
+    votes[tree == 0, outputs.TREE_CHANCE] = 0.01
+
+    def labels_with(least):
+        heat = lambda evidence: np.exp(evidence["heat"])  # noqa: E731
+        return decoder.decode(canopy, votes, seeds, heat, least, Cpu())
+
+    assert (labels_with(0.3).of_point == np.where(tree == 0, -1, tree)).all()
+    assert labels_with(0.3).confidence == pytest.approx([0.8] * 5)
+    assert (labels_with(0).of_point == 5).sum() > 5
+
+
+def test_a_hidden_tree_must_be_more_likely_real_than_not():
+    canopy = canopy_of(np.array([(20, 20, 25, 6), (22, 20, 8, 2)], float))
+    low = np.hypot(*(canopy.points[:, :2] - [26, 24]).T) < 2
+    canopy = model_under(canopy, low)
+    seeds = np.float32([[24, 24, 25, 6, 0.9, 0], [26, 24, 8, 2, 0.3, 1]])
+    votes = np.c_[
+        seeds[(canopy.points[:, 2] < 8.1).astype(int), :4], canopy.points[:, :2] * 0 + 0.9
+    ]
+    for chance, count in (0.45, 1), (0.55, 2):
+        judge = lambda evidence, chance=chance: np.where(evidence["covered"], chance, 0.3)  # noqa: E731
+        found = decoder.decode(canopy, votes.astype("f4"), seeds, judge, 0.2, Cpu())
+        assert len(found.confidence) == count
+
+
+def model_under(canopy, low):
+    """Close the upper crown over the `low` points."""
+    roof = canopy.points[low] * [1, 1, 0] + [0, 0, 20]
+    points = in_blocks(np.r_[canopy.points, roof])
+    return model_canopy(points, np.ones(len(points), "f4"), canopy.extent, 0.5, canopy.spacing)
+
+
+@pytest.mark.parametrize(
+    ("gap", "height", "radius", "density", "min_height"),
+    [(2, 1.3, 0.5, 150, 0.5), (34, 35, 14, 5, 2)],
+    ids=["seedlings", "wide crowns"],
+)
+def test_trees_of_any_size_are_found_whole(gap, height, radius, density, min_height):
+    rng, side = np.random.default_rng(1), 12 if gap < 5 else 3
+    places = (
+        np.indices((side, side)).reshape(2, -1).T + rng.uniform(0.45, 0.55, (side**2, 2))
+    ) * gap
+    trees = np.c_[places, rng.uniform(0.8, 1.1, (len(places), 1)) * [height, radius]]
+    xyz = cones(trees, side * gap, density)[0]
+    found = pc3d.segment(xyz, min_height=min_height).trees
+    assert len(found) == pytest.approx(len(trees), rel=0.1)
+
+
+def test_giants_are_found():
+    for seed in 8, 12:
+        forest = pc3d.simulate(stand="giants", size=120, density=5, seed=seed, noise=0)
+        true, found = forest.trees["height_m"], pc3d.segment(forest.cloud).trees["height_m"]
+        assert true.max() > 80 and (found > 60).sum() == pytest.approx((true > 60).sum(), rel=0.15)
+
+
+@pytest.mark.parametrize("pitch", [0, 0.6])
+def test_a_wide_roof_is_no_tree(pitch):
+    xyz, labels = cones(size=90)
+    x, y = (xyz - CORNER).T[:2]
+    roof = (abs(x - 65) < 18) & (abs(y - 65) < 9)
+    xyz[roof, 2] = CORNER[2] + slope(83, 74) + 4 + pitch * (9 - abs(y[roof] - 65))
+    result = pc3d.segment(make_las(xyz, classification=np.where(roof | (labels > 0), 1, 2)))
+    assert len(result.trees) == len(TREES) and not result.labels[roof].any()
 
 
 def test_roofs_wires_and_rocks_are_not_trees():
@@ -69,11 +166,11 @@ def test_every_sensor_counts_the_canopy_alike(sensor):
 
 
 def test_understory_is_found_and_confidence_means_something(tmp_path):
-    forest = pc3d.simulate(tmp_path, stand="layered", density=25, size=80, seed=2)
+    pc3d.simulate(tmp_path, stand="layered", density=25, size=80, seed=2)
     result = pc3d.segment(tmp_path / "forest.laz", min_confidence=0)
     evaluation = pc3d.evaluate(result, tmp_path / "forest.reference.laz")
     assert evaluation.scores["by_layer"]["understory"]["recalled"] >= 10
-    assert (result.trees["layer"] == "understory").sum() >= 10 < len(forest.trees)
+    assert (result.trees["layer"] == "understory").sum() >= 10
     rows = evaluation.matches.dropna(subset="tree_id").merge(
         result.trees[["tree_id", "confidence"]]
     )

@@ -8,7 +8,7 @@ import numpy as np
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Device, serial
 from pc3d.grid import Raster, highest_in, pick
-from pc3d.methods.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH, Tops
+from pc3d.methods.format1.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH, Tops
 from pc3d.voxels import thin
 
 _DEPTH = 0.6  # the cylinder's reach up and down, as a share of the top's height

@@ -1,0 +1,108 @@
+"""Fitting the confidence model to the segments that networks find in plots they have not seen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+import pc3d
+from cuda_ops.kernel import Device
+from pc3d.assess.candidate import from_memory
+from pc3d.assess.matching import MatchOptions, matcher_for
+from pc3d.canopy import Canopy
+from pc3d.learning.plots import Site
+from pc3d.learning.samples import SIMULATED
+from pc3d.methods.base import Labels
+from pc3d.methods.learned import HeatMapSegmenter, Learned
+from pc3d.methods.learned.confidence import ConfidenceModel
+from pc3d.methods.learned.decoder import Evidence
+from pc3d.methods.learned.evidence import NAMES
+from pc3d.options import option
+
+_UNITS, _DECAY = 12, 0.002
+_SIMULATED_WEIGHT = 0.25  # Only simulation has labelled understory, shrubs and roofs.
+_ROWS: list[np.ndarray] = []  # A job copies its method, so the method cannot hold these itself.
+
+
+@dataclass(frozen=True)
+class Judged:
+    site: str
+    evidence: np.ndarray  # (m, len(NAMES))
+    is_right: np.ndarray  # (m,)
+
+
+@dataclass(frozen=True)
+class _Recorder(Learned):
+    """Gives each segment its row in `_ROWS` as its confidence, so that it can be traced."""
+
+    keeps_all: bool = option(False, "Drop no seed.")
+
+    def __call__(self, canopy: Canopy, device: Device) -> Labels:
+        segmenter, calls = self.segmenter, []
+        assert isinstance(segmenter, HeatMapSegmenter)
+
+        def record(evidence: Evidence) -> np.ndarray:
+            calls.append(evidence)
+            if len(calls) == 1:  # which chooses the seeds
+                return np.maximum(segmenter.confidence(evidence), self.keeps_all)
+            _ROWS.extend(np.column_stack([evidence[name] for name in NAMES]))
+            return np.arange(len(_ROWS) - len(evidence["heat"]), len(_ROWS), dtype=float)
+
+        return segmenter(canopy, device, self.bandwidth, segmenter.min_confidence, record)
+
+
+def judge_segments(name: str, site: Site, model: Path) -> Judged:
+    """Return the evidence for a site's segments, before and after the doubtful ones are dropped."""
+    evidence, is_right = [], []
+    for keeps_all in True, False:
+        _ROWS.clear()
+        result = pc3d.segment(site.cloud, method=_Recorder(model, keeps_all=keeps_all), workers=1)
+        matching = matcher_for(from_memory(result, site.cloud), site.reference, MatchOptions())(
+            None
+        )
+        counted = np.flatnonzero(matching.counted | (name == SIMULATED))
+        rows = result.trees["confidence"].to_numpy()[counted].round().astype(int)
+        evidence.append(np.reshape(_ROWS, (-1, len(NAMES)))[rows])
+        is_right.append(np.isin(counted, matching.partner))
+    return Judged(name, np.concatenate(evidence), np.concatenate(is_right))
+
+
+def by_heat_alone() -> ConfidenceModel:
+    """Return a model to start from, which passes peaks with a heat over about 0.08."""
+    hidden = np.zeros((len(NAMES) + 1, 1))
+    hidden[NAMES.index("heat")], hidden[-1] = 0.3, 0.45
+    return ConfidenceModel(hidden, np.array([5.0, 0]))
+
+
+def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
+    """Fit by maximum likelihood. A real site counts by the root of its number of segments."""
+    evidence = np.concatenate([plot.evidence for plot in judged])
+    sites = np.repeat([plot.site for plot in judged], [len(plot.is_right) for plot in judged])
+    _, site_of, sizes = np.unique(sites, return_inverse=True, return_counts=True)
+    weights, simulated = sizes[site_of] ** -0.5, sites == SIMULATED
+    weights[simulated] *= _SIMULATED_WEIGHT / weights[simulated].sum()
+    weights[~simulated] *= (1 - _SIMULATED_WEIGHT) / weights[~simulated].sum()
+    mean, spread = evidence.mean(0), evidence.std(0) + 1e-3
+    inputs = torch.tensor((evidence - mean) / spread)
+    targets = torch.tensor(np.concatenate([plot.is_right for plot in judged])).double()
+
+    torch.manual_seed(0)
+    hidden, output = nn.Linear(len(NAMES), _UNITS).double(), nn.Linear(_UNITS, 1).double()
+    parameters = [*hidden.parameters(), *output.parameters()]
+    optimiser = torch.optim.LBFGS(parameters, max_iter=150, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        value = nn.functional.binary_cross_entropy_with_logits(
+            output(hidden(inputs).tanh())[:, 0], targets, torch.tensor(weights), reduction="sum"
+        )
+        value = value + _DECAY * (hidden.weight.square().sum() + 0.3 * output.weight.square().sum())
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    matrix, bias, last, last_bias = (parameter.detach().numpy() for parameter in parameters)
+    matrix = matrix.T / spread[:, None]
+    return ConfidenceModel(np.vstack([matrix, bias - mean @ matrix]), np.append(last, last_bias))

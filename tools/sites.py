@@ -1,0 +1,118 @@
+"""Score the default method on real sites, each with a model that saw nothing of that site.
+
+    python -m tools.sites DATA WORK
+
+DATA is the reference data (docs/measurements.md). WORK holds the models that
+models/segmenter/recipe.py trains with one fold left out each. Plots that are in no fold are
+scored with the shipped model, which was not trained on them.
+"""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import click
+import laspy
+import numpy as np
+import pandas as pd
+import shapely
+
+import pc3d
+from models.segmenter.folds import fold_of, site_of
+from pc3d.assess.scores import Score
+from pc3d.learning.plots import find_files
+
+BROADLEAF = "BLAN", "CLBJ", "HARV", "LENO", "MLBS", "SCBI"
+FOLDERS = "sites/boxes", "sites/stems", "plots/points", "plots/stems"
+STEADY = (
+    "plots/stems/chablais3", "sensors/marburg_dap_november", "sites/stems/Lysva_01",
+    "sites/boxes/MLBS_061", "sites/boxes/NIWO_001",
+)  # fmt: skip
+
+_TURN, _SHIFT = 0.6, (0.37, 1.21)  # radians and metres
+_CANOPY = 10  # metres
+
+
+def score_sites(folder: Path, settings: Any) -> tuple[dict[str, Score], pd.DataFrame]:
+    """Return each site's score, and the confidence, layer and outcome of each tree that counts."""
+    scores: dict[str, Score] = defaultdict(Score)
+    judged = []
+    for cloud, reference in find_files([folder]):
+        result = pc3d.segment(cloud, health="none", **settings(cloud))
+        evaluation = pc3d.evaluate(result, reference)
+        scores[site_of(cloud)] += Score.from_json(evaluation.scores)
+        outcomes = evaluation.matches.query("outcome in ('matched', 'extra')")
+        trees = result.trees[["tree_id", "confidence", "layer"]]
+        judged.append(trees.merge(outcomes[["tree_id", "outcome"]]))
+    table = pd.concat(judged)
+    return scores, table.assign(right=table["outcome"] == "matched")
+
+
+def describe_scores(scores: dict[str, Score]) -> str:
+    f1 = pd.Series({site: score.f1 for site, score in scores.items()})
+    means = f"mean {f1.mean():.3f}, pooled {sum(scores.values(), Score()).f1:.3f}"
+    if (is_broadleaf := f1.index.isin(BROADLEAF)).any():
+        means += f", broadleaf {f1[is_broadleaf].mean():.3f}, others {f1[~is_broadleaf].mean():.3f}"
+    return f"{means}\n  " + ", ".join(f"{site} {value:.3f}" for site, value in f1.items())
+
+
+def describe_confidence(trees: pd.DataFrame) -> str:
+    bins = trees.groupby((5 * trees["confidence"]).astype(int).clip(upper=4))
+    rows = bins.agg(said=("confidence", "mean"), right=("right", "mean"), trees=("right", "size"))
+    hidden = trees.query("layer == 'understory'")["right"]
+    each = (f"{row.said:.2f}: {row.right:.2f} of {row.trees}" for row in rows.itertuples())
+    return (
+        f"  right by confidence: {'; '.join(each)}\n  understory: {hidden.sum()} of {len(hidden)}"
+    )
+
+
+def steadiness(cloud: Path, settings: dict[str, Any]) -> float:
+    """Return the F1 of a cloud's trees against those of the same cloud, moved and turned."""
+    las = laspy.read(cloud)
+    first = pc3d.segment(las, health="none", **settings).labels.astype(np.int64)
+    places = las.xyz[:, :2] @ [1, 1j]
+    turned = (places - places.mean()) * np.exp(1j * _TURN) + places.mean() + complex(*_SHIFT)
+    las.x, las.y = turned.real, turned.imag
+    second = pc3d.segment(las, health="none", **settings).labels
+    pairs, shared = np.unique(first * (second.max() + 1) + second, return_counts=True)
+    ours, theirs = np.divmod(pairs, second.max() + 1)
+    iou = shared / (np.bincount(first)[ours] + np.bincount(second)[theirs] - shared)
+    return 2 * ((iou > 0.5) & (ours > 0) & (theirs > 0)).sum() / (first.max() + second.max())
+
+
+def canopy_in_crowns(result: Any) -> float:
+    """Return the share of the canopy height model's cells over 10 m that lie in some crown."""
+    rows, columns = np.nonzero(result.chm.read() > _CANOPY)
+    west, north, cell = result.chm.bounds[0], result.chm.bounds[3], result.chm.cell
+    centres = shapely.points(west + (columns + 0.5) * cell, north - (rows + 0.5) * cell)
+    inside = shapely.STRtree(centres).query(np.asarray(result.crowns), "intersects")[1]
+    return len(np.unique(inside)) / len(centres)
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@click.argument("work", type=click.Path(exists=True, path_type=Path))
+@click.option("--method", default="learned", help="Another method, to compare with.")
+def main(data: Path, work: Path, method: str) -> None:
+    def settings(cloud: Path) -> dict[str, Any]:
+        fold = fold_of(cloud) if method == "learned" else None
+        return {"model": work / f"without_{fold}"} if fold else {"method": method}
+
+    tables = []
+    for folder in FOLDERS:
+        scores, trees = score_sites(data / folder, settings)
+        click.echo(f"{folder}: {describe_scores(scores)}")
+        tables.append(trees)
+        if method == "learned":
+            click.echo(describe_confidence(trees))
+    if method == "learned":
+        click.echo(f"all:\n{describe_confidence(pd.concat(tables))}")
+    clouds = [data / f"{name}.laz" for name in STEADY]
+    steady = [steadiness(cloud, settings(cloud)) for cloud in clouds]
+    click.echo(f"moved and turned: mean {np.mean(steady):.3f} of {np.round(steady, 2)}")
+    survey = pc3d.segment(data / "survey", method=method)
+    click.echo(f"canopy in crowns: {canopy_in_crowns(survey):.3f}")
+
+
+if __name__ == "__main__":
+    main()
