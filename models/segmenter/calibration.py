@@ -21,6 +21,7 @@ from pc3d.methods.learned.decoder import Evidence
 from pc3d.methods.learned.evidence import NAMES
 from pc3d.options import option
 
+_ROOFS = 3000
 _UNITS, _DECAY = 12, 0.002
 _SIMULATED_WEIGHT = 0.25  # Only simulation has labelled understory, shrubs and roofs.
 _ROWS: list[np.ndarray] = []  # A job copies its method, so the method cannot hold these itself.
@@ -56,9 +57,11 @@ class _Recorder(Learned):
 def judge_segments(name: str, site: Site, model: Path) -> Judged:
     """Return the evidence for a site's segments, before and after the doubtful ones are dropped."""
     evidence, is_right = [], []
+    min_height = 0.5 if name == SIMULATED and site.reference.kind == "stems" else 2
     for keeps_all in True, False:
         _ROWS.clear()
-        result = pc3d.segment(site.cloud, method=_Recorder(model, keeps_all=keeps_all), workers=1)
+        method = _Recorder(model, keeps_all=keeps_all)
+        result = pc3d.segment(site.cloud, method=method, min_height=min_height, workers=1)
         matching = matcher_for(from_memory(result, site.cloud), site.reference, MatchOptions())(
             None
         )
@@ -76,8 +79,17 @@ def by_heat_alone() -> ConfidenceModel:
     return ConfidenceModel(hidden, np.array([5.0, 0]))
 
 
+def _as_roofs(judged: list[Judged]) -> Judged:
+    """Real plots have no roofs, so copies of segments teach that a planar one is never a tree."""
+    rng, evidence = np.random.default_rng(0), np.concatenate([plot.evidence for plot in judged])
+    copies = rng.choice(evidence, _ROOFS)
+    copies[:, NAMES.index("planar")] = rng.uniform(0.4, 1, _ROOFS)
+    return Judged(SIMULATED, copies, np.zeros(_ROOFS, bool))
+
+
 def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
     """Fit by maximum likelihood. A real site counts by the root of its number of segments."""
+    judged = [*judged, _as_roofs(judged)]
     evidence = np.concatenate([plot.evidence for plot in judged])
     sites = np.repeat([plot.site for plot in judged], [len(plot.is_right) for plot in judged])
     _, site_of, sizes = np.unique(sites, return_inverse=True, return_counts=True)
@@ -91,12 +103,15 @@ def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
     torch.manual_seed(0)
     hidden, output = nn.Linear(len(NAMES), _UNITS).double(), nn.Linear(_UNITS, 1).double()
     parameters = [*hidden.parameters(), *output.parameters()]
-    optimiser = torch.optim.LBFGS(parameters, max_iter=150, line_search_fn="strong_wolfe")
+    # Simulated segments are right more often than real ones. This takes up the difference.
+    ease = torch.zeros(1, dtype=torch.double, requires_grad=True)
+    optimiser = torch.optim.LBFGS([*parameters, ease], max_iter=150, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
+        logits = output(hidden(inputs).tanh())[:, 0] + ease * torch.tensor(simulated)
         value = nn.functional.binary_cross_entropy_with_logits(
-            output(hidden(inputs).tanh())[:, 0], targets, torch.tensor(weights), reduction="sum"
+            logits, targets, torch.tensor(weights), reduction="sum"
         )
         value = value + _DECAY * (hidden.weight.square().sum() + 0.3 * output.weight.square().sum())
         value.backward()

@@ -7,6 +7,7 @@ run resumes, and the models `without_A`, `without_B` and `without_C`, which tool
 The model that has seen every fold is written beside this file.
 """
 
+import contextlib
 import re
 import sys
 import tempfile
@@ -26,12 +27,14 @@ from safetensors.torch import load_file, save_file
 import pc3d
 from models.segmenter import calibration
 from models.segmenter.folds import FOLDS, fold_of, site_of
+from pc3d.assess.reference import read_reference
+from pc3d.errors import Pc3dError
 from pc3d.io.models import open_model
 from pc3d.learning import loop, segmenter
 from pc3d.learning.fine_tuning import label_by_stems
 from pc3d.learning.network import Segmenter
 from pc3d.learning.outlines import label_inside_outlines
-from pc3d.learning.plots import Site, find_files, local_plot, read_site, read_vegetation
+from pc3d.learning.plots import Site, find_files, local_plot, read_site
 from pc3d.learning.samples import SIMULATED, Plot, voxel_tops
 from pc3d.learning.segmenter import BATCH, Group
 from pc3d.learning.teacher import Teacher
@@ -60,15 +63,14 @@ CREDITS = [
 ]
 
 
-@cache
-def real_sites(data: Path) -> list[Site]:
+def real_sites(data: Path, is_wanted: Callable[[Path], bool]) -> list[Site]:
     folders = "plots/points", "plots/boxes", "sites/boxes", "sites/species"
-    return [
-        read_site(cloud, reference, InputOptions())
-        for cloud, reference in find_files(data / folder for folder in folders)
-        if cloud.stem != NOT_FOR_TRAINING
-        and len(read_vegetation(cloud, InputOptions()).points) > 50
-    ]
+    sites = []
+    for cloud, reference in find_files(data / folder for folder in folders):
+        if cloud.stem != NOT_FOR_TRAINING and is_wanted(cloud):
+            with contextlib.suppress(Pc3dError):  # a few plots have only shrubs under 1 m
+                sites.append(read_site(cloud, reference, InputOptions()))
+    return [site for site in sites if len(site.points) > 50]
 
 
 @cache
@@ -85,20 +87,19 @@ def simulated_plots(data: Path, work: Path) -> list[Plot]:
     return [Plot(SIMULATED, points, labels, shows_understory=True) for points, labels in pairs]
 
 
-@cache
-def simulated_sites() -> list[Site]:
-    """Whole clouds for the confidence model, which takes its evidence from a real job."""
-    sites = []
-    for seed in range(CALIBRATION_SCENES):
-        sensor, density = [("als", 4), ("als", 9), ("als", 20), ("photo", 20), ("uav", 80)][
-            seed % 5
-        ]
-        stand = [*STANDS, "layered"][seed % (len(STANDS) + 1)]
-        with tempfile.TemporaryDirectory() as folder:
-            settings: dict[str, Any] = {"stand": stand, "sensor": sensor, "density": density}
-            pc3d.simulate(folder, size=50, clutter=seed % 2 == 0, seed=5000 + seed, **settings)
-            sites.append(read_site(*find_files([folder])[0], InputOptions()))
-    return sites
+def simulated_site(seed: int) -> Site:
+    """A whole cloud for the confidence model, which takes its evidence from a real job."""
+    sensor, density = [("als", 4), ("als", 9), ("als", 20), ("photo", 20), ("uav", 60)][seed % 5]
+    stand = [*STANDS, "layered"][seed % (len(STANDS) + 1)]
+    settings: dict[str, Any] = {"stand": stand, "sensor": sensor, "density": density, "size": 50}
+    labels = "forest.reference.laz"
+    if stand == "seedlings":  # points under 2 m are not scored, so stems judge these
+        settings |= {"sensor": "uav", "density": 20 * density**0.5, "size": 24}
+        labels = "forest.reference.csv"
+    with tempfile.TemporaryDirectory() as folder:
+        cloud = pc3d.simulate(folder, clutter=seed % 2 == 0, seed=5000 + seed, **settings).cloud
+        reference = read_reference(Path(folder, labels))
+    return Site(Path(SIMULATED), cloud, reference, np.empty((0, 3)), np.empty(0))
 
 
 def as_plot(site: Site) -> Plot:
@@ -131,7 +132,7 @@ def pretrain(data: Path, work: Path) -> None:
 
 def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
     """The first stage learns from drawn crowns. The second adds plots that the first labels."""
-    sites = [site for site in real_sites(data) if fold_of(site.path) != left_out]
+    sites = real_sites(data, lambda cloud: fold_of(cloud) != left_out)
     plots = {
         kind: [as_plot(site) for site in sites if site.reference.kind == kind]
         for kind in ("boxes", "points")
@@ -169,9 +170,12 @@ def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
 def judge(data: Path, work: Path, is_first_stage: bool, fold: str) -> list[calibration.Judged]:
     """Segment a fold's plots, and a share of the simulated ones, with the model that lacks them."""
     model = folder_of(work, is_first_stage, fold)
-    drawn = [site for site in real_sites(data) if site.reference.kind != "stems"]
-    named = [(site_of(site.path), site) for site in drawn if fold_of(site.path) == fold]
-    named += [(SIMULATED, site) for site in simulated_sites()[[*FOLDS].index(fold) :: len(FOLDS)]]
+    drawn = real_sites(
+        data, lambda cloud: fold_of(cloud) == fold and cloud.parent.name != "species"
+    )
+    seeds = range([*FOLDS].index(fold), CALIBRATION_SCENES, len(FOLDS))
+    named = [(site_of(site.path), site) for site in drawn]
+    named += [(SIMULATED, simulated_site(seed)) for seed in seeds]
     return [calibration.judge_segments(name, site, model) for name, site in named]
 
 

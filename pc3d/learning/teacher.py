@@ -20,6 +20,7 @@ from pc3d.methods.learned.decoder import decode
 from pc3d.methods.learned.network import STRIDE, Network, Prediction
 from pc3d.methods.learned.outputs import HEAT, LOWEST_CANOPY, SEED_LOG_HEIGHT, SEED_LOG_RADIUS
 from pc3d.methods.learned.seeds import find_seeds
+from pc3d.methods.roofs import find_planar
 from pc3d.trees.stems import TOLERANCE, TOLERANCE_SLOPE, pair_stems
 
 _VIEWS = 6
@@ -40,7 +41,8 @@ class Teacher:
         prediction = average_views(self.segmenter.network, canopy)
         seeds = find_seeds(prediction, Learned.bandwidth, Cpu())
         confidence, least = self.segmenter.confidence, self.segmenter.min_confidence
-        labels = decode(canopy, prediction.votes, seeds, confidence, least, Cpu()).of_point
+        planar = find_planar(canopy.points, canopy.extent, canopy.spacing)
+        labels = decode(canopy, prediction.votes, seeds, planar, confidence, least, Cpu()).of_point
         labelled = _as_plot(plot.site, canopy, np.where(labels < 0, NO_CENTRE, labels + 1))
         return replace(labelled, shows_understory=True)
 

@@ -25,6 +25,7 @@ class Method(Options):
     # Seconds that one core spends, on a million points, in kernels that a GPU could run instead.
     kernel_seconds: ClassVar[float] = 0
     bytes_a_m2: ClassVar[float] = 100  # of a tile, that it holds at its peak
+    buffer: ClassVar[int] = 24  # metres around a tile that have a say in its trees
     needs_trunks: ClassVar[bool] = False
 
     def prepare(self) -> None:

@@ -9,6 +9,7 @@ import shapely
 from pc3d.errors import Pc3dError
 from pc3d.grid import LARGEST_CELL
 from pc3d.memory import describe_size
+from pc3d.methods import Method
 from pc3d.pipeline import Box, Plan
 from pc3d.profile import Profile
 from pc3d.survey.sights import Sights
@@ -41,9 +42,9 @@ class Cut:
         return max(east - west, north - south)
 
 
-def buffer_for(profile: Profile) -> int:
+def buffer_for(profile: Profile, method: Method | None) -> int:
     """Wide enough for a crown and its neighbours; sparse clouds need more for the terrain."""
-    return int(np.clip(48 * profile.spacing, 24, 64))
+    return int(np.clip(48 * profile.spacing, (method or Method).buffer, 64))
 
 
 def widened(box: Box, reach: int) -> Box:
@@ -63,7 +64,7 @@ def cut_to_fit(
 
     `held` are the bytes of the budget that are taken already.
     """
-    store, buffer = survey.store, buffer_for(survey.profile)
+    store, buffer = survey.store, buffer_for(survey.profile, plan.method)
     sides, limit = [side] if side else [None, *_SHRUNK], np.inf
     for side in sides:
         if side and side >= limit:

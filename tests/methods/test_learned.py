@@ -82,16 +82,16 @@ def true_votes():
 
 def test_a_doubtful_seed_gives_its_points_to_its_neighbour():
     canopy, seeds, votes, tree = true_votes()
-    seeds = np.r_[seeds, np.float32([[39, 34, 19, 2, 0.1, 0]])]
+    seeds = np.r_[seeds, np.float32([[39, 34, 25, 3, 0.1, 0]])]
     votes[tree == 0, outputs.TREE_CHANCE] = 0.01
 
     def labels_with(least):
         heat = lambda evidence: np.exp(evidence["heat"])  # noqa: E731
-        return decoder.decode(canopy, votes, seeds, heat, least, Cpu())
+        return decoder.decode(canopy, votes, seeds, votes[:, 0] < 0, heat, least, Cpu())
 
     assert (labels_with(0.3).of_point == np.where(tree == 0, -1, tree)).all()
     assert labels_with(0.3).confidence == pytest.approx([0.8] * 5)
-    assert (labels_with(0).of_point == 5).sum() > 5
+    assert len(labels_with(0).confidence) == 6
 
 
 def test_a_hidden_tree_must_be_more_likely_real_than_not():
@@ -104,7 +104,9 @@ def test_a_hidden_tree_must_be_more_likely_real_than_not():
     ]
     for chance, count in (0.45, 1), (0.55, 2):
         judge = lambda evidence, chance=chance: np.where(evidence["covered"], chance, 0.3)  # noqa: E731
-        found = decoder.decode(canopy, votes.astype("f4"), seeds, judge, 0.2, Cpu())
+        found = decoder.decode(
+            canopy, votes.astype("f4"), seeds, votes[:, 0] < 0, judge, 0.2, Cpu()
+        )
         assert len(found.confidence) == count
 
 

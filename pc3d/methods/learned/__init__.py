@@ -15,17 +15,12 @@ from pc3d.methods.format1.segmenter import VotingSegmenter
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.decoder import Evidence, decode
 from pc3d.methods.learned.network import GRAPHS, Network
-from pc3d.methods.learned.outputs import TREE_CHANCE
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.methods.roofs import find_planar
 from pc3d.options import PathLike, option
 
 KIND = "segmenter"
-MIN_CONFIDENCE = 0.2
-
-_PLANAR_ODDS = (
-    1 / 40
-)  # the factor on the odds that a point is part of a tree, if it lies in a plane
+MIN_CONFIDENCE = 0.15
 
 
 class HeatMapSegmenter:
@@ -54,12 +49,9 @@ class HeatMapSegmenter:
         """Label the canopy's points. `confidence` takes the place of the model's own."""
         prediction = self.network.predict(canopy.points, canopy.extent)
         seeds = find_seeds(prediction, bandwidth, device)
-        # The network has seen only simulated roofs, so planes count against a segment too.
         planar = find_planar(canopy.with_elevations(), canopy.extent, canopy.spacing)
-        chance = prediction.votes[planar, TREE_CHANCE]
-        prediction.votes[planar, TREE_CHANCE] = chance / (chance + (1 - chance) / _PLANAR_ODDS)
         confidence = confidence or self.confidence
-        return decode(canopy, prediction.votes, seeds, confidence, min_confidence, device)
+        return decode(canopy, prediction.votes, seeds, planar, confidence, min_confidence, device)
 
 
 @dataclass(frozen=True)
@@ -69,6 +61,7 @@ class Learned(Method):
     name = "learned"
     kernel_seconds = 0.1
     bytes_a_m2 = 700
+    buffer = 31  # the most that keeps a tile's rasters within 32 m of its core
 
     model: PathLike = option(
         KIND, "A folder from `pc3d train segmenter`, or a shipped model's name."

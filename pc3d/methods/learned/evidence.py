@@ -13,6 +13,7 @@ NAMES = (
     "heat", "shaded_seed", "covered", "radius", "height", "top_misfit", "points", "spacing",
     "seen_area", "seen_tree_chance", "tree_chance", "vote_error", "vote_scatter", "vote_radius",
     "spread", "off_centre", "top_off_centre", "top_dominance", "margin", "alone", "depth",
+    "planar",
 )  # fmt: skip
 
 _COUNT, _WEIGHT, _ERROR, _SCATTER, _RADIUS, _SPREAD, _EAST, _NORTH, _MARGIN, _ALONE, _Z = range(11)
@@ -20,7 +21,12 @@ _CLEAR_MARGIN = 2  # a second seed that costs this much more than the first is n
 
 
 def measure_evidence(
-    canopy: Canopy, votes: np.ndarray, seeds: np.ndarray, labels: np.ndarray, costs: np.ndarray
+    canopy: Canopy,
+    votes: np.ndarray,
+    seeds: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    planar: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """Return one array for each of `NAMES`, with a value for each seed."""
     points, count = canopy.points, len(seeds)
@@ -56,6 +62,8 @@ def measure_evidence(
         "margin": means[:, _MARGIN],
         "alone": means[:, _ALONE],
         "depth": means[:, _Z] / heights,
+        "planar": np.bincount(labels[planar] + 1, minlength=count + 1)[1:]
+        / sums[:, _COUNT].clip(1),
     }
 
 

@@ -14,6 +14,8 @@ from pc3d.methods.learned.network import Prediction
 from pc3d.methods.learned.outputs import GRAIN, HEAT_OF_SEED, STOREY, STOREYS
 
 _FAINTEST = 0.07, 0.11  # the least heat of a peak in each storey
+_WIDE = 6  # metres of radius, beyond which the lobes of one crown make peaks farther apart
+_FARTHEST = 16  # metres between two peaks of one tree
 _SAME_STOREY = 0.25  # two peaks can be one tree if their heights differ by less than this share
 # A neighbour's weight: enough to hide the pattern of a cell's quarters, but not to join two peaks.
 _BLUR = np.float32(0.2)
@@ -34,7 +36,8 @@ def find_seeds(prediction: Prediction, bandwidth: float, device: Device) -> np.n
     peaks = peaks[:count]
     if not count:
         return peaks
-    modes, reach = peaks[:, [X, Y, TOP, HEAT_OF_SEED]], bandwidth * peaks[:, RADIUS]
+    modes, radii = peaks[:, [X, Y, TOP, HEAT_OF_SEED]], peaks[:, RADIUS]
+    reach = np.minimum(bandwidth * radii * np.sqrt(np.maximum(radii / _WIDE, 1)), _FARTHEST)
     extent = maps.shape[0], maps.shape[1]
     groups = mean_shift.join_modes(device, modes, reach, _SAME_STOREY, extent)
     return peaks[highest_in(groups, groups.max() + 1, peaks[:, HEAT_OF_SEED])]
