@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import pc3d
@@ -21,8 +23,8 @@ from pc3d.methods.learned.decoder import Evidence
 from pc3d.methods.learned.evidence import NAMES
 from pc3d.options import option
 
-_ROOFS = 3000
-_UNITS, _DECAY = 12, 0.002
+_ROOFS, _GROUPS = 3000, 4
+_UNITS, _DECAY = 12, 0.0015
 _SIMULATED_WEIGHT = 0.25  # Only simulation has labelled understory, shrubs and roofs.
 _ROWS: list[np.ndarray] = []  # A job copies its method, so the method cannot hold these itself.
 
@@ -32,6 +34,7 @@ class Judged:
     site: str
     evidence: np.ndarray  # (m, len(NAMES))
     is_right: np.ndarray  # (m,)
+    is_listed: bool = False  # these segments are what is left once the doubtful ones are dropped
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,9 @@ class _Recorder(Learned):
         return segmenter(canopy, device, self.bandwidth, segmenter.min_confidence, record)
 
 
-def judge_segments(name: str, site: Site, model: Path) -> Judged:
+def judge_segments(name: str, site: Site, model: Path) -> list[Judged]:
     """Return the evidence for a site's segments, before and after the doubtful ones are dropped."""
-    evidence, is_right = [], []
+    judged = []
     min_height = 0.5 if name == SIMULATED and site.reference.kind == "stems" else 2
     for keeps_all in True, False:
         _ROWS.clear()
@@ -67,9 +70,9 @@ def judge_segments(name: str, site: Site, model: Path) -> Judged:
         )
         counted = np.flatnonzero(matching.counted | (name == SIMULATED))
         rows = result.trees["confidence"].to_numpy()[counted].round().astype(int)
-        evidence.append(np.reshape(_ROWS, (-1, len(NAMES)))[rows])
-        is_right.append(np.isin(counted, matching.partner))
-    return Judged(name, np.concatenate(evidence), np.concatenate(is_right))
+        evidence = np.reshape(_ROWS, (-1, len(NAMES)))[rows]
+        judged.append(Judged(name, evidence, np.isin(counted, matching.partner), not keeps_all))
+    return judged
 
 
 def by_heat_alone() -> ConfidenceModel:
@@ -88,6 +91,26 @@ def _as_roofs(judged: list[Judged]) -> Judged:
 
 
 def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
+    """Fit to all segments, then scale the logits to the trees that a job would list.
+
+    A fit is too sure of the sites that it has seen, so the scale comes from sites left out.
+    """
+    sites = sorted({plot.site for plot in judged} - {SIMULATED})
+    logits, is_right = [], []
+    for group in range(_GROUPS):
+        left_out = sites[group::_GROUPS]
+        model = _fit_network([plot for plot in judged if plot.site not in left_out])
+        for plot in judged:
+            if plot.is_listed and plot.site in left_out:
+                logits.extend(logit(model(dict(zip(NAMES, plot.evidence.T, strict=True)))))
+                is_right.extend(plot.is_right)
+    scaling, model = LogisticRegression().fit(np.c_[logits], is_right), _fit_network(judged)
+    output = model.output * scaling.coef_.item()
+    output[-1] += scaling.intercept_.item()
+    return ConfidenceModel(model.hidden, output)
+
+
+def _fit_network(judged: list[Judged]) -> ConfidenceModel:
     """Fit by maximum likelihood. A real site counts by the root of its number of segments."""
     judged = [*judged, _as_roofs(judged)]
     evidence = np.concatenate([plot.evidence for plot in judged])
@@ -105,7 +128,7 @@ def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
     parameters = [*hidden.parameters(), *output.parameters()]
     # Simulated segments are right more often than real ones. This takes up the difference.
     ease = torch.zeros(1, dtype=torch.double, requires_grad=True)
-    optimiser = torch.optim.LBFGS([*parameters, ease], max_iter=150, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS([*parameters, ease], max_iter=80, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()

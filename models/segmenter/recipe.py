@@ -176,7 +176,7 @@ def judge(data: Path, work: Path, is_first_stage: bool, fold: str) -> list[calib
     seeds = range([*FOLDS].index(fold), CALIBRATION_SCENES, len(FOLDS))
     named = [(site_of(site.path), site) for site in drawn]
     named += [(SIMULATED, simulated_site(seed)) for seed in seeds]
-    return [calibration.judge_segments(name, site, model) for name, site in named]
+    return [part for name, site in named for part in calibration.judge_segments(name, site, model)]
 
 
 def calibrate(data: Path, work: Path, is_first_stage: bool) -> None:

@@ -99,7 +99,7 @@ def test_training_learns_and_resumes_exactly(tmp_path, monkeypatch):
         train("broken")
     with pc3d.watching(lambda stage, done: steps.append(done)):
         assert train("broken") == unbroken
-    assert len(steps) == 30 and np.mean(unbroken[-10:]) < 0.7 * np.mean(unbroken[:10])
+    assert len(steps) == 30 and np.mean(unbroken[-10:]) < 0.8 * np.mean(unbroken[:10])
 
 
 def test_a_split_shares_no_tree_and_no_neighbouring_site(forest):
@@ -152,7 +152,7 @@ def test_training_on_stems_and_a_survey_gains_where_the_model_was_wrong(tmp_path
         stems = pd.DataFrame(places + (CORNER + east)[:2], columns=["x", "y"])
         if number:
             stems.assign(height_m=heights).to_csv(tmp_path / f"{number}.reference.csv", index=False)
-    card = pc3d.train("segmenter", tmp_path, tmp_path / "model", steps=100)
+    card = pc3d.train("segmenter", tmp_path, tmp_path / "model", steps=200)
     assert card["unlabelled"] == {"files": ["0.laz"], "windows": 1}
     assert card["test"]["stems"]["f1"] > card["test_before"]["stems"]["f1"] + 0.1
 

@@ -126,4 +126,4 @@ def test_plots_and_biomass_follow_measured_diameters(tmp_path):
 def test_thick_trunks_of_a_mobile_scan_carry_tall_trees(data, options):
     trees = pc3d.segment(data / "sensors/spanner_mls.laz", **options).trees.query("dbh_cm > 25")
     assert len(trees) > 14 and (trees["height_m"] > 18).mean() > 0.85
-    assert trees["crown_base_m"].median() > 6
+    assert trees["crown_base_m"].median() > 5

@@ -20,7 +20,7 @@ from pc3d.methods.roofs import find_planar
 from pc3d.options import PathLike, option
 
 KIND = "segmenter"
-MIN_CONFIDENCE = 0.15
+MIN_CONFIDENCE = 0.27
 
 
 class HeatMapSegmenter:
@@ -78,7 +78,7 @@ class Learned(Method):
         f"{MIN_CONFIDENCE}. An understory tree needs at least 0.5, and a tall tree with no "
         "neighbour needs less.",
         within=(0, 0.9),
-        tries=(0, 0.1, 0.3, 0.4, 0.5, 0.6),
+        tries=(0, 0.2, 0.33, 0.4, 0.5, 0.6),
     )
 
     @cached_property

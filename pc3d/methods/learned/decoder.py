@@ -15,10 +15,11 @@ from pc3d.methods.learned.outputs import TREE_CHANCE
 Evidence = dict[str, np.ndarray]
 
 _LEAST_UNDERSTORY = 0.5  # a hidden tree is listed only if it is more likely real than not
-_LONE_DISCOUNT = 0.7  # off the least confidence, for a tall segment that would leave a hole
+_LONE_DISCOUNT = 0.4  # off the least confidence, for a tall segment that would leave a hole
 _TALL = 7  # metres
 _NOT_TREE = 0.35  # the chance of being part of a tree under which a point gets no label
 _PLANAR_ODDS = 1 / 40  # the factor on the odds of being part of a tree, for a point in a plane
+_LOWEST_ROOF = 2  # metres; lower down, the tops of even seedlings can lie in a plane
 _OWN_STOREY = 0.5  # a point that votes for a top under this share of its seed's gets no label
 _OUTLINE_REACH = 1.15  # crown radii
 _UNDERGROWTH, _CROWN = 6, 10  # metres: what is lower may be undergrowth, and what is higher not
@@ -37,6 +38,7 @@ def decode(
 
     `planar` marks the points that lie in a plane, as those of a roof do. It changes `votes`.
     """
+    planar = planar & (canopy.points[:, 2] > _LOWEST_ROOF)
     chance = votes[planar, TREE_CHANCE]
     votes[planar, TREE_CHANCE] = chance / (chance + (1 - chance) / _PLANAR_ODDS)
     labels, costs = assign_to_seeds(device, canopy.points, votes, seeds, canopy.extent)
