@@ -13,12 +13,15 @@ from pc3d.errors import Pc3dError
 from pc3d.io.models import Model
 from pc3d.learning.options import TrainOptions
 from pc3d.learning.plots import Site, corner_of, find_files, has_labels, local_plot, read_site
+from pc3d.learning.samples import Plot
 from pc3d.learning.splits import Part, describe_split, score_parts, split
 from pc3d.learning.teacher import Teacher
 from pc3d.learning.unlabelled import sample_windows
 from pc3d.methods.learned import HeatMapSegmenter, Learned
+from pc3d.methods.learned.confidence import ConfidenceModel
+from pc3d.methods.learned.network import FLOAT_ENCODER
 
-_STEPS, _RATE = 600, 0.0007
+_STEPS, _RATE = 600, 0.001
 # Shares of the crops. The simulated ones keep the model from forgetting other forests.
 _LABELLED_SHARE, _UNLABELLED_SHARE, _SIMULATED_SHARE = 0.5, 0.25, 0.4
 _SEEDS = 1_000_000  # of simulated plots, beyond any that a shipped model has seen
@@ -38,39 +41,58 @@ def fine_tune(base: Model, data: list[Path], options: TrainOptions, work: Path) 
     sites = _read_sites([pair for pair in files if pair[0] not in unlabelled], teacher, options)
     how, taught, tested = split(sites, options.seed) if sites else ("none", [], [])
     plots = [part.plot() for part in taught]
-    windows = sample_windows(unlabelled, _places_of(tested), teacher, options)
-    if not plots and not windows:
+    steps, model, windows = options.steps or _STEPS, base, []
+    # The labels come first. Otherwise the survey would teach the mistakes that they correct.
+    if plots:
+        model = _train(model, plots, [], steps, options, work / "labels")
+    if unlabelled:
+        teacher = Teacher(HeatMapSegmenter(model))
+        windows = sample_windows(unlabelled, _places_of(tested), teacher, options)
+    if windows:
+        model = _train(model, plots, windows, steps // 2 + 1, options, work / "survey")
+    if model is base:
         raise Pc3dError(f"{unlabelled[0]}: no vegetation stands above the ground to learn from")
-    from pc3d.learning import loop, segmenter
-
-    steps, device = options.steps or _STEPS, loop.choose_device(options.device)
-    identity = hashlib.sha256(b"".join(base.graphs.values()))
-    for plot in plots + windows:
-        identity.update(plot.points.tobytes() + plot.labels.tobytes())
-    simulated = segmenter.simulate_plots(range(_SEEDS, _SEEDS + min(150, 10 + steps // 4)))
-    shares = (_LABELLED_SHARE, plots), (_UNLABELLED_SHARE, windows)
-    groups = [segmenter.Group(share, members) for share, members in shares if members]
-    groups.append(segmenter.simulated_group(_SIMULATED_SHARE, simulated))
-    network = segmenter.load(base)
-    schedule = loop.Schedule(steps, segmenter.BATCH // 2, _RATE, options.seed)
-    segmenter.fit(network, groups, schedule, work / "segmenter", identity.hexdigest(), device, 2)
 
     progress.report("Testing", 0)
-    about = {
-        "started_from": Path(options.model).name,
-        "credits": base.card.get("credits", []),
-        "training": {"steps": steps, "seed": options.seed, "device": device},
-        "split": describe_split(how, taught, tested),
-        "unlabelled": {"files": [cloud.name for cloud in unlabelled], "windows": len(windows)},
-    }
-    confidence = teacher.segmenter.confidence
-    model = segmenter.package(network, confidence, [*plots, *windows, *simulated], about)
+    model.card.update(
+        started_from=Path(options.model).name,
+        credits=base.card.get("credits", []),
+        training=model.card["training"] | {"steps": steps},
+        split=describe_split(how, taught, tested),
+        unlabelled={"files": [cloud.name for cloud in unlabelled], "windows": len(windows)},
+    )
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
         for name, method in ("test", Learned(folder)), ("test_before", Learned(options.model)):
             scores = score_parts(tested, options, lambda _, method=method: {"method": method})  # type: ignore[misc]
             model.card[name] = {kind: score.as_json() for kind, score in scores.items()}
     return model
+
+
+def _train(
+    start: Model,
+    plots: list[Plot],
+    windows: list[Plot],
+    steps: int,
+    options: TrainOptions,
+    checkpoint: Path,
+) -> Model:
+    from pc3d.learning import loop, segmenter
+
+    device = loop.choose_device(options.device)
+    identity = hashlib.sha256(start.graphs[FLOAT_ENCODER])
+    for plot in plots + windows:
+        identity.update(plot.points.tobytes() + plot.labels.tobytes())
+    simulated = segmenter.simulate_plots(range(_SEEDS, _SEEDS + min(120, 10 + steps // 5)))
+    shares = (_LABELLED_SHARE, plots), (_UNLABELLED_SHARE, windows)
+    groups = [segmenter.Group(share, members) for share, members in shares if members]
+    groups.append(segmenter.simulated_group(_SIMULATED_SHARE, simulated))
+    network = segmenter.load(start)
+    schedule = loop.Schedule(steps, segmenter.BATCH // 2, _RATE, options.seed)
+    segmenter.fit(network, groups, schedule, checkpoint, identity.hexdigest(), device, views=2)
+    confidence = ConfidenceModel.from_json(start.card["confidence"])
+    about = {"training": {"seed": options.seed, "device": device}}
+    return segmenter.package(network, confidence, [*plots, *windows, *simulated], about)
 
 
 def _read_sites(
