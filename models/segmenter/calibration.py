@@ -96,7 +96,8 @@ def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
     A fit is too sure of the sites that it has seen, so the scale comes from sites left out.
     """
     sites = sorted({plot.site for plot in judged} - {SIMULATED})
-    logits, is_right = [], []
+    logits: list[float] = []
+    is_right: list[bool] = []
     for group in range(_GROUPS):
         left_out = sites[group::_GROUPS]
         model = _fit_network([plot for plot in judged if plot.site not in left_out])

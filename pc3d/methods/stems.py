@@ -28,6 +28,7 @@ class Stems(Method):
     name = "stems"
     needs_trunks = True
     bytes_a_m2 = Learned.bytes_a_m2
+    buffer = Learned.buffer
 
     longest_step: float = option(
         1.2,
