@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import shapely
 from PIL import Image
 
 import pc3d
 from pc3d.methods import METHODS
-from tests.helpers import TREES, cones, write_layer
+from tests.helpers import TREES, cones, rewrite_raster, write_layer
 from tools import reference
 
 ROOT = Path(__file__).parents[1]
@@ -37,7 +38,7 @@ def files(tmp_path_factory, pictured):
     folder, truth = tmp_path_factory.mktemp("files"), pd.read_csv(pictured / "forest.reference.csv")
     copies = {
         "forest.laz": "plot.laz forest.laz survey.laz photos.laz "
-        "tiles/a.laz lidar/a.laz plots/a.laz",
+        "tiles/a.laz lidar/a.laz plots/a.laz survey/a.laz",
         "forest.tif": "ortho.tif survey.tif plots/a.tif",
         "forest.reference.csv": "stems.csv plots/a.reference.csv",
     }
@@ -51,6 +52,10 @@ def files(tmp_path_factory, pictured):
         write_layer(folder / name, [shapely.Point(500_045, 5_400_045).buffer(25)])
     pc3d.segment(folder / "plot.laz", folder / "earlier")
     shutil.copy(folder / "earlier/dtm.tif", folder / "terrain.tif")
+    shutil.copy(folder / "earlier/chm.tif", folder / "chm.tif")
+    with rasterio.open(folder / "terrain.tif") as terrain:
+        ground = terrain.read(1, masked=True).mean()
+    rewrite_raster(folder / "chm.tif", folder / "dsm.tif", lambda z: z + ground * (z > -9999))
     crowns = shapely.buffer(shapely.points(truth[["x", "y"]]), truth["crown_diameter_m"] / 2)
     species = np.where(truth["form"] == "conifer", "fir", "oak").tolist()
     write_layer(folder / "crowns.gpkg", crowns, species=species)

@@ -34,9 +34,15 @@ def test_each_canopy_tree_has_its_own_colour_and_health(clean, pictured):
     assert (trees["health"][~dead] == "alive").mean() > 0.9
     assert (trees["health"][dead] == "dead_or_leafless").mean() > 0.6
     assert (trees["pixel_coverage"] > 0.9).all() and clean.run["imagery"]["health"] == "health"
-    under = clean.trees.query("layer == 'understory'")
+    assert not clean.run["notes"]
+
+
+def test_a_hidden_tree_has_no_colour_and_no_health(tmp_path):
+    pc3d.simulate(tmp_path, stand="layered", density=25, size=60, seed=2, ortho=True)
+    trees = pc3d.segment(tmp_path / "forest.laz", ortho=tmp_path / "forest.tif").trees
+    under = trees.query("layer == 'understory'")
     assert len(under) and under[[*COLOURS, "health"]].isna().all(axis=None)
-    assert not clean.run["notes"] and not under["pixel_coverage"].any()
+    assert not under["pixel_coverage"].any()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -15,7 +15,7 @@ from pc3d.methods.learned.outputs import TREE_CHANCE
 Evidence = dict[str, np.ndarray]
 
 _LEAST_UNDERSTORY = 0.5  # a hidden tree is listed only if it is more likely real than not
-_LONE_DISCOUNT = 0.4  # off the least confidence, for a tall segment that would leave a hole
+_LONE_DISCOUNT = 0.3  # off the least confidence, for a tall segment that would leave a hole
 _TALL = 7  # metres
 _NOT_TREE = 0.35  # the chance of being part of a tree under which a point gets no label
 _PLANAR_ODDS = 1 / 40  # the factor on the odds of being part of a tree, for a point in a plane

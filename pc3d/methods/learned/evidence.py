@@ -7,6 +7,7 @@ import numpy as np
 from cuda_ops.kernel import serial
 from cuda_ops.seeds import NO_FIT, RADIUS, TOP, X, Y
 from pc3d.canopy import Canopy, are_covered
+from pc3d.grid import pick
 from pc3d.methods.learned.outputs import ERROR, HEAT_OF_SEED, STOREY, TREE_CHANCE
 
 NAMES = (
@@ -17,6 +18,7 @@ NAMES = (
 )  # fmt: skip
 
 _COUNT, _WEIGHT, _ERROR, _SCATTER, _RADIUS, _SPREAD, _EAST, _NORTH, _MARGIN, _ALONE, _Z = range(11)
+_UPPER_PART = 0.6  # of a segment's height
 _CLEAR_MARGIN = 2  # a second seed that costs this much more than the first is no rival
 
 
@@ -40,6 +42,9 @@ def measure_evidence(
     cells = canopy.cells[highest]
     steps = (np.arange(-2, 3)[:, None] * canopy.seen.shape[1] + np.arange(-2, 3)).ravel()
     around = canopy.chm.values.take(cells[:, None] + steps, mode="clip").max(1)
+    # A plane far below a segment's top is a roof or a slope under a real tree.
+    on_top = labels[planar]
+    on_top = on_top[points[planar, 2] > pick(_UPPER_PART * heights, on_top, np.inf)]
     return {
         "heat": np.log(seeds[:, HEAT_OF_SEED]),
         "shaded_seed": seeds[:, STOREY],
@@ -62,8 +67,7 @@ def measure_evidence(
         "margin": means[:, _MARGIN],
         "alone": means[:, _ALONE],
         "depth": means[:, _Z] / heights,
-        "planar": np.bincount(labels[planar] + 1, minlength=count + 1)[1:]
-        / sums[:, _COUNT].clip(1),
+        "planar": np.bincount(on_top, minlength=count) / sums[:, _COUNT].clip(1),
     }
 
 
