@@ -58,13 +58,16 @@ def _from_sample(sample: Store, count: int, area: float, multiple_returns: bool)
     lowest = _lowest(cell_of, xyz[:, 2], np.ones(len(xyz), bool))
     near_zero = np.bincount(cell_of, abs(xyz[:, 2]) < 0.3) > 0
     lies_on_zero = near_zero.mean() > 0.6 and (abs(lowest[near_zero]) < 0.5).mean() > 0.85
+    normalised = bool(lies_on_zero and _is_level(xyz[:, 2], cell_of, near_zero))
+    if not normalised and not multiple_returns:
+        highest = -_lowest(cell_of, -xyz[:, 2], np.ones(len(xyz), bool))
+        normalised = is_canopy_height_model(xyz, np.bincount(cell_of), lowest, highest)
     return Profile(
         density=float(density),
         area=area,
         multiple_returns=multiple_returns,
         ground_class=_is_ground(xyz[:, 2], roles, cell_of, cell),
-        normalised=bool(lies_on_zero and _is_level(xyz[:, 2], cell_of, near_zero))
-        or (not multiple_returns and is_canopy_height_model(xyz, cell_of)),
+        normalised=normalised,
     )
 
 

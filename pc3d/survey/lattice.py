@@ -13,16 +13,13 @@ _LEVEL = 1  # metres from zero within which bare ground must lie
 _UNEVEN = 0.02  # the share by which the distance between neighbours varies on a lattice
 
 
-def is_canopy_height_model(xyz: np.ndarray, cell_of: np.ndarray) -> bool:
-    """Judge a sample of a survey's points. `cell_of` groups them in cells a few metres wide."""
-    z = xyz[:, 2]
-    low, high = np.percentile(z, [0.05, 99.95])
+def is_canopy_height_model(
+    xyz: np.ndarray, sizes: np.ndarray, bottoms: np.ndarray, tops: np.ndarray
+) -> bool:
+    """Judge a sample of points, given the count, least Z and greatest Z in each of its cells."""
+    low, high = np.percentile(xyz[:, 2], [0.05, 99.95])
     if low < _DEEPEST or high > _TALLEST or not _is_lattice(xyz[:, :2]):
         return False
-    sizes = np.bincount(cell_of)
-    bottoms, tops = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
-    np.minimum.at(bottoms, cell_of, z)
-    np.maximum.at(tops, cell_of, z)
     bare = bottoms[(tops - bottoms < _FLAT) & (sizes > sizes.max() / 2)]
     is_level = not len(bare) or np.percentile(abs(bare), 75) < _LEVEL
     return bool(is_level and np.median(bottoms) < _HIGHEST_VALLEY)
