@@ -25,7 +25,7 @@ def relax_node(
     new[node] = min(ceiling[node], (around + gravity) * share[node])
 
 
-def settle(
+def settle_cloth(
     device: Device, ceiling: np.ndarray, present: np.ndarray, gravity: float, steps: int
 ) -> np.ndarray:
     """Let a cloth rise from zero under `ceiling`, which is infinite where nothing stops it.

@@ -43,7 +43,7 @@ def query_ball(
         found[cloud, number, rest] = centre
 
 
-def group(
+def sample_and_group(
     device: Device, clouds: np.ndarray, count: int, radius: float, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For (m, n, 3) clouds: (m, count) centres, and (m, count, size) neighbours of those."""

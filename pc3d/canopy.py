@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial
-from pc3d.grid import Extent, Raster, cells_of, highest_in, pick, shape_of
-from pc3d.trunks.search import Trunks
-from pc3d.voxels import Voxels, thin
+from pc3d.cylinders import Trunks
+from pc3d.grid import Extent, Raster, cell_indices, group_argmax, raster_shape, take_or
+from pc3d.voxels import Voxels, voxelize
 
 _FOOTPRINT = 0.6  # the radius that a return covers, in point spacings
 _PIT_DEPTH, _PIT_WALLS = 2.5, 5  # a pit is this many metres below this many of its 8 neighbours
@@ -35,7 +35,7 @@ class Canopy:
 
     def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:
         """The highest point of each coarser voxel, and those voxels."""
-        voxels = thin(self.points, self.weights, size)
+        voxels = voxelize(self.points, self.weights, size)
         return self.points.take(voxels.top, axis=0), voxels
 
 
@@ -45,7 +45,7 @@ def are_covered(
     """Whether taller trees are seen in each top's cell, or in most of the nine around it."""
     steps = (np.arange(-1, 2)[:, None] * canopy.seen.shape[1] + np.arange(-1, 2)).ravel()
     seen = canopy.seen.take(cells[:, None] + steps, mode="clip")
-    taller = pick(heights, np.where(seen >= 0, labels[seen], -1), 0) > heights[:, None]
+    taller = take_or(heights, np.where(seen >= 0, labels[seen], -1), 0) > heights[:, None]
     return taller[:, 4] | (taller.sum(1) >= 5)
 
 
@@ -53,10 +53,10 @@ def model_canopy(
     points: np.ndarray, weights: np.ndarray, extent: Extent, cell: float, spacing: float
 ) -> Canopy:
     """A canopy height model without the pits where a pulse slipped through, or none fell."""
-    shape = shape_of(extent, cell)
-    cells = cells_of(points, shape, cell)
-    highest = highest_in(cells, shape[0] * shape[1], points[:, 2]).reshape(shape)
-    spread, heights = highest.copy(), pick(points[:, 2], highest, 0)
+    shape = raster_shape(extent, cell)
+    cells = cell_indices(points, shape, cell)
+    highest = group_argmax(cells, shape[0] * shape[1], points[:, 2]).reshape(shape)
+    spread, heights = highest.copy(), take_or(points[:, 2], highest, 0)
     _spread(points, highest, cell, _FOOTPRINT * spacing, spread, heights)
     seen, filled = spread.copy(), heights.copy()
     _fill_pits(spread, heights, seen, filled)

@@ -5,14 +5,14 @@ import numpy as np
 from pc3d.grid import smooth
 
 
-def detail(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+def high_pass(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Less the mean of the surroundings, at a deviation of one, and zero where unknown."""
     from scipy.ndimage import uniform_filter
 
     level = np.where(known, values - values[known].mean(), 0).astype(np.float32)
     around = uniform_filter(level, 21) / (uniform_filter(known.astype(np.float32), 21) + 1e-3)
-    detail = smooth((level - around) * known) * known
-    return detail / (detail[known].std() + 1e-6)
+    high_pass = smooth((level - around) * known) * known
+    return high_pass / (high_pass[known].std() + 1e-6)
 
 
 def correlate(fixed: np.ndarray, moved: np.ndarray, steps: int) -> np.ndarray:
@@ -22,7 +22,7 @@ def correlate(fixed: np.ndarray, moved: np.ndarray, steps: int) -> np.ndarray:
     return np.roll(sums, (steps, steps), (-2, -1))[..., : 2 * steps + 1, : 2 * steps + 1]
 
 
-def peak(scores: np.ndarray) -> np.ndarray | None:
+def subpixel_peak(scores: np.ndarray) -> np.ndarray | None:
     """The best shift east and north, in cells and their fractions. None if it is at the limit."""
     row, column = np.unravel_index(scores.argmax(), scores.shape)
     if {row, column} & {0, len(scores) - 1}:
@@ -32,5 +32,5 @@ def peak(scores: np.ndarray) -> np.ndarray | None:
     return np.array([east, north]) - len(scores) // 2
 
 
-def _vertex(before: float, peak: float, after: float) -> float:
-    return float((after - before) / (2 * (2 * peak - before - after) + 1e-9))
+def _vertex(before: float, subpixel_peak: float, after: float) -> float:
+    return float((after - before) / (2 * (2 * subpixel_peak - before - after) + 1e-9))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-TILED = "Join a raster's tiles first, as with `gdalbuildvrt all.vrt *.tif`"
+MOSAIC_ADVICE = "Join a raster's tiles first, as with `gdalbuildvrt all.vrt *.tif`"
 
 
 class Pc3dError(Exception):

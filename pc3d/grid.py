@@ -16,9 +16,19 @@ LARGEST_CELL = 32
 NUDGE = 5 / 1024
 
 Extent = tuple[int, int]  # a tile's metres north and east
+Box = tuple[int, int, int, int]  # west, south, east, north; the last two are not part of it
 
 
-def shape_of(extent: Extent, cell: float) -> tuple[int, int]:
+def is_within(points: np.ndarray, box: Box) -> np.ndarray:
+    x, y = points[:, 0], points[:, 1]
+    return (x >= box[0]) & (y >= box[1]) & (x < box[2]) & (y < box[3])
+
+
+def buffer_box(box: Box, reach: int) -> Box:
+    return box[0] - reach, box[1] - reach, box[2] + reach, box[3] + reach
+
+
+def raster_shape(extent: Extent, cell: float) -> tuple[int, int]:
     return round(extent[0] / cell), round(extent[1] / cell)
 
 
@@ -32,11 +42,11 @@ class Raster:
     values: np.ndarray  # (rows, columns) float32
     cell: float
 
-    def at(self, points: np.ndarray) -> np.ndarray:
+    def nearest(self, points: np.ndarray) -> np.ndarray:
         """The value of the cell that holds each of the (n, 3) points."""
-        return self.values.take(cells_of(points, self.values.shape, self.cell))
+        return self.values.take(cell_indices(points, self.values.shape, self.cell))
 
-    def under(self, points: np.ndarray) -> np.ndarray:
+    def bilinear(self, points: np.ndarray) -> np.ndarray:
         """The surface through the cells' centres, at each of the (n, 3) points."""
         found = np.empty(len(points), np.float32)
         _interpolate(self.values, 1 / self.cell, points, found)
@@ -57,29 +67,29 @@ class Raster:
         return Raster(np.sqrt(east * east + north * north) / (2 * self.cell), self.cell)
 
 
-def cells_of(points: np.ndarray, shape: tuple[int, ...], cell: float) -> np.ndarray:
+def cell_indices(points: np.ndarray, shape: tuple[int, ...], cell: float) -> np.ndarray:
     """The flat index of the cell that holds each point."""
     cells = np.empty(len(points), np.int32)
     _locate(points, 1 / cell, shape[1], cells)
     return cells
 
 
-def highest_in(groups: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
+def group_argmax(groups: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
     """The index of each group's highest value, or -1 for an empty group."""
     best = np.full(count, -1, np.int32)
     _keep_highest(groups, np.ascontiguousarray(values), best, np.full(count, -np.inf, np.float32))
     return best
 
 
-def pick(values: np.ndarray, indices: np.ndarray, missing: float) -> np.ndarray:
+def take_or(values: np.ndarray, indices: np.ndarray, missing: float) -> np.ndarray:
     """`values[indices]`, with `missing` where an index is -1."""
     return np.append(values, values.dtype.type(missing)).take(indices)
 
 
 def lowest_in_cells(points: np.ndarray, z: np.ndarray, extent: Extent, cell: float) -> np.ndarray:
     """(rows, columns): the index of the point with the lowest `z` in each cell, or -1."""
-    shape = shape_of(extent, cell)
-    return highest_in(cells_of(points, shape, cell), shape[0] * shape[1], -z).reshape(shape)
+    shape = raster_shape(extent, cell)
+    return group_argmax(cell_indices(points, shape, cell), shape[0] * shape[1], -z).reshape(shape)
 
 
 def smooth(values: np.ndarray, passes: int = 1) -> np.ndarray:

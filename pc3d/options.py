@@ -136,21 +136,21 @@ class OutputOptions(Options):
     overwrite: bool = option(False, "Replace the results that are in that folder.")
 
 
-def taking(
+def with_options(
     options: Callable[Fields, Options],
 ) -> Callable[[Callable[[Any], Outcome]], Callable[Fields, Outcome]]:
     """Turn `job(options)` into `job(**fields)`, in a way that type checkers can follow."""
     return lambda job: _spread(job, options)
 
 
-def taking_source_and(
+def with_source_and_options(
     options: Callable[Fields, Options],
 ) -> Callable[[Callable[[Source, Any], Outcome]], Callable[Concatenate[Source, Fields], Outcome]]:
     """Likewise for `job(source, options)`."""
     return lambda job: _spread(job, options)
 
 
-def taking_two_and(
+def with_two_sources_and_options(
     options: Callable[Fields, Options],
 ) -> Callable[
     [Callable[[Source, Other, Any], Outcome]], Callable[Concatenate[Source, Other, Fields], Outcome]

@@ -17,7 +17,7 @@ def count_cores() -> int:
     return len(cores)
 
 
-def in_order(
+def ordered_map(
     work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
 ) -> Iterator[Outcome]:
     """Like a pool's `map`, but it takes items only as fast as it gets through them."""

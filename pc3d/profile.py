@@ -6,7 +6,7 @@ import numpy as np
 
 from pc3d.grid import power_of_two
 
-SPARSEST = 0.45  # points a m2; below this a crown is a handful of points
+MIN_DENSITY = 0.45  # points a m2; below this a crown is a handful of points
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Profile:
 
     @property
     def shows_crowns(self) -> bool:
-        return self.density >= SPARSEST
+        return self.density >= MIN_DENSITY
 
     @property
     def canopy_cell(self) -> float:
@@ -34,6 +34,6 @@ class Profile:
         return power_of_two(0.5 * self.spacing, 1, 8)
 
 
-def plain(density: float, digits: int) -> str:
+def format_significant(density: float, digits: int) -> str:
     """So many significant digits, and no exponent."""
     return np.format_float_positional(density, digits, fractional=False, trim="-")

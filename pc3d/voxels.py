@@ -7,9 +7,6 @@ import numpy as np
 from cuda_ops.kernel import serial
 from pc3d.grid import NUDGE
 
-# What the input says a point may be.
-FREE, GROUND, WATER, UNUSED = range(4)
-
 VOXEL = 0.25, 0.5  # metres across and up, for all the work on a tile
 BLOCK = 16  # metres. Points come square by square, so thinning stays within the cache.
 
@@ -24,7 +21,7 @@ class Voxels:
     of_point: np.ndarray  # (n,) index of a voxel
 
 
-def thin(
+def voxelize(
     points: np.ndarray,
     weights: np.ndarray,
     size: tuple[float, float],

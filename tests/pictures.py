@@ -7,7 +7,7 @@ import pytest
 import rasterio
 from PIL import Image
 
-from pc3d.io.models import packaged
+from pc3d.io.models import package_model
 
 if not os.environ.get("CI"):
     pytest.importorskip("onnx")
@@ -37,7 +37,7 @@ def mask_model(folder, **card):
     """Red is a shape, green its interior, and blue the second class."""
     about = {"classes": ["oak", "ash"], "shapes": "crowns", "pixel_m": 0.1, "shrink": 1}
     about |= {"smallest_px": 20, "window_px": 576}
-    packaged("mask", {"mask.onnx": _graph(np.eye(3), [-130] * 3)}, about | card).save(folder)
+    package_model("mask", {"mask.onnx": _graph(np.eye(3), [-130] * 3)}, about | card).save(folder)
     return folder
 
 
@@ -45,7 +45,7 @@ def defect_model(folder):
     """What is nearly black is a hole."""
     graph = _graph([[-1, 0, 0], [0, 0, 0], [0, 0, 0]], [40, 0, -50])
     about = {"classes": ["hole"], "frame_px": 416, "outline_px": 832, "smallest_px": 20}
-    packaged("defects", {"detector.onnx": graph, "outliner.onnx": graph}, about).save(folder)
+    package_model("defects", {"detector.onnx": graph, "outliner.onnx": graph}, about).save(folder)
     return folder
 
 

@@ -4,8 +4,8 @@ import pytest
 from scipy import ndimage
 
 from pc3d.canopy import model_canopy
-from pc3d.grid import NUDGE, Raster, dilate, highest_in, smooth
-from pc3d.voxels import thin
+from pc3d.grid import NUDGE, Raster, dilate, group_argmax, smooth
+from pc3d.voxels import voxelize
 from tests.helpers import in_blocks
 
 
@@ -19,12 +19,12 @@ def test_filters_match_scipy():
 def test_a_plane_is_interpolated_exactly_up_to_the_border():
     y, x = (np.mgrid[:16, :16] + 0.5) * 2
     points = np.random.default_rng(0).uniform(0, 32, (500, 3)).astype(np.float32)
-    found = Raster((3 + x - 2 * y).astype(np.float32), 2.0).under(points)
+    found = Raster((3 + x - 2 * y).astype(np.float32), 2.0).bilinear(points)
     np.testing.assert_allclose(found, 3 + points[:, 0] - 2 * points[:, 1], atol=1e-4)
 
 
 def test_highest_in_marks_empty_groups():
-    assert highest_in(np.int32([2, 0, 2]), 4, np.float32([-1, -5, -3])).tolist() == [1, -1, 0, -1]
+    assert group_argmax(np.int32([2, 0, 2]), 4, np.float32([-1, -5, -3])).tolist() == [1, -1, 0, -1]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -32,7 +32,7 @@ def test_thinning_matches_a_group_by(seed):
     rng = np.random.default_rng(seed)
     points = in_blocks(rng.uniform([14, 14, -2], [19, 19, 2], (4000, 3)))
     kinds = rng.integers(0, 2, 4000, np.uint8)
-    voxels = thin(points, np.ones(4000, np.float32), (0.5, 1), kinds)
+    voxels = voxelize(points, np.ones(4000, np.float32), (0.5, 1), kinds)
     groups = pd.Series(points[:, 2]).groupby(
         [*np.floor((points + np.array([0, 0, NUDGE])) / [0.5, 0.5, 1]).T, kinds], sort=False
     )

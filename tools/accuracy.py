@@ -19,12 +19,12 @@ import pyproj
 from scipy.spatial import KDTree
 
 import pc3d
-from pc3d.assess.scores import Score
+from pc3d.evaluation.scores import Score
 from pc3d.io.columns import las_from_array
-from pc3d.io.models import CARD, SHIPPED
-from pc3d.learning.plots import find_files
+from pc3d.io.models import BUILT_IN_MODELS, CARD_FILE
 from pc3d.methods import METHODS
-from pc3d.terrain.ground import FILTERS
+from pc3d.stages.terrain.ground import FILTERS
+from pc3d.training.plots import find_files
 
 STANDS = "mixed", "conifer", "broadleaf", "layered", "closed", "open", "plantation", "orchard"
 
@@ -48,7 +48,7 @@ def score_plots(folder: Path, method: str, models: list[Path]) -> str:
 
 
 def _trained_on(model: Path) -> list[str]:
-    return [one["file"] for one in json.loads((model / CARD).read_bytes())["split"]["train"]]
+    return [one["file"] for one in json.loads((model / CARD_FILE).read_bytes())["split"]["train"]]
 
 
 def ground_error(folder: Path, ground: Any) -> float:
@@ -126,7 +126,7 @@ def same_trees(cloud: Path, crs: str) -> str:
 def main(data: Path, folds: Path | None) -> None:
     for ground in FILTERS:
         click.echo(f"{ground}: error {ground_error(data / 'plots/ground', ground):.2%}")
-    models = [SHIPPED / "segmenter", *(sorted(folds.glob("without_?")) if folds else [])]
+    models = [BUILT_IN_MODELS / "segmenter", *(sorted(folds.glob("without_?")) if folds else [])]
     for method in (name for name, one in METHODS.items() if not one.needs_trunks):
         for kind in "points", "boxes", "stems":
             click.echo(f"{method}, {kind}: {score_plots(data / 'plots' / kind, method, models)}")

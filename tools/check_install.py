@@ -20,9 +20,9 @@ ROOT = Path(__file__).resolve().parents[1]
 # What each extra must let a user import.
 EXTRAS = {
     "cuda": "cuda_ops.gpu",
-    "dask": "pc3d.survey.cluster",
-    "learn": "pc3d.learning.classifiers, pc3d.learning.crowns, pc3d.learning.fine_tuning",
-    "open3d": "open3d, pc3d.reporting.viewer",
+    "dask": "pc3d.engine.cluster",
+    "learn": "pc3d.training.classifier.train, pc3d.training.images.crowns",
+    "open3d": "open3d, pc3d.jobs.view",
 }
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import rasterio
 from rasterio.windows import Window
 
-from pc3d.inspecting.finder import KIND, Finder
 from pc3d.io.models import open_model
 from pc3d.io.photos import read_photo
-from pc3d.parallel import count_cores, in_order
+from pc3d.jobs.inspect.detector import KIND, Detector
+from pc3d.parallel import count_cores, ordered_map
 from tools.bark import bark, write_video
 from tools.timings import pc3d
 
@@ -44,10 +44,10 @@ def write_ortho(path: Path, pictures: list[Path], side: int) -> None:
 @click.argument("work", type=click.Path(exists=True, path_type=Path))
 @click.option("--side", default=6000, help="Of the orthophotos, in pixels.")
 def main(data: Path, work: Path, side: int) -> None:
-    trunk, finder = bark(2000, (4016, 416)).rgb, Finder(open_model(work / "bark", KIND))
+    trunk, finder = bark(2000, (4016, 416)).rgb, Detector(open_model(work / "bark", KIND))
     frames = [trunk[top : top + 416] for top in range(0, 3600, 6)]
     began = time.perf_counter()
-    count = sum(1 for _ in in_order(finder.detect, frames, count_cores()))
+    count = sum(1 for _ in ordered_map(finder.detect, frames, count_cores()))
     click.echo(f"detection at 416 px: {count / (time.perf_counter() - began):.0f} frames a second")
     video = write_video(work / "trunk.mp4", trunk, 416, 6)
     seconds, peak, run = pc3d(

@@ -18,15 +18,15 @@ import shapely
 from rasterio.features import rasterize
 
 import pc3d
-from pc3d.assess.scores import Score
-from pc3d.inspecting.finder import KIND, Finder
-from pc3d.io.layers import BOX
+from pc3d.evaluation.scores import Score
+from pc3d.io.layers import BOX_COLUMNS
 from pc3d.io.models import open_model
 from pc3d.io.photos import read_mask, read_photo
-from pc3d.io.rasters import opened
-from pc3d.learning.defects import DefectScore
-from pc3d.learning.pixel_scores import PixelScore, score_boxes
+from pc3d.io.rasters import open_raster
+from pc3d.jobs.inspect.detector import KIND, Detector
 from pc3d.reporting.pictures import describe_pixel_training
+from pc3d.training.images.defects import DefectScore
+from pc3d.training.images.metrics import PixelScore, score_boxes
 
 TABLES = {
     "larch": "health/larch/boxes.csv",
@@ -66,7 +66,7 @@ def train(name: str, rows: pd.DataFrame, model: Path) -> None:
 def mask_of(image: str, model: Path) -> tuple[np.ndarray, Any]:
     folder = model.with_name(f"{model.name}_maps") / Path(image).stem
     pc3d.map(image, folder, model=model, overwrite=True)
-    with opened(folder / "mask.tif", placed=False) as raster:
+    with open_raster(folder / "mask.tif", placed=False) as raster:
         return raster.read(1) == 1, raster.transform
 
 
@@ -75,7 +75,11 @@ def score_larch(rows: pd.DataFrame) -> dict[str, Any]:
     folder = model.with_name(f"{model.name}_maps")
     found = pc3d.map([*rows["file"].unique()], folder, model=model, overwrite=True).table
     each = (
-        score_boxes(true[BOX].to_numpy(), found.loc[found["file"] == file, BOX].to_numpy(), 0.4)
+        score_boxes(
+            true[BOX_COLUMNS].to_numpy(),
+            found.loc[found["file"] == file, BOX_COLUMNS].to_numpy(),
+            0.4,
+        )
         for file, true in rows.groupby("file")
     )
     return sum(each, Score()).as_json()
@@ -86,7 +90,7 @@ def score_oak(rows: pd.DataFrame) -> dict[str, Any]:
     score = PixelScore()
     for image, crowns in rows.groupby("image"):
         found, transform = mask_of(image, crowns["model"].iloc[0])
-        boxes = shapely.box(*crowns[BOX].to_numpy().T)
+        boxes = shapely.box(*crowns[BOX_COLUMNS].to_numpy().T)
         order, kinds = (
             np.argsort(-shapely.area(boxes)),
             1 + (crowns["species"] == "QURU").to_numpy(),
@@ -106,7 +110,7 @@ def score_burnt(rows: pd.DataFrame) -> dict[str, Any]:
 
 def score_wood(rows: pd.DataFrame) -> dict[str, Any]:
     """By the finder that `inspect` runs, since its table holds no outlines."""
-    score, finder = DefectScore(), Finder(open_model(rows["model"].iloc[0], KIND))
+    score, finder = DefectScore(), Detector(open_model(rows["model"].iloc[0], KIND))
     for image, mask in zip(rows["file"], rows["mask"], strict=True):
         true = read_mask(Path(mask))
         score.add(true, finder(read_photo(Path(image))), true >= 0)

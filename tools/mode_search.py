@@ -13,11 +13,11 @@ import numpy as np
 
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Cpu, Device, Kernel
+from pc3d.engine.devices import why_no_gpu
 from pc3d.parallel import count_cores
 from pc3d.simulation.scene import Scene
 from pc3d.simulation.sensors import airborne
 from pc3d.simulation.stands import STANDS
-from pc3d.survey.devices import why_no_gpu
 
 _SIDE = 96
 

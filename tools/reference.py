@@ -3,23 +3,27 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from pc3d.assess.evaluation import EvaluateOptions
-from pc3d.assess.tuning import TuneOptions
-from pc3d.comparing.sides import CompareOptions
-from pc3d.imagery import colour
-from pc3d.inspecting import table as defects
-from pc3d.inspecting.job import InspectOptions
-from pc3d.labelling import interpreter
-from pc3d.labelling.files import ClassifyOptions
-from pc3d.learning.options import TrainOptions
-from pc3d.mapping import job as mapping
+from pc3d import tree_table
+from pc3d.io.options import InputOptions
+from pc3d.jobs.classify import ClassifyOptions
+from pc3d.jobs.compare.sides import CompareOptions
+from pc3d.jobs.evaluate import EvaluateOptions
+from pc3d.jobs.inspect import table as defects
+from pc3d.jobs.inspect.job import InspectOptions
+from pc3d.jobs.map import job as mapping
+from pc3d.jobs.options import GroundOptions, SegmentOptions
+from pc3d.jobs.report import ReportOptions
+from pc3d.jobs.simulate import SimulateOptions
+from pc3d.jobs.tune import TuneOptions
+from pc3d.jobs.view import ViewOptions
 from pc3d.methods import METHODS
 from pc3d.options import Option
-from pc3d.reporting.page.job import ReportOptions
-from pc3d.reporting.viewer import ViewOptions
-from pc3d.settings import GroundOptions, InputOptions, SegmentOptions
-from pc3d.simulation.forest import SimulateOptions
-from pc3d.trees import allometry, attributes, measured_stems, plots
+from pc3d.stages.allometry import equations
+from pc3d.stages.classification import annotator
+from pc3d.stages.imagery import colour
+from pc3d.stages.plots import table
+from pc3d.stages.stems import assignment
+from pc3d.training.options import TrainOptions
 
 _HEAD = """# Reference
 
@@ -54,13 +58,13 @@ def text() -> str:
     parts.append(_options("`compare`: those of `segment` that concern only the cloud, and", own))
     parts.append(_options("`simulate`", SimulateOptions.declared()))
     tables = {
-        "`trees.csv`": attributes.COLUMNS,
-        "`trees.csv` that options add": allometry.COLUMNS
-        | measured_stems.COLUMNS
-        | interpreter.COLUMNS
+        "`trees.csv`": tree_table.COLUMNS,
+        "`trees.csv` that options add": equations.COLUMNS
+        | assignment.COLUMNS
+        | annotator.COLUMNS
         | colour.COLUMNS
-        | plots.TREE_COLUMNS,
-        "`plots.csv`": plots.COLUMNS,
+        | table.TREE_COLUMNS,
+        "`plots.csv`": table.COLUMNS,
         "`areas.csv`": mapping.COLUMNS,
         "`defects.csv`": defects.COLUMNS,
     }

@@ -19,8 +19,8 @@ import shapely
 
 import pc3d
 from models.segmenter.folds import fold_of, site_of
-from pc3d.assess.scores import Score
-from pc3d.learning.plots import find_files
+from pc3d.evaluation.scores import Score
+from pc3d.training.plots import find_files
 
 BROADLEAF = "BLAN", "CLBJ", "HARV", "LENO", "MLBS", "SCBI"
 FOLDERS = "sites/boxes", "sites/stems", "plots/points", "plots/stems"

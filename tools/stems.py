@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 import pc3d
-from pc3d.assess.scores import Score
+from pc3d.evaluation.scores import Score
 from tools.accuracy import STANDS
 
 STEM = ["stem_x", "stem_y"]

@@ -13,13 +13,13 @@ from typing import Any
 
 import pc3d
 from pc3d import progress
-from pc3d.assess.scores import Score
 from pc3d.cli.common import progress_bar
-from pc3d.imagery.proposals import is_like
-from pc3d.learning.crowns import fit, score_crowns
-from pc3d.learning.options import TrainOptions
-from pc3d.learning.plots import find_files, read_site
-from pc3d.learning.splits import Part, describe_split
+from pc3d.evaluation.scores import Score
+from pc3d.training.images.crowns import fit, score_crowns
+from pc3d.training.options import TrainOptions
+from pc3d.training.plots import find_files, read_site
+from pc3d.training.splits import SitePart, describe_split
+from pc3d.vision.proposals import matches_signature
 
 FOLDS = {"A": (43, 44, 45, 46), "B": (47, 49, 50, 51), "C": (52, 53, 54, 55)}
 CREDITS = ["Crown boxes at TEAK: NEON; Weinstein et al., weecology/DeepForest (MIT)"]
@@ -33,7 +33,7 @@ def main(data: Path, work: Path) -> None:
     for fold, numbers in FOLDS.items():
         files = find_files(data / f"plots/boxes/TEAK_{number:03}.laz" for number in numbers)
         with progress.muted():
-            folds[fold] = [Part(read_site(cloud, truth, options)) for cloud, truth in files]
+            folds[fold] = [SitePart(read_site(cloud, truth, options)) for cloud, truth in files]
     scores = {"test": Score(), "test_before": Score()}
     for fold, tested in folds.items():
         taught = [part for other, parts in folds.items() if other != fold for part in parts]
@@ -44,7 +44,7 @@ def main(data: Path, work: Path) -> None:
         for part in tested:
             # As by default: only where the imagery is like that of the other folds.
             seen = pc3d.segment(part.site.path, ortho=part.site.path.with_suffix(".tif"), **_BARE)
-            knows = is_like(model.card, seen.run["imagery"]["pictures"][0]["measures"])
+            knows = matches_signature(model.card, seen.run["imagery"]["pictures"][0]["measures"])
             for name, crowns in ("test", folder if knows else "none"), ("test_before", "none"):
                 found = score_crowns([part], options, crowns=crowns, model=work / _SEGMENTER)
                 scores[name] += Score.from_json(found["boxes"])

@@ -11,17 +11,17 @@ from torch import nn
 
 import pc3d
 from cuda_ops.kernel import Device
-from pc3d.assess.candidate import from_memory
-from pc3d.assess.matching import MatchOptions, matcher_for
 from pc3d.canopy import Canopy
-from pc3d.learning.plots import Site
-from pc3d.learning.samples import SIMULATED
+from pc3d.evaluation.matching import MatchOptions, matcher_for
+from pc3d.evaluation.prediction import prediction_from_result
 from pc3d.methods.base import Labels
 from pc3d.methods.learned import HeatMapSegmenter, Learned
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.decoder import Evidence
 from pc3d.methods.learned.evidence import NAMES
 from pc3d.options import option
+from pc3d.training.plots import Site
+from pc3d.training.segmenter.samples import SIMULATED
 
 _ROOFS, _GROUPS = 3000, 4
 _UNITS, _DECAY = 12, 0.0015
@@ -65,9 +65,9 @@ def judge_segments(name: str, site: Site, model: Path) -> list[Judged]:
         _ROWS.clear()
         method = _Recorder(model, keeps_all=keeps_all)
         result = pc3d.segment(site.cloud, method=method, min_height=min_height, workers=1)
-        matching = matcher_for(from_memory(result, site.cloud), site.reference, MatchOptions())(
-            None
-        )
+        matching = matcher_for(
+            prediction_from_result(result, site.cloud), site.reference, MatchOptions()
+        )(None)
         counted = np.flatnonzero(matching.counted | (name == SIMULATED))
         rows = result.trees["confidence"].to_numpy()[counted].round().astype(int)
         evidence = np.reshape(_ROWS, (-1, len(NAMES)))[rows]

@@ -27,22 +27,23 @@ from safetensors.torch import load_file, save_file
 import pc3d
 from models.segmenter import calibration
 from models.segmenter.folds import FOLDS, fold_of, site_of
-from pc3d.assess.reference import read_reference
 from pc3d.errors import Pc3dError
+from pc3d.evaluation.reference import read_reference
 from pc3d.io.models import open_model
-from pc3d.learning import loop, segmenter
-from pc3d.learning.fine_tuning import label_by_stems
-from pc3d.learning.network import Segmenter
-from pc3d.learning.outlines import label_inside_outlines
-from pc3d.learning.plots import Site, find_files, local_plot, read_site
-from pc3d.learning.samples import SIMULATED, Plot, voxel_tops
-from pc3d.learning.segmenter import BATCH, Group
-from pc3d.learning.teacher import Teacher
+from pc3d.io.options import InputOptions
 from pc3d.methods.learned import KIND, HeatMapSegmenter
 from pc3d.parallel import count_cores
-from pc3d.settings import InputOptions
 from pc3d.simulation.scanned_trees import ScannedTree
 from pc3d.simulation.stands import STANDS
+from pc3d.training import loop
+from pc3d.training.plots import Site, find_files, local_plot, read_site
+from pc3d.training.segmenter import fitting
+from pc3d.training.segmenter.fine_tuning import label_by_stems
+from pc3d.training.segmenter.fitting import BATCH, Group
+from pc3d.training.segmenter.network import Segmenter
+from pc3d.training.segmenter.outlines import label_inside_outlines
+from pc3d.training.segmenter.samples import SIMULATED, Plot, voxel_tops
+from pc3d.training.segmenter.teacher import Teacher
 
 SCENES, CALIBRATION_SCENES = 6300, 90
 PRETRAINING = loop.Schedule(30_000, BATCH, 0.003)
@@ -80,7 +81,7 @@ def simulated_plots(data: Path, work: Path) -> list[Plot]:
         files = sorted(file for pattern in patterns for file in data.glob(f"dense/trees/{pattern}"))
         single = (file for file in files if not re.search(r"\d{4}_\d{4}", file.name))
         scans = [ScannedTree.from_cloud(laspy.read(file).xyz) for file in single]
-        plots = segmenter.simulate_plots(range(SCENES), scans)
+        plots = fitting.simulate_plots(range(SCENES), scans)
         np.savez(path, *(array for plot in plots for array in (plot.points, plot.labels)))
     arrays = [*np.load(path).values()]
     pairs = zip(arrays[::2], arrays[1::2], strict=True)
@@ -126,7 +127,7 @@ def pretrain(data: Path, work: Path) -> None:
         torch.manual_seed(0)
         network, plots = Segmenter(), simulated_plots(data, work)
         device, groups = loop.choose_device("auto"), [Group(1, plots)]
-        segmenter.fit(network, groups, PRETRAINING, work / "pretraining", "", device)
+        fitting.fit(network, groups, PRETRAINING, work / "pretraining", "", device)
         save_file(network.state_dict(), path)
 
 
@@ -142,7 +143,7 @@ def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
         network.load_state_dict(load_file(work / "pretrained.safetensors"))
     else:
         first = open_model(folder_of(work, True, left_out), KIND)
-        network, schedule = segmenter.load(first), SELF_TRAINING
+        network, schedule = fitting.load(first), SELF_TRAINING
         teacher = Teacher(HeatMapSegmenter(first))
         confidence = teacher.segmenter.confidence
         mapped = [site for site in sites if site.reference.kind == "stems"]
@@ -150,10 +151,10 @@ def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
         plots["unlabelled"] = [teacher.label(as_plot(site)) for site in mapped]
     groups = [balanced(SHARES[kind], members) for kind, members in plots.items()]
     rest = 1 - sum(group.share for group in groups)
-    groups.append(segmenter.simulated_group(rest, simulated_plots(data, work)))
+    groups.append(fitting.simulated_group(rest, simulated_plots(data, work)))
     folder, device = folder_of(work, is_first_stage, left_out), loop.choose_device("auto")
     views, checkpoint = BATCH // schedule.batch, folder.with_suffix(".checkpoint")
-    segmenter.fit(network, groups, schedule, checkpoint, str(SHARES), device, views)
+    fitting.fit(network, groups, schedule, checkpoint, str(SHARES), device, views)
     files = [{"file": site.path.name, "trees": len(site.reference.trees)} for site in sites]
     about = {
         "credits": CREDITS,
@@ -164,7 +165,7 @@ def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
         "split": {"how": "three folds of sites", "train": files},
     }
     examples = [*plots["boxes"], *plots["points"], *simulated_plots(data, work)[:200]]
-    segmenter.package(network, confidence, examples, about).save(folder)
+    fitting.package(network, confidence, examples, about).save(folder)
 
 
 def judge(data: Path, work: Path, is_first_stage: bool, fold: str) -> list[calibration.Judged]:

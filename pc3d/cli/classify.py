@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.labelling.files import ClassifyOptions, classify
+from pc3d.jobs.classify import ClassifyOptions, classify
 from pc3d.reporting.summary import aligned
 
 

@@ -3,9 +3,9 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.comparing.comparison import compare
-from pc3d.comparing.sides import CompareOptions
-from pc3d.io.inputs import stem_of
+from pc3d.io.inputs import source_stem
+from pc3d.jobs.compare.job import compare
+from pc3d.jobs.compare.sides import CompareOptions
 from pc3d.methods import METHODS
 from pc3d.reporting.scores import describe_comparison
 
@@ -21,5 +21,5 @@ from pc3d.reporting.scores import describe_comparison
     "segmentations, by default in ./<LIDAR name>_compared.",
 )
 def command(lidar: str, dap: str, **options: Any) -> Outcome:
-    scores = compare(lidar, dap, **{"output": f"{stem_of(lidar)}_compared", **options}).scores
+    scores = compare(lidar, dap, **{"output": f"{source_stem(lidar)}_compared", **options}).scores
     return scores, describe_comparison(scores)

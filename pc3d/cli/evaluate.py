@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
-from pc3d.assess.evaluation import EvaluateOptions, evaluate
 from pc3d.cli.common import Outcome, make_command
+from pc3d.jobs.evaluate import EvaluateOptions, evaluate
 from pc3d.reporting.scores import describe_evaluation
 
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from pc3d.cli.common import Outcome, make_command
 from pc3d.cli.surveys import ABOUT, INPUT, run_survey
-from pc3d.settings import GroundOptions
+from pc3d.jobs.options import GroundOptions
 
 
 @make_command(

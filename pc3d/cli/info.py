@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from pc3d.api import info
 from pc3d.cli.common import Outcome, PartialError, make_command
+from pc3d.io.options import InputOptions
+from pc3d.jobs.segment import info
 from pc3d.reporting.summary import describe
-from pc3d.settings import InputOptions
 
 
 @make_command(

@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command, summarised
-from pc3d.inspecting.job import InspectOptions, inspect
-from pc3d.io.inputs import stem_of
+from pc3d.io.inputs import source_stem
+from pc3d.jobs.inspect.job import InspectOptions, inspect
 from pc3d.reporting.pictures import describe_inspection
 
 
@@ -17,5 +17,5 @@ from pc3d.reporting.pictures import describe_inspection
     "./<name>_defects.",
 )
 def command(sources: tuple[str, ...], **options: Any) -> Outcome:
-    options = {"output": f"{stem_of(sources[0])}_defects", **options}
+    options = {"output": f"{source_stem(sources[0])}_defects", **options}
     return summarised(lambda: inspect(sources, **options), describe_inspection)

@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command, summarised
-from pc3d.io.inputs import stem_of
-from pc3d.mapping import job
+from pc3d.io.inputs import source_stem
+from pc3d.jobs.map import job
 from pc3d.reporting.pictures import describe_map
 
 
@@ -17,5 +17,5 @@ from pc3d.reporting.pictures import describe_map
     "masks/ and pictures/ instead.",
 )
 def command(images: tuple[str, ...], **options: Any) -> Outcome:
-    options = {"output": f"{stem_of(images[0])}_map", **options}
+    options = {"output": f"{source_stem(images[0])}_map", **options}
     return summarised(lambda: job.map(images, **options), describe_map)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.reporting.page.job import ReportOptions, report
+from pc3d.jobs.report import ReportOptions, report
 from pc3d.reporting.summary import aligned
 
 

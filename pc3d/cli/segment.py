@@ -2,8 +2,8 @@ from typing import Any
 
 from pc3d.cli.common import Outcome, make_command
 from pc3d.cli.surveys import ABOUT, INPUT, run_survey
+from pc3d.jobs.options import SegmentOptions
 from pc3d.methods import METHODS
-from pc3d.settings import SegmentOptions
 
 
 @make_command(

@@ -1,8 +1,8 @@
 from typing import Any
 
 from pc3d.cli.common import Outcome, make_command
+from pc3d.jobs.simulate import SimulateOptions, simulate
 from pc3d.reporting.summary import aligned
-from pc3d.simulation.forest import SimulateOptions, simulate
 
 
 @make_command(

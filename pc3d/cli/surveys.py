@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from pc3d.api import write_only
 from pc3d.cli.common import Outcome, PartialError
 from pc3d.errors import IncompleteError
-from pc3d.io.inputs import stem_of
+from pc3d.io.inputs import source_stem
+from pc3d.jobs.options import GroundOptions
+from pc3d.jobs.segment import write_only
 from pc3d.reporting.summary import summarise
-from pc3d.settings import GroundOptions
 
 INPUT = click.Argument(["sources"], nargs=-1, required=True, metavar="INPUT...")
 ABOUT = (
@@ -22,7 +22,7 @@ ABOUT = (
 def run_survey(
     sources: tuple[str, ...], kind: type[GroundOptions], given: dict[str, Any]
 ) -> Outcome:
-    options = kind.from_keywords({"output": f"{stem_of(sources[0])}_pc3d", **given})
+    options = kind.from_keywords({"output": f"{source_stem(sources[0])}_pc3d", **given})
     try:
         run = write_only(sources, options)
     except IncompleteError as error:

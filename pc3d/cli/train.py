@@ -3,10 +3,10 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.learning.options import TrainOptions
-from pc3d.learning.training import KINDS, train
 from pc3d.reporting.pictures import describe_pixel_training
 from pc3d.reporting.scores import describe_training
+from pc3d.training.job import KINDS, train
+from pc3d.training.options import TrainOptions
 
 
 @make_command(

@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
+from pc3d.jobs.view import ViewOptions, view
 from pc3d.reporting.summary import aligned
-from pc3d.reporting.viewer import ViewOptions, view
 
 
 @make_command(

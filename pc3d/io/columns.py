@@ -9,7 +9,7 @@ import pyproj
 from pc3d.errors import DamagedError, Pc3dError
 from pc3d.io.crs import look_like_degrees
 
-Columns = dict[str, np.ndarray]  # x, y and z, and any others
+PointColumns = dict[str, np.ndarray]  # x, y and z, and any others
 
 MOST_COLUMNS = 250
 
@@ -42,7 +42,7 @@ def las_from_array(xyz: np.ndarray) -> laspy.LasData:
 class Layout:
     """Where a file's columns go in a LAS record, as its first rows suggest."""
 
-    def __init__(self, name: str, first: Columns, crs: pyproj.CRS | None) -> None:
+    def __init__(self, name: str, first: PointColumns, crs: pyproj.CRS | None) -> None:
         if len(first) > MOST_COLUMNS:
             raise Pc3dError(f"{name}: {len(first):,} columns; the limit is {MOST_COLUMNS}")
         self._name, extra = name, []
@@ -64,7 +64,7 @@ class Layout:
         if crs:
             self.header.add_crs(crs)
 
-    def records(self, columns: Columns) -> laspy.ScaleAwarePointRecord:
+    def records(self, columns: PointColumns) -> laspy.ScaleAwarePointRecord:
         records = _located(self._name, self.header, _stacked(columns))
         for field, column in self._fields.items():
             dimension, values = records.point_format.dimension_by_name(field), columns[column]
@@ -74,7 +74,7 @@ class Layout:
         return records
 
 
-def _stacked(columns: Columns) -> np.ndarray:
+def _stacked(columns: PointColumns) -> np.ndarray:
     return np.column_stack([columns[axis] for axis in "xyz"])
 
 

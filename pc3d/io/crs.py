@@ -76,7 +76,7 @@ def parse_crs(text: str) -> pyproj.CRS:
         raise OptionError(f"--crs {text!r} is not a known coordinate system") from None
 
 
-def agree(frames: dict[str, Frame]) -> Frame:
+def common_frame(frames: dict[str, Frame]) -> Frame:
     """The one frame of several files. A file that names no system takes the others'."""
     stated = [one for one in frames.items() if not one[1].is_unstated]
     if not stated:
@@ -91,7 +91,7 @@ def agree(frames: dict[str, Frame]) -> Frame:
     return first
 
 
-def localised(name: str, frame: Frame, place: np.ndarray) -> Frame:
+def with_local_projection(name: str, frame: Frame, place: np.ndarray) -> Frame:
     """Add a system to work in, if lengths around the x, y of `place` are not true on the map."""
     system = frame.crs
     if system is None:
@@ -127,7 +127,7 @@ def localised(name: str, frame: Frame, place: np.ndarray) -> Frame:
     return replace(frame, local=pyproj.CRS(local.to_wkt()))
 
 
-def onto(name: str, frame: Frame, other: Frame) -> Frame:
+def frame_onto(name: str, frame: Frame, other: Frame) -> Frame:
     """A frame whose metres are those of `other`. A cloud with no system is taken to be there."""
     if not frame.crs or not other.crs:
         return frame

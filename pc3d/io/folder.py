@@ -11,9 +11,9 @@ from pathlib import Path
 from pc3d.errors import Pc3dError, StoppedError, cause_of
 from pc3d.options import PathLike
 
-RUN, SCORES, COMPARISON = "run.json", "evaluation.json", "comparison.json"
-UNFINISHED = ".pc3d-unfinished-"
-REPORT, REPORT_MARK = "report.html", '<meta name="generator" content="pc3d">'
+RUN_FILE, EVALUATION_FILE, COMPARISON_FILE = "run.json", "evaluation.json", "comparison.json"
+UNFINISHED_PREFIX = ".pc3d-unfinished-"
+REPORT_FILE, REPORT_MARK = "report.html", '<meta name="generator" content="pc3d">'
 
 _FOLDERS = "points", "sample", "first", "second", "masks", "pictures"  # the only ones among results
 
@@ -52,7 +52,7 @@ def result_folder(
     names: Iterable[str],
     overwrite: bool,
     inputs: Iterable[PathLike | None] = (),
-    last: str = RUN,
+    last: str = RUN_FILE,
 ) -> Iterator[Staging]:
     """Stage the files called `names`, and move them into `output` if the block succeeds.
 
@@ -62,7 +62,7 @@ def result_folder(
     sources = {_identity(Path(one)) for one in inputs if one is not None and Path(one).exists()}
     with writing_in(folder):
         _to_replace(folder, wanted, last, overwrite, sources)
-        staging = Staging(Path(tempfile.mkdtemp(prefix=f"{UNFINISHED}{last}-", dir=folder)))
+        staging = Staging(Path(tempfile.mkdtemp(prefix=f"{UNFINISHED_PREFIX}{last}-", dir=folder)))
         try:
             yield staging
             # Checked again, since another run may have finished here meanwhile.
@@ -93,8 +93,8 @@ def result_file(
         yield staging.path_for(path.name)
 
 
-def clear_staging(folder: Path, last: str = RUN) -> None:
-    for left_by_killed_run in folder.glob(f"{UNFINISHED}{glob.escape(last)}-*"):
+def clear_staging(folder: Path, last: str = RUN_FILE) -> None:
+    for left_by_killed_run in folder.glob(f"{UNFINISHED_PREFIX}{glob.escape(last)}-*"):
         shutil.rmtree(left_by_killed_run, ignore_errors=True)
 
 
@@ -115,8 +115,8 @@ def _to_replace(
     folder: Path, wanted: set[str], last: str, overwrite: bool, sources: set[tuple[int, int]]
 ) -> list[Path]:
     """The files that stand in the way or belong to an earlier run, `last` first."""
-    if last == RUN:  # scores of the old trees would pass for scores of the new
-        wanted = wanted | _earlier_files(folder / SCORES)
+    if last == RUN_FILE:  # scores of the old trees would pass for scores of the new
+        wanted = wanted | _earlier_files(folder / EVALUATION_FILE)
     names = sorted(wanted | _earlier_files(folder / last), key=lambda name: (name != last, name))
     present = [folder / name for name in names if (folder / name).exists()]
     for old in present:
@@ -131,7 +131,11 @@ def _to_replace(
             "or choose another folder with -o"
         )
     # A report of the old results would pass for one of the new.
-    reports = {old.with_name(REPORT) for old in present if old.name in (RUN, SCORES, COMPARISON)}
+    reports = {
+        old.with_name(REPORT_FILE)
+        for old in present
+        if old.name in (RUN_FILE, EVALUATION_FILE, COMPARISON_FILE)
+    }
     return [*present, *filter(is_own_report, sorted(reports - {*present}))]
 
 

@@ -62,13 +62,13 @@ def list_inputs(source: Source) -> list[Input]:
     return list(once.values())
 
 
-def name_of(source: Source) -> str:
+def source_name(source: Source) -> str:
     """What messages call a survey."""
     given = given_paths(source) or [Path("the cloud")]
     return f"{given[0]} and {len(given) - 1} more" if len(given) > 1 else str(given[0])
 
 
-def stem_of(path: PathLike) -> str:
+def source_stem(path: PathLike) -> str:
     path = Path(os.path.abspath(path))  # noqa: PTH100, as links keep their own names
     return (
         path.parent.name if path.name == "ept.json" else path.name if path.is_dir() else path.stem
@@ -79,11 +79,11 @@ def output_names(inputs: list[Input]) -> list[str]:
     """Where each input's points go in a result folder."""
     if len(inputs) == 1:
         return ["points.laz"]
-    stems = (stem_of(one.name).removesuffix(".copc") for one in inputs)
-    return [f"points/{name}.laz" for name in distinct(stems)]
+    stems = (source_stem(one.name).removesuffix(".copc") for one in inputs)
+    return [f"points/{name}.laz" for name in unique_names(stems)]
 
 
-def distinct(stems: Iterable[str]) -> list[str]:
+def unique_names(stems: Iterable[str]) -> list[str]:
     """A name for each file's results that no other has, even where case does not count."""
     names: dict[str, str] = {}
     for stem in stems:

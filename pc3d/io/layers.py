@@ -15,9 +15,9 @@ from pc3d.io import field_tables
 from pc3d.io.frame import Frame, describe_box
 from pc3d.options import PathLike
 
-MAPS = ".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip"
-TABLES = *field_tables.TEXT_TABLES, *field_tables.SHEETS
-POINT, LON_LAT, BOX = ["x", "y"], ["lon", "lat"], ["xmin", "ymin", "xmax", "ymax"]
+LAYER_SUFFIXES = ".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip"
+TABLE_SUFFIXES = *field_tables.TEXT_TABLES, *field_tables.SHEETS
+POINT_COLUMNS, LON_LAT, BOX_COLUMNS = ["x", "y"], ["lon", "lat"], ["xmin", "ymin", "xmax", "ymax"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def read_layer(
     path: PathLike,
     columns: Sequence[str],
     names: Sequence[str],
-    forms: Sequence[Sequence[str]] = (POINT, LON_LAT),
+    forms: Sequence[Sequence[str]] = (POINT_COLUMNS, LON_LAT),
 ) -> Layer:
     """With those of `columns` that it has.
 
@@ -78,13 +78,15 @@ def read_layer(
     path = Path(path)
     if not path.is_file():
         raise Pc3dError(f"{path}: " + ("this is a folder" if path.is_dir() else "no such file"))
-    if path.suffix.lower() not in (*MAPS, *TABLES):
-        raise Pc3dError(f"{path}: it must be one of {', '.join((*MAPS, *TABLES))}")
-    if path.suffix.lower() in MAPS:
+    if path.suffix.lower() not in (*LAYER_SUFFIXES, *TABLE_SUFFIXES):
+        raise Pc3dError(
+            f"{path}: it must be one of {', '.join((*LAYER_SUFFIXES, *TABLE_SUFFIXES))}"
+        )
+    if path.suffix.lower() in LAYER_SUFFIXES:
         return _from_map(path, columns, names)
     table = field_tables.read_table(path, forms, columns)
     form = next(one for one in forms if table.keys() >= {*one})
-    make = shapely.box if form == BOX else shapely.points
+    make = shapely.box if form == BOX_COLUMNS else shapely.points
     crs = pyproj.CRS(4326) if form == LON_LAT else None
     return Layer(str(path), make(*(table[name] for name in form)), table, crs)
 

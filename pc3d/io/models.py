@@ -11,7 +11,7 @@ from pc3d import __version__
 from pc3d.errors import Pc3dError
 from pc3d.options import PathLike
 
-CARD = "card.json"
+CARD_FILE = "card.json"
 FORMAT, FORMAT_VERSION = "pc3d-model", 2
 # A card has the lowest version that describes its kind, so that older programs open what they can.
 _VERSIONS = {"segmenter": 2}
@@ -19,7 +19,9 @@ _VERSIONS = {"segmenter": 2}
 _ROWS = re.compile(r"\[\n[-+.\de,\s]+\]")  # of numbers
 _PACKAGE = Path(__file__).parents[1]
 # Installing moves the checkout's models/ inside the package.
-SHIPPED = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
+BUILT_IN_MODELS = (
+    _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Model:
     def files(self) -> dict[str, bytes]:
         return {
             **self.graphs,
-            CARD: (_ROWS.sub(_on_one_line, json.dumps(self.card, indent=2)) + "\n").encode(),
+            CARD_FILE: (_ROWS.sub(_on_one_line, json.dumps(self.card, indent=2)) + "\n").encode(),
         }
 
     def save(self, folder: Path) -> None:
@@ -55,7 +57,7 @@ def _on_one_line(row: re.Match[str]) -> str:
     return json.dumps(json.loads(row[0]))
 
 
-def packaged(kind: str, graphs: dict[str, bytes], about: dict[str, Any]) -> Model:
+def package_model(kind: str, graphs: dict[str, bytes], about: dict[str, Any]) -> Model:
     card = {
         "format": FORMAT,
         "format_version": _VERSIONS.get(kind, 1),
@@ -71,14 +73,18 @@ def digest(graph: bytes) -> str:
 
 
 def _is_shipped(name: PathLike) -> bool:
-    return isinstance(name, str) and name.isidentifier() and (SHIPPED / name / CARD).is_file()
+    return (
+        isinstance(name, str)
+        and name.isidentifier()
+        and (BUILT_IN_MODELS / name / CARD_FILE).is_file()
+    )
 
 
 def locate(name: PathLike) -> Path:
-    return SHIPPED / name if _is_shipped(name) else Path(name)
+    return BUILT_IN_MODELS / name if _is_shipped(name) else Path(name)
 
 
-def portable(name: PathLike) -> PathLike:
+def portable_name(name: PathLike) -> PathLike:
     """A name that holds on another machine, and in another working folder."""
     return name if _is_shipped(name) else Path(name).absolute()
 
@@ -90,12 +96,12 @@ def open_model(name: PathLike, *kinds: str) -> Model:
         raise Pc3dError(f"{name}: no such model")
     folder = path if path.is_dir() else path.parent
     foreign = Pc3dError(
-        f"{name}: not a pc3d model; `pc3d train` makes one, as a folder with a {CARD}"
+        f"{name}: not a pc3d model; `pc3d train` makes one, as a folder with a {CARD_FILE}"
     )
     try:
-        card = json.loads((folder / CARD).read_bytes())
+        card = json.loads((folder / CARD_FILE).read_bytes())
         version, digests = int(card["format_version"]), dict(card["graphs"])
-        ours = card["format"] == FORMAT and (path.is_dir() or path.name in (CARD, *digests))
+        ours = card["format"] == FORMAT and (path.is_dir() or path.name in (CARD_FILE, *digests))
     except (OSError, ValueError, KeyError, TypeError):
         raise foreign from None
     if not ours:

@@ -42,7 +42,7 @@ class Mosaic:
         across = self._box[0] + np.array(columns or range(self.shape[1]))
         return self._cells(up, across)[::-1]
 
-    def under(self, box: tuple[int, ...], cell: float) -> np.ndarray:
+    def resample(self, box: tuple[int, ...], cell: float) -> np.ndarray:
         """Its values at the middles of a box of other cells, with row 0 in the south."""
         up, across = ((np.arange(box[at], box[at + 2]) + 0.5) * cell // self.cell for at in (1, 0))
         return self._cells(up.astype(int), across.astype(int))
@@ -57,7 +57,7 @@ class Mosaic:
                 found[r, c] = one.read()[up[r] - south].take(across[c] - west, axis=1)
         return found
 
-    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def nearest(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The values at places on the map, NaN where there are none."""
         found, across, up = np.full(len(x), np.nan, np.float32), x // self.cell, y // self.cell
         low = [np.fmin.reduce(one, initial=np.inf) for one in (across, up)]
@@ -108,7 +108,7 @@ class Mosaic:
         x, y = (
             a + (b - a) * across + (c - a) * up[:, None] for a, b, c in frame.to_metres(*corners)
         )
-        return self.at(x.ravel(), y.ravel()).reshape(x.shape)
+        return self.nearest(x.ravel(), y.ravel()).reshape(x.shape)
 
     @cached_property
     def _boxes(self) -> np.ndarray:

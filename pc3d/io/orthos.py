@@ -14,7 +14,7 @@ from rasterio.windows import Window
 from pc3d.errors import Pc3dError
 from pc3d.grid import dilate
 from pc3d.io.frame import Frame
-from pc3d.io.rasters import opened, systems_of
+from pc3d.io.rasters import open_raster, systems_of
 
 _WHITES = 1, 255, 1023, 4095, 16383, 65535  # the usual ends of a scale
 _SPECK = 3  # pixels; black or white that is narrower than twice this is shade or glare
@@ -33,7 +33,7 @@ class Ortho:
     def checked(
         cls, path: Path, frame: Frame, bands: tuple[int, ...] | None, placed: bool = True
     ) -> "Ortho":
-        with opened(path, placed) as raster:
+        with open_raster(path, placed) as raster:
             if raster.count < max(bands or (3,)):
                 raise Pc3dError(
                     f"{path}: it has {raster.count} band{'s' * (raster.count > 1)}; "
@@ -58,7 +58,7 @@ class Ortho:
 
     def pixel_at(self, place: np.ndarray) -> float:
         """The side of a pixel, in metres."""
-        with opened(self.path) as raster:
+        with open_raster(self.path) as raster:
             return float(abs(np.linalg.det(self._to_pixels(raster, place, 64)[:, :2])) ** -0.5)
 
     def read(self, corner: np.ndarray, extent: tuple[int, int], cell: float) -> np.ndarray:
@@ -82,7 +82,7 @@ class Ortho:
         self, corner: np.ndarray, extent: tuple[int, int], cell: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """The file's own pixels, where they are valid, and the map from metres to those pixels."""
-        with opened(self.path) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
+        with open_raster(self.path) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
             to_pixels = self._to_pixels(raster, corner - self.shift, max(extent))
             if not np.isfinite(to_pixels).all():
                 return None

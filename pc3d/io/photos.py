@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from pc3d.errors import DamagedError, Pc3dError, cause_of
 from pc3d.io.frame import Frame
 
-PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"
+PHOTO_SUFFIXES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"
 
 _BITS = 258  # the TIFF tag
 # For each EXIF orientation: whether to mirror, and then the quarter turns to the left.
@@ -102,11 +102,11 @@ def _is_deep(path: Path) -> bool:
 
 def _read_deep(path: Path) -> np.ndarray:
     from pc3d.io.orthos import Ortho
-    from pc3d.io.rasters import opened
+    from pc3d.io.rasters import open_raster
 
     try:
         bands = Ortho.checked(path, Frame(), None, placed=False).bands
-        with opened(path, placed=False) as raster:
+        with open_raster(path, placed=False) as raster:
             values, opacity = raster.read(bands), raster.dataset_mask()
     except Pc3dError as error:
         raise DamagedError(f"{path}: not a picture, or a damaged one") from error

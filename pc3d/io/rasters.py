@@ -13,11 +13,11 @@ from rasterio.transform import Affine
 from rasterio.warp import Resampling, reproject, transform_bounds
 from rasterio.windows import Window
 
-from pc3d.errors import TILED, Pc3dError
+from pc3d.errors import MOSAIC_ADVICE, Pc3dError
 from pc3d.io.crs import units_of
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 from pc3d.io.mosaic import Mosaic, Patch
-from pc3d.io.watched import watching_writes
+from pc3d.io.watched import checked_writes
 from pc3d.options import PathLike
 
 NO_DATA = -9999.0
@@ -30,7 +30,7 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
     west, north = mosaic.bounds[0], mosaic.bounds[3]
     # GDAL would hold a twentieth of the machine's memory in blocks.
     with (
-        watching_writes() as opener,
+        checked_writes() as opener,
         rasterio.Env(GDAL_CACHEMAX=16_000_000),
         rasterio.open(
             path,
@@ -61,7 +61,7 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
 
 def read_raster(path: Path) -> tuple[Mosaic, pyproj.CRS | None]:
     """A raster that `write_raster` wrote."""
-    with opened(path) as raster:
+    with open_raster(path) as raster:
         cell = raster.res[0]
         values = raster.read(1, masked=True).filled(np.nan)[::-1]
         patch = Patch.of(
@@ -134,7 +134,7 @@ def systems_of(raster: rasterio.DatasetReader, frame: Frame) -> tuple[str, str]:
 
 
 @contextmanager
-def opened(path: PathLike, placed: bool = True) -> Iterator[rasterio.DatasetReader]:
+def open_raster(path: PathLike, placed: bool = True) -> Iterator[rasterio.DatasetReader]:
     """If `placed`, it must have map coordinates."""
     if not Path(path).exists():
         raise Pc3dError(f"{path}: no such file or directory")
@@ -147,7 +147,7 @@ def opened(path: PathLike, placed: bool = True) -> Iterator[rasterio.DatasetRead
             yield raster
     except RasterioError as error:
         cause = (
-            f"this is a folder. {TILED}"
+            f"this is a folder. {MOSAIC_ADVICE}"
             if Path(path).is_dir()
             else "not a raster, or a damaged one"
         )

@@ -30,7 +30,7 @@ class Cloud:
     batches: Iterator[laspy.ScaleAwarePointRecord]
 
 
-def batch_for(record_size: int) -> int:
+def batch_size_for(record_size: int) -> int:
     """Whole chunks of a LAZ file, where that is not too many bytes."""
     fitting = _BATCH_BYTES // record_size
     return min(BATCH, fitting // 100_000 * 100_000 or fitting)
@@ -42,7 +42,7 @@ def open_cloud(given: Input, batch: int = 0) -> Iterator[Cloud]:
     if isinstance(las := given.source, laspy.LasData):
         header = las.header.copy()
         header.point_count = count = len(las.points)
-        step = batch or batch_for(header.point_format.size)
+        step = batch or batch_size_for(header.point_format.size)
         yield Cloud(None, header, (las.points[i : i + step] for i in range(0, count, step)))
         return
     with ExitStack() as stack:
@@ -55,7 +55,7 @@ def open_cloud(given: Input, batch: int = 0) -> Iterator[Cloud]:
         except OSError as error:
             raise DamagedError(f"{given.name}: {cause_of(error)}") from error
         reader = _checked_reader(given.name, stream, parallel=not 0 < batch < 1000)
-        step = batch or batch_for(reader.header.point_format.size)
+        step = batch or batch_size_for(reader.header.point_format.size)
         yield Cloud(path, reader.header, _batches(given.name, reader, step))
 
 

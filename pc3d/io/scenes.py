@@ -10,17 +10,17 @@ import numpy as np
 import pyproj
 import rasterio
 import shapely
+from rasterio import windows
 from rasterio.transform import Affine
-from rasterio.windows import Window
 
 from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.crs import localised, parse_crs, units_of
+from pc3d.io.crs import parse_crs, units_of, with_local_projection
 from pc3d.io.frame import METRE, Frame
 from pc3d.io.orthos import Ortho, to_bytes, white_of
-from pc3d.io.photos import PICTURES, read_photo
-from pc3d.io.rasters import opened
+from pc3d.io.photos import PHOTO_SUFFIXES, read_photo
+from pc3d.io.rasters import open_raster
 
-IMAGES = *PICTURES, ".vrt", ".jp2", ".img"
+IMAGE_SUFFIXES = *PHOTO_SUFFIXES, ".vrt", ".jp2", ".img"
 
 _WHOLE = 50_000_000  # pixels; a larger picture is read by window, like an orthophoto
 _WHOLE_JPEG = 160_000_000  # more than any camera has, since windows take no notice of EXIF
@@ -30,7 +30,7 @@ _FINEST = 1e-4  # metres; a smaller pixel is in degrees
 Shape = tuple[int, int]  # rows and columns
 
 
-class Box(NamedTuple):
+class Window(NamedTuple):
     """In pixels. The last two are not part of it."""
 
     left: int
@@ -42,23 +42,23 @@ class Box(NamedTuple):
     def shape(self) -> Shape:
         return self.bottom - self.top, self.right - self.left
 
-    def widened(self, margin: int, shape: tuple[int, ...]) -> "Box":
+    def widened(self, margin: int, shape: tuple[int, ...]) -> "Window":
         low = max(self.left - margin, 0), max(self.top - margin, 0)
-        return Box(*low, min(self.right + margin, shape[1]), min(self.bottom + margin, shape[0]))
+        return Window(*low, min(self.right + margin, shape[1]), min(self.bottom + margin, shape[0]))
 
-    def within(self, outer: "Box | None" = None) -> tuple[slice, slice]:
+    def within(self, outer: "Window | None" = None) -> tuple[slice, slice]:
         """Its part of an array that holds `outer`, or the whole picture."""
         left, top = outer[:2] if outer else (0, 0)
         return np.s_[self.top - top : self.bottom - top, self.left - left : self.right - left]
 
 
-def boxes_over(shape: tuple[int, ...], height: int, width: int) -> Iterator[Box]:
+def windows_over(shape: tuple[int, ...], height: int, width: int) -> Iterator[Window]:
     for top in range(0, shape[0], height):
         for left in range(0, shape[1], width):
-            yield Box(left, top, min(left + width, shape[1]), min(top + height, shape[0]))
+            yield Window(left, top, min(left + width, shape[1]), min(top + height, shape[0]))
 
 
-def resized(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def resize_image(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if values.shape[:2] == shape[:2]:
         return values
     how = cv2.INTER_AREA if shape[1] < values.shape[1] else cv2.INTER_LINEAR
@@ -71,7 +71,7 @@ def moved(shapes: np.ndarray, transform: Affine) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Scene:
+class RasterImage:
     path: Path
     shape: Shape
     pixel: tuple[float, float] | None  # metres down and across
@@ -95,61 +95,63 @@ class Scene:
         """To its own pixels."""
         return Affine.scale(self.shape[1] / grid[1], self.shape[0] / grid[0])
 
-    def read(self, grid: Shape, box: Box) -> np.ndarray:
+    def read(self, grid: Shape, box: Window) -> np.ndarray:
         """(rows, columns, 4) of the scene at the shape `grid`. Alpha is 255 where it has data."""
         if not self.ortho:
             rgba = read_photo(self.path) if self.rgba is None else self.rgba
-            return resized(rgba, grid)[box.within()]
+            return resize_image(rgba, grid)[box.within()]
         across, down = self.from_grid(grid)[0:5:4]
-        window = Window(
+        window = windows.Window(
             box.left * across, box.top * down, *np.multiply(box.shape, (down, across))[::-1]
         )
-        with opened(self.path, placed=False) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
+        with open_raster(self.path, placed=False) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
             values, valid = self.ortho.values_in(raster, window, box.shape)
         return np.dstack([*to_bytes(values, valid, self.ortho.white), valid * np.uint8(255)])
 
 
-def open_scene(
+def open_image(
     path: Path, crs: str | None, pixel: float | None, bands: tuple[int, ...] | None = None
-) -> Scene:
+) -> RasterImage:
     """`pixel` is the size of a pixel, for a picture that has no map coordinates."""
     stated, transform, shape = None, Affine.identity(), (0, 0)
     try:
-        with opened(path, placed=False) as raster:
+        with open_raster(path, placed=False) as raster:
             stated, transform, shape = raster.crs, raster.transform, raster.shape
     except Pc3dError:
         pass  # it may yet be a photo
     sides = (pixel, pixel) if pixel else None
     suffix = path.suffix.lower()
     fits = np.prod(shape) < (_WHOLE_JPEG if suffix in (".jpg", ".jpeg") else _WHOLE)
-    if transform.is_identity and not bands and fits and (suffix in PICTURES or not shape[0]):
+    if transform.is_identity and not bands and fits and (suffix in PHOTO_SUFFIXES or not shape[0]):
         rgba = read_photo(path)
-        return Scene(path, (len(rgba), rgba.shape[1]), sides, rgba=rgba)
+        return RasterImage(path, (len(rgba), rgba.shape[1]), sides, rgba=rgba)
     frame = None
     if not transform.is_identity:
         system = parse_crs(crs) if crs else pyproj.CRS(stated) if stated else None
         middle = np.array(shape[::-1]) / 2
         corners = moved(shapely.points(middle + np.array([[0, 0], [0, 1], [1, 0]])), transform)
         frame = Frame(system and system.to_2d(), units_of(system)[0] or METRE)
-        frame = localised(str(path), frame, shapely.get_coordinates(corners)[0])
+        frame = with_local_projection(str(path), frame, shapely.get_coordinates(corners)[0])
         corners = frame.shapes_to_metres(corners)
         sides = corners[0].distance(corners[1]), corners[0].distance(corners[2])
         if not min(sides) > _FINEST:
             raise Pc3dError(f"{path}: its coordinates seem to be degrees; name them with --crs")
     try:
         ortho = Ortho.checked(path, frame or Frame(), bands, placed=False)
-        return Scene(path, shape, sides, transform, frame, replace(ortho, white=_white(ortho)))
+        return RasterImage(
+            path, shape, sides, transform, frame, replace(ortho, white=_white(ortho))
+        )
     except Pc3dError as error:
         raise DamagedError(str(error)) from error
 
 
 def _white(ortho: Ortho) -> float:
-    with opened(ortho.path, placed=False) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
+    with open_raster(ortho.path, placed=False) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
         if raster.dtypes[0] == "uint8":
             return 255
         samples, (rows, columns) = [], (-(-one // _SAMPLES) for one in raster.shape)
-        for box in boxes_over(raster.shape, rows, columns):
+        for box in windows_over(raster.shape, rows, columns):
             shape = tuple(np.minimum(box.shape, _SAMPLE))
-            values, valid = ortho.values_in(raster, Window(*box[:2], *shape[::-1]), shape)
+            values, valid = ortho.values_in(raster, windows.Window(*box[:2], *shape[::-1]), shape)
             samples.append(values[:, valid])
     return white_of(samples)

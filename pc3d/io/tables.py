@@ -40,7 +40,7 @@ def _cells(values: np.ndarray) -> list[object]:
     return [safe.get(one, one) for one in cells] if safe else cells
 
 
-def as_written(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     """A label from a CSV, without the quote mark that keeps it from being run."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pc3d.errors import DamagedError
 
-VIDEOS = ".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".mpg", ".mpeg", ".wmv"
+VIDEO_SUFFIXES = ".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".mpg", ".mpeg", ".wmv"
 
 _PATIENCE = 100  # unreadable frames in a row that end a video
 _SLACK = 0.02  # of its length, which a header may have only estimated

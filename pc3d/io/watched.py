@@ -7,7 +7,7 @@ from typing import Any
 
 
 @contextmanager
-def watching_writes() -> Iterator[Callable[..., Any]]:
+def checked_writes() -> Iterator[Callable[..., Any]]:
     """An `open` whose files take every write. The first real failure is raised at the end."""
     failures: list[OSError] = []
 

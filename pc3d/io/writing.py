@@ -19,9 +19,9 @@ from laspy.vlrs.vlrlist import VLRList
 
 from pc3d import __version__
 from pc3d.io.reading import Cloud
-from pc3d.io.watched import watching_writes
+from pc3d.io.watched import checked_writes
 
-Added = dict[str, np.ndarray]  # `classes`, and the fields below
+AddedFields = dict[str, np.ndarray]  # `classes`, and the fields below
 
 _FIELDS = {  # name: type, LAS data type, description, no-data
     "treeID": ("<i4", 6, "Tree number, as in trees.csv", [0]),
@@ -30,7 +30,7 @@ _FIELDS = {  # name: type, LAS data type, description, no-data
 
 
 @dataclass(frozen=True)
-class Tally:
+class PointStatistics:
     """What a header must say of its points."""
 
     low: np.ndarray  # (3,)
@@ -41,9 +41,9 @@ class Tally:
 def write_points(
     path: Path,
     cloud: Cloud,
-    tally: Tally,
+    tally: PointStatistics,
     names: list[str],
-    batches: Iterable[tuple[np.ndarray, Added]],
+    batches: Iterable[tuple[np.ndarray, AddedFields]],
     crs: pyproj.CRS | None,
 ) -> None:
     """Write (n, size) bytes of records at a time, with the fields called `names`, as a LAZ file.
@@ -59,7 +59,7 @@ def write_points(
     layout = [(f"run{i}", f"V{len(run)}") for i, run in enumerate(runs)]
     layout += [(name, _FIELDS[name][0]) for name in names]
 
-    def fill(records: np.ndarray, added: Added, part: slice) -> np.ndarray:
+    def fill(records: np.ndarray, added: AddedFields, part: slice) -> np.ndarray:
         records = records[part]
         filled = np.empty(len(records), layout)
         for i, run in enumerate(runs):
@@ -87,7 +87,7 @@ def write_points(
 @contextmanager
 def _watched(path: Path) -> Iterator[BinaryIO]:
     """lazrs turns whatever a write raises, Ctrl-C too, into an error that says nothing."""
-    with watching_writes() as opener, io.BufferedWriter(opener(path, "wb")) as stream:
+    with checked_writes() as opener, io.BufferedWriter(opener(path, "wb")) as stream:
         try:
             yield stream
         except lazrs.LazrsError as error:
@@ -97,7 +97,7 @@ def _watched(path: Path) -> Iterator[BinaryIO]:
 
 
 def _header_for(
-    old: laspy.LasHeader, names: list[str], tally: Tally, crs: pyproj.CRS | None
+    old: laspy.LasHeader, names: list[str], tally: PointStatistics, crs: pyproj.CRS | None
 ) -> tuple[laspy.LasHeader, np.ndarray]:
     """The output's header, and the bytes of each input record that carry over."""
     form = laspy.PointFormat(old.point_format.id)

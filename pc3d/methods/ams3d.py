@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
-from pc3d.grid import Raster, pick, smooth
+from pc3d.grid import Raster, smooth, take_or
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.watershed import flood, sizes_of
 from pc3d.options import option
@@ -42,8 +42,8 @@ class Ams3d(Method):
         if self.crown_width:
             radius = np.full(len(points), self.crown_width / 2, np.float32)
         else:
-            radius = 1.2 * _radius_over_height(canopy).under(points)
-        radius = np.minimum(radius, _WIDEST / canopy.chm.at(points).clip(1))
+            radius = 1.2 * _radius_over_height(canopy).bilinear(points)
+        radius = np.minimum(radius, _WIDEST / canopy.chm.nearest(points).clip(1))
         cylinder = mean_shift.Cylinder(radius, 0.15 * self.crown_depth, self.crown_depth)
         # Voxels count alike, or the side of a crown that faced the sensor would draw the mode.
         weights = np.ones(len(points), np.float32)
@@ -57,7 +57,7 @@ def _radius_over_height(canopy: Canopy) -> Raster:
     heights, radii = sizes_of(basins, canopy)
     step = max(1, round(2 / canopy.chm.cell))
     labels = basins.labels[step // 2 :: step, step // 2 :: step]
-    ratios = pick((radii / np.maximum(heights, 2)).astype(np.float32), labels, 0)
+    ratios = take_or((radii / np.maximum(heights, 2)).astype(np.float32), labels, 0)
     # A lone crown that the samples miss gets a usual ratio.
     mean = (smooth(ratios, 3) + 0.001 * 0.15) / (
         smooth((labels >= 0).astype(np.float32), 3) + 0.001

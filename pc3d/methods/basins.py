@@ -13,7 +13,7 @@ import numpy as np
 from cuda_ops.kernel import serial
 from cuda_ops.mean_shift import shorten_chains
 from cuda_ops.strips import sort_by
-from pc3d.grid import Raster, pick
+from pc3d.grid import Raster, take_or
 
 LEVELS = 64  # saddles are ordered to 1/64 of the raster's unit
 
@@ -64,7 +64,7 @@ def joined(basins: Basins, parents: np.ndarray) -> Basins:
     shorten_chains(parents)
     kept = parents == np.arange(len(parents))
     numbers = (np.cumsum(kept, dtype=np.int32) - 1)[parents]
-    return Basins(pick(numbers, basins.labels, -1), basins.peaks[kept])
+    return Basins(take_or(numbers, basins.labels, -1), basins.peaks[kept])
 
 
 @serial

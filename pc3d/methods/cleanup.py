@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import serial
 from cuda_ops.mean_shift import shorten_chains
 from pc3d.canopy import Canopy
-from pc3d.grid import highest_in, pick
+from pc3d.grid import group_argmax, take_or
 from pc3d.methods.base import Labels
 from pc3d.methods.roofs import find_planar
 
@@ -30,14 +30,14 @@ def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: 
     `elevations` are those of the canopy's points.
     """
     labels, count = found.of_point, int(found.of_point.max(initial=-1)) + 1
-    tops = highest_in(labels + 1, count + 1, canopy.points[:, 2])[1:]
-    height = pick(canopy.points[:, 2], tops, 0)
+    tops = group_argmax(labels + 1, count + 1, canopy.points[:, 2])[1:]
+    height = take_or(canopy.points[:, 2], tops, 0)
     # A method that can vouch for its segments has judged parts, scraps and wires already.
     if found.confidence is None:
         labels, fewest = _rejoin_parts(canopy, labels, tops, height), _fewest_returns(canopy)
         confidence = np.full(count, np.nan)
         wires = _are_wires(canopy, labels, elevations, count) & (height > 4)
-        labels[pick(wires, labels, False)] = -1
+        labels[take_or(wires, labels, False)] = -1
     else:
         labels, fewest, confidence = labels.copy(), 3, found.confidence[:count]
     returns = np.zeros(count, np.float32)
@@ -46,10 +46,12 @@ def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: 
     if not found.excludes_roofs:
         kept &= ~_are_roofs(canopy, labels, elevations, count)
     numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
-    labels = pick(numbers, labels, -1)
+    labels = take_or(numbers, labels, -1)
     # On a slope, the point highest over the ground is on the crown's downhill side, not its top.
-    upper = canopy.points[:, 2] >= pick(np.maximum(0.8 * height[kept], min_height), labels, np.inf)
-    tops = highest_in((labels + 1) * upper, kept.sum() + 1, elevations)[1:]
+    upper = canopy.points[:, 2] >= take_or(
+        np.maximum(0.8 * height[kept], min_height), labels, np.inf
+    )
+    tops = group_argmax((labels + 1) * upper, kept.sum() + 1, elevations)[1:]
     return Segments(labels, tops, confidence[kept], found.fringe)
 
 
@@ -57,11 +59,11 @@ def _rejoin_parts(
     canopy: Canopy, labels: np.ndarray, tops: np.ndarray, height: np.ndarray
 ) -> np.ndarray:
     """A segment whose top is well up inside another's crown is a part of that tree."""
-    above = pick(labels, pick(canopy.seen.ravel(), pick(canopy.cells, tops, -1), -1), -1)
+    above = take_or(labels, take_or(canopy.seen.ravel(), take_or(canopy.cells, tops, -1), -1), -1)
     part = (above >= 0) & (height < height[above]) & (height > _WITHIN_CROWN * height[above])
     whole = np.where(part, above, np.arange(len(tops), dtype=np.int32))
     shorten_chains(whole)
-    return pick(whole, labels, -1)
+    return take_or(whole, labels, -1)
 
 
 def _are_roofs(

@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import Device
 from cuda_ops.layers import Layers
 from pc3d.canopy import Canopy
-from pc3d.grid import Raster, dilate, pick, smooth
+from pc3d.grid import Raster, dilate, smooth, take_or
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.basins import find_basins, join_basins
 from pc3d.methods.watershed import flood, sizes_of
@@ -53,13 +53,13 @@ class LayerStacking(Method):
         )
         stack = Raster(smooth(overlap), chm.cell)
         cores = find_basins(stack, _SHALLOWEST)
-        apart = 0.5 + 0.25 * pick(radii, basins.labels.take(cores.peaks), 1)
+        apart = 0.5 + 0.25 * take_or(radii, basins.labels.take(cores.peaks), 1)
         if self.core_distance:
             apart.fill(self.core_distance)
         peaks = join_basins(cores, stack, apart, np.ones(len(apart)), apart).peaks
 
         heights = dilate(nearby_top.values).take(peaks) + 0.75
-        seeds = _seeds(chm, peaks, heights, pick(radii, basins.labels.take(peaks), 1))
+        seeds = _seeds(chm, peaks, heights, take_or(radii, basins.labels.take(peaks), 1))
         return Labels(
             layers.labels(layers.cluster(seeds, anchor=0.6, rounds=1)).take(voxels.of_point)
         )

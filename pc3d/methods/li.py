@@ -52,7 +52,7 @@ class Li(Method):
             reach = np.full(len(points), self.spacing)
         else:
             surface, basins = first_basins(canopy)
-            breadth = breadth_of(canopy, surface, basins.peaks).at(points)
+            breadth = breadth_of(canopy, surface, basins.peaks).nearest(points)
             reach = np.minimum((1.1 + 0.025 * heights) * breadth**0.7 + canopy.spacing / 2, _WIDEST)
         reach[heights > self.tall_height] = self.tall_spacing or reach[heights > self.tall_height]
         return Labels(follow_chains(nearest_higher(device, points, reach, canopy.extent))[0])

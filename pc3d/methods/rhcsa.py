@@ -46,7 +46,7 @@ class Rhcsa(Method):
         peaks = surface.centres(basins.peaks)
         widths = np.full(len(peaks), self.section_width or 0, float)
         if not self.section_width:
-            breadth = breadth_of(canopy, surface, basins.peaks).at(peaks)
+            breadth = breadth_of(canopy, surface, basins.peaks).nearest(peaks)
             widths[:] = np.minimum((1 + 0.1 * peaks[:, 2]) * breadth + canopy.spacing, _WIDEST)
         cells = np.flatnonzero(basins.labels >= 0)
         levels = (surface.values.take(cells) * LEVELS).astype(np.int32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuda_ops.kernel import serial
-from pc3d.grid import Extent, cells_of, highest_in, power_of_two, shape_of
+from pc3d.grid import Extent, cell_indices, group_argmax, power_of_two, raster_shape
 
 _ROUGH = 0.15  # metres that a roof's points scatter about its plane
 _BENT = 0.1  # the most that its slope changes from one cell to the next
@@ -14,9 +14,9 @@ _GROWTH = 5  # cells from a sure part of a roof to its ridge and eaves
 def find_planar(points: np.ndarray, extent: Extent, spacing: float) -> np.ndarray:
     """Which of the (n, 3) points, with their elevations, lie in such a plane."""
     cell = power_of_two(1.5 * spacing, 1, 4)
-    shape = shape_of(extent, cell)
-    cells = cells_of(points, shape, cell)
-    tops = highest_in(cells, shape[0] * shape[1], points[:, 2]).reshape(shape)
+    shape = raster_shape(extent, cell)
+    cells = cell_indices(points, shape, cell)
+    tops = group_argmax(cells, shape[0] * shape[1], points[:, 2]).reshape(shape)
     # A plane is its slopes east and north, through the top of the cell that it was fitted around.
     slopes, sources = np.full((*shape, 2), np.nan, np.float32), np.full(shape, -1, np.int32)
     _fit(points, tops, slopes)

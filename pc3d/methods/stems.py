@@ -7,12 +7,12 @@ import numpy as np
 
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
-from pc3d.grid import highest_in, pick
+from pc3d.cylinders import RADIUS, axis_at
+from pc3d.grid import group_argmax, take_or
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.learned import Learned
 from pc3d.methods.paths import spread
 from pc3d.options import option
-from pc3d.trunks.cylinders import RADIUS, along
 
 _VOXEL = 0.5, 0.5  # metres
 _AXIS = 0.45  # metres outside the bark
@@ -58,7 +58,7 @@ class Stems(Method):
         # A trunk goes on unseen into its crown, so every voxel on its axis is a start.
         heights = np.arange(1, points[:, 2].max() + 1, 0.5)
         tree = np.arange(len(axes), dtype=np.int32).repeat(len(heights))
-        places = along(axes[tree], np.tile(heights, len(axes)))
+        places = axis_at(axes[tree], np.tile(heights, len(axes)))
         apart, voxel = KDTree(points, balanced_tree=False).query(places, distance_upper_bound=1.5)
         near = apart < _AXIS + axes[tree, RADIUS]
         tree, voxel, apart, up = tree[near], voxel[near], apart[near], places[near, 2]
@@ -77,13 +77,15 @@ def _under_lone_crowns(canopy: Canopy, crowns: np.ndarray, trunks: np.ndarray) -
 
     sizes = np.bincount(crowns + 1)
     x, y = (np.bincount(crowns + 1, one) / sizes.clip(1) for one in canopy.points.T[:2])
-    heights = pick(canopy.points[:, 2], highest_in(crowns + 1, len(sizes), canopy.points[:, 2]), 0)
+    heights = take_or(
+        canopy.points[:, 2], group_argmax(crowns + 1, len(sizes), canopy.points[:, 2]), 0
+    )
     tops = np.c_[x, y, heights][1:][heights[1:] > 2]
     near = KDTree(tops[:, :2]).sparse_distance_matrix(
         KDTree(trunks[:, :2]), 10, output_type="ndarray"
     )
     top, trunk = tops[near["i"]], trunks[near["j"]]
     height, diameter = top[:, 2], np.minimum(2 * trunk[:, RADIUS], _THICKEST)
-    carried = np.hypot(*(along(trunk, height) - top).T[:2]) < 0.8 + 0.04 * height + 3 * diameter
+    carried = np.hypot(*(axis_at(trunk, height) - top).T[:2]) < 0.8 + 0.04 * height + 3 * diameter
     lone = np.delete(tops, near["i"][carried & (height < 3 + 250 * diameter)], axis=0)
     return np.c_[lone[:, :2], lone[:, 2] / _SLENDER / 2, np.zeros((len(lone), 3))]

@@ -6,7 +6,7 @@ import numpy as np
 
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
-from pc3d.grid import Raster, cells_of, dilate, shape_of, smooth
+from pc3d.grid import Raster, cell_indices, dilate, raster_shape, smooth
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.basins import Basins, find_basins, join_basins
 from pc3d.options import option
@@ -48,7 +48,7 @@ def flood(canopy: Canopy, window: float | None = None) -> Basins:
     if window:
         radii = np.full(len(heights), window / 2)
         return join_basins(basins, surface, radii, depths, radii)
-    radii = (3.0 + 0.035 * heights) * breadth_of(canopy, surface, basins.peaks).at(
+    radii = (3.0 + 0.035 * heights) * breadth_of(canopy, surface, basins.peaks).nearest(
         surface.centres(basins.peaks)
     )
     radii = np.minimum(radii, _WIDEST_WINDOW)
@@ -72,8 +72,8 @@ def breadth_of(canopy: Canopy, surface: Raster, peaks: np.ndarray) -> Raster:
     heights = canopy.chm.values.take(peaks)
     blurred = smooth(surface.values, max(1, round(1.25 / surface.cell**2)))
     rise = (surface.values.take(peaks) - blurred.take(peaks)) / (heights + 1) ** 0.85
-    shape = shape_of(canopy.extent, 4)
-    cells, weights = cells_of(surface.centres(peaks), shape, 4), heights**2 + 0.01
+    shape = raster_shape(canopy.extent, 4)
+    cells, weights = cell_indices(surface.centres(peaks), shape, 4), heights**2 + 0.01
     total, weight = (
         smooth(np.bincount(cells, values, shape[0] * shape[1]).reshape(shape), 4)
         for values in (weights * rise, weights)

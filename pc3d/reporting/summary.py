@@ -3,7 +3,7 @@
 from typing import Any
 
 from pc3d.io.frame import Unit
-from pc3d.profile import plain
+from pc3d.profile import format_significant
 
 _GROUND = {
     "csf": "found by cloth simulation",
@@ -110,4 +110,4 @@ def aligned(rows: dict[str, str], notes: list[str]) -> list[str]:
 def _points(count: int, detected: dict[str, Any]) -> str:
     if not detected["area"]:
         return f"{count:,}"
-    return f"{count:,} on {detected['area'] / 1e4:,.2f} ha, {plain(detected['density'], 3)}/m2"
+    return f"{count:,} on {detected['area'] / 1e4:,.2f} ha, {format_significant(detected['density'], 3)}/m2"

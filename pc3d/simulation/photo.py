@@ -6,9 +6,9 @@ import numpy as np
 import rasterio
 from scipy import ndimage
 
-from pc3d.imagery.alignment import sunlit
 from pc3d.simulation.scene import Scene
 from pc3d.simulation.stands import BROADLEAF, SHRUB, SNAG
+from pc3d.vision.alignment import hillshade
 
 PIXEL = 0.1  # metres
 
@@ -37,7 +37,9 @@ def photograph(scene: Scene, rng: np.random.Generator) -> tuple[np.ndarray, np.n
 
     smoothed = ndimage.gaussian_filter(ndimage.grey_closing(surface, 3), 1)
     sun = ndimage.zoom(
-        sunlit(smoothed[2::5, 2::5], rng.uniform(0, 2 * np.pi)), side / len(smoothed[2::5]), order=1
+        hillshade(smoothed[2::5, 2::5], rng.uniform(0, 2 * np.pi)),
+        side / len(smoothed[2::5]),
+        order=1,
     )
     # Deep between twigs it is dark, even in the sun.
     light = (1.35 * sun).clip(0, 1) * np.exp(-(smoothed - surface).clip(0, 2) / 3)

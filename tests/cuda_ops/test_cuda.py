@@ -10,8 +10,8 @@ import cuda_ops
 import pc3d
 from cuda_ops import cloth, sampling
 from cuda_ops.kernel import Cpu, Kernel
+from pc3d.engine import devices
 from pc3d.methods import METHODS
-from pc3d.survey import devices
 from tests.helpers import BY_CROWNS, cones_with_trunks, share_found
 
 if not (os.environ.get("CI") and sys.platform == "linux"):
@@ -67,7 +67,7 @@ class FarDevice:
 @pytest.fixture(scope="module")
 def far():
     device, xyz = FarDevice(), cones_with_trunks()
-    sampling.group(device, np.random.default_rng(0).random((3, 50, 3)), 8, 0.3, 4)
+    sampling.sample_and_group(device, np.random.default_rng(0).random((3, 50, 3)), 8, 0.3, 4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "choose", lambda *_: ("cuda", device))
         pc3d.ground(xyz, ground="ptd")
@@ -93,14 +93,16 @@ def test_every_kernel_compiles_to_ptx_with_one_signature(far, name, monkeypatch)
 @needs_gpu
 def test_cloth_agrees_on_the_gpu():
     ceiling = np.random.default_rng(0).normal(1, 1, (200, 300)).astype(np.float32)
-    cpu, cuda = (cloth.settle(one, ceiling, ceiling < 3, 0.1, 40) for one in (Cpu(), gpu.Gpu()))
+    cpu, cuda = (
+        cloth.settle_cloth(one, ceiling, ceiling < 3, 0.1, 40) for one in (Cpu(), gpu.Gpu())
+    )
     np.testing.assert_allclose(cuda, cpu, atol=1e-4)
 
 
 @needs_gpu
 def test_sampling_agrees_on_the_gpu():
     clouds = np.random.default_rng(0).integers(0, 99, (40, 500, 3))  # whole, so no rounding
-    cpu, cuda = (sampling.group(one, clouds, 64, 15, 12) for one in (Cpu(), gpu.Gpu()))
+    cpu, cuda = (sampling.sample_and_group(one, clouds, 64, 15, 12) for one in (Cpu(), gpu.Gpu()))
     assert (cpu[0] == cuda[0]).all() and (cpu[1] == cuda[1]).all()
 
 

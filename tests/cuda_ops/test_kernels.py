@@ -48,7 +48,7 @@ def test_cloth(seed):
         for r, c in nodes:
             around = [old[p] for p in ((r - 1, c), (r + 1, c), (r, c - 1), (r, c + 1)) if p in old]
             nodes[r, c] = min(ceiling[r, c], (sum(around) + 0.2) / max(len(around), 1))
-    found = cloth.settle(Cpu(), ceiling.astype(np.float32), present, 0.2, 15)
+    found = cloth.settle_cloth(Cpu(), ceiling.astype(np.float32), present, 0.2, 15)
     np.testing.assert_allclose(found[present], list(nodes.values()), atol=1e-5)
 
 
@@ -139,7 +139,7 @@ def test_threads_change_nothing():
 @pytest.mark.parametrize("seed", range(4))
 def test_farthest_points_and_their_neighbours(seed):
     clouds = np.random.default_rng(seed).integers(0, 30, (5, 80, 3))
-    centres, found = sampling.group(Cpu(2), clouds, 12, 9, 6)
+    centres, found = sampling.sample_and_group(Cpu(2), clouds, 12, 9, 6)
     for cloud, chosen, neighbours in zip(clouds, centres, found, strict=True):
         apart, wanted = np.linalg.norm(cloud[:, None] - cloud, axis=2), [0]
         while len(wanted) < 12:

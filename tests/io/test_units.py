@@ -74,7 +74,7 @@ def test_the_same_trees_in_the_files_own_coordinates(clean, tmp_path, case):
         with rasterio.open(tmp_path / f"{name}.tif") as raster:
             values = np.ravel(list(raster.sample(canopy[["x", "y"]].to_numpy())))
         assert np.median(abs(values - canopy[column])) < 0.3
-        held = getattr(result, name).at(canopy["x"].to_numpy(), canopy["y"].to_numpy())
+        held = getattr(result, name).nearest(canopy["x"].to_numpy(), canopy["y"].to_numpy())
         assert np.mean(abs(held - values) < 0.01) > 0.9  # some tops lie between two cells
     heights = laspy.read(tmp_path / "points.laz")["HeightAboveGround"]
     assert np.nanmedian(abs(heights - wanted.heights)) < 0.02

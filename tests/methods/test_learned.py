@@ -8,9 +8,9 @@ from scipy import ndimage
 import pc3d
 from cuda_ops.kernel import Cpu
 from pc3d.canopy import model_canopy
-from pc3d.io.models import SHIPPED
+from pc3d.io.models import BUILT_IN_MODELS
 from pc3d.methods.learned import decoder, features, outputs
-from pc3d.methods.learned.network import Prediction
+from pc3d.methods.learned.network import NetworkOutput
 from pc3d.methods.learned.seeds import find_seeds
 from tests.helpers import CORNER, TREES, canopy_of, cones, in_blocks, make_las, slope
 
@@ -56,7 +56,7 @@ def prediction_of(peaks):
             layer[:] = np.where(hotter, values, layer)
     layers[0] /= 1 - layers[0]
     maps = np.log(layers).reshape(6, 64, 2, 64, 2).transpose(1, 3, 0, 2, 4).reshape(64, 64, 24)
-    return Prediction(maps.astype("f4"), None, np.full((128, 128), 20, "f4"))
+    return NetworkOutput(maps.astype("f4"), None, np.full((128, 128), 20, "f4"))
 
 
 def test_seeds_are_the_peaks_less_those_that_a_hotter_one_explains():
@@ -184,7 +184,7 @@ def test_understory_is_found_and_confidence_means_something(tmp_path):
 
 @pytest.fixture
 def model(tmp_path):
-    return shutil.copytree(SHIPPED / "segmenter", tmp_path / "model")
+    return shutil.copytree(BUILT_IN_MODELS / "segmenter", tmp_path / "model")
 
 
 def test_a_model_is_named_by_its_folder_or_its_card(model):
@@ -217,4 +217,4 @@ def test_another_file_is_not_a_model(model, plot):
 
 
 def test_the_shipped_model_is_small():
-    assert sum(one.stat().st_size for one in (SHIPPED / "segmenter").glob("*.onnx")) < 5e6
+    assert sum(one.stat().st_size for one in (BUILT_IN_MODELS / "segmenter").glob("*.onnx")) < 5e6

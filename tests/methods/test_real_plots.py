@@ -3,7 +3,7 @@
 import pytest
 
 import pc3d
-from pc3d.assess.scores import Score
+from pc3d.evaluation.scores import Score
 from tools.sites import canopy_in_crowns, steadiness
 
 

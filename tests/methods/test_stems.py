@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 import pc3d
 from pc3d.methods.paths import spread
-from pc3d.trees.crown_shapes import find_axis
+from pc3d.stages.stems.tops import find_axis
 from tests.helpers import (
     CORNER,
     TREES,

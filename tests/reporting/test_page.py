@@ -48,7 +48,7 @@ def side_views(page):
     """How far each tree's dots reach across and down, in metres."""
     views = page.evaluate(
         """async () => {
-          const { views } = (await unpack(JSON.parse(byId("data").textContent))).sides.at(-1);
+          const { views } = (await unpack(JSON.parse(byId("data").textContent))).sides.nearest(-1);
           return [[...views.reach], [...views.depth]];
         }"""
     )

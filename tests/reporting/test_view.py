@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import pc3d
-from pc3d.reporting import viewer
+from pc3d.jobs import view
 
 # The command, with a window that takes its own picture and closes.
 _PICTURED = """
@@ -20,8 +20,8 @@ pc3d.cli.run()
 
 @pytest.fixture
 def unshown(monkeypatch):
-    monkeypatch.setattr(viewer, "_open3d", lambda: None)
-    monkeypatch.setattr(viewer, "_show", lambda *_: None)
+    monkeypatch.setattr(view, "_open3d", lambda: None)
+    monkeypatch.setattr(view, "_show", lambda *_: None)
 
 
 def test_the_cloud_is_thinned_and_centred(five, unshown):

@@ -8,7 +8,7 @@ import laspy
 import numpy as np
 
 from pc3d.errors import DamagedError, Pc3dError, cause_of
-from pc3d.io.columns import Columns, Layout
+from pc3d.io.columns import Layout, PointColumns
 
 # Each module has `read(name, path)`, which gives a system, or None, and batches of columns.
 READERS = {
@@ -43,7 +43,7 @@ def convert(name: str, path: Path, target: Path) -> None:
             writer.write_points(layout.records(columns))
 
 
-def _refuse_coarse(name: str, columns: Columns) -> None:
+def _refuse_coarse(name: str, columns: PointColumns) -> None:
     xy = np.r_[columns["x"], columns["y"]]
     step = np.spacing(np.float32(abs(xy).max(initial=0)))
     # On a grid, both would be whole numbers of that step.

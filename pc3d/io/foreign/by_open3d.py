@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pc3d.errors import DamagedError, Pc3dError, missing_extra
-from pc3d.io.columns import Columns
+from pc3d.io.columns import PointColumns
 
 MOST_POINTS = 500_000_000  # Open3D holds them all at once
 
@@ -16,7 +16,7 @@ _PARTS = {"positions": "xyz", "colors": ("red", "green", "blue"), "normals": ("n
 _PLY_BYTES = {"char": 1, "int8": 1, "short": 2, "int16": 2, "double": 8, "float64": 8}
 
 
-def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
+def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
     count = _checked_count(name, path)
     try:
         import open3d
@@ -33,7 +33,7 @@ def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
             fields = {}
     if "positions" not in fields or len(fields["positions"]) != count:
         raise DamagedError(f"{name}: the file is cut short or damaged")
-    columns: Columns = {}
+    columns: PointColumns = {}
     for field in sorted(fields):
         values = fields[field].numpy().reshape(count, -1)
         if field == "colors" and values.dtype.kind == "f" and values.max() <= 1:
@@ -43,7 +43,7 @@ def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
     return None, _batches(columns, count)
 
 
-def _batches(columns: Columns, count: int) -> Iterator[Columns]:
+def _batches(columns: PointColumns, count: int) -> Iterator[PointColumns]:
     for start in range(0, count, _BATCH):
         part = {name: values[start : start + _BATCH] for name, values in columns.items()}
         hit = np.isfinite(part["x"] + part["y"] + part["z"])  # scanners store a miss as NaN

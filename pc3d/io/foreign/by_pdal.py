@@ -15,13 +15,13 @@ import pyproj
 from pyproj.exceptions import CRSError
 
 from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.columns import Columns
+from pc3d.io.columns import PointColumns
 
 _BATCH = 500_000
 _DROPPED = "OriginId", "EptNodeId", "EptPointId"  # PDAL's own bookkeeping
 
 
-def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[Columns]]:
+def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[PointColumns]]:
     stages = _stages(name, path)
     if path.suffix.lower() == ".bpf":
         _check_bpf(name, path)
@@ -89,7 +89,7 @@ def _check_bpf(name: str, path: Path) -> None:
         raise DamagedError(f"{name}: the file is cut short")
 
 
-def _batches(name: str, arrays: Iterator[Any]) -> Iterator[Columns]:
+def _batches(name: str, arrays: Iterator[Any]) -> Iterator[PointColumns]:
     with _reading(name):
         for array in arrays:
             if not {*"XYZ"} <= {*array.dtype.names}:

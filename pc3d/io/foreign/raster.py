@@ -10,10 +10,10 @@ from rasterio.enums import ColorInterp
 from rasterio.windows import Window
 
 from pc3d.errors import Pc3dError
-from pc3d.io.columns import Columns
+from pc3d.io.columns import PointColumns
 from pc3d.io.crs import units_of
 from pc3d.io.frame import DEGREE, METRE, Frame
-from pc3d.io.rasters import height_units, opened
+from pc3d.io.rasters import height_units, open_raster
 
 MOST_CELLS = 10**11
 
@@ -22,8 +22,8 @@ _BATCH = 500_000  # cells
 _LOWEST, _HIGHEST = -990, 30_000
 
 
-def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[Columns]]:
-    with opened(path) as raster:
+def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[PointColumns]]:
+    with open_raster(path) as raster:
         bands = [kind for kind in raster.colorinterp if kind != ColorInterp.alpha]
         if len(bands) != 1 or bands[0] == ColorInterp.palette:
             raise Pc3dError(
@@ -43,8 +43,8 @@ def _z_scale(raster: rasterio.DatasetReader, crs: pyproj.CRS | None) -> float:
     return height_units(raster, Frame(crs, across or METRE, implied))[0].metres / implied.metres
 
 
-def _batches(path: Path, z_scale: float) -> Iterator[Columns]:
-    with rasterio.Env(GDAL_CACHEMAX=64_000_000), opened(path) as raster:
+def _batches(path: Path, z_scale: float) -> Iterator[PointColumns]:
+    with rasterio.Env(GDAL_CACHEMAX=64_000_000), open_raster(path) as raster:
         width = min(raster.width, _BATCH)
         height = _BATCH // width
         for north in range(0, raster.height, height):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.columns import MOST_COLUMNS, Columns
+from pc3d.io.columns import MOST_COLUMNS, PointColumns
 from pc3d.io.field_tables import parse_number, recognise
 
 _SEPARATORS = ";", "\t", " ", ",", "|"  # commas late, since they may be decimal marks
@@ -26,7 +26,7 @@ class _Form:
     decimal: str
 
 
-def read(name: str, path: Path) -> tuple[None, Iterator[Columns]]:
+def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
         start = stream.read(1 << 16)
     if "\0" in start:
@@ -110,7 +110,7 @@ def _refuse_unnamed(name: str, above: list[str], rows: list[list[str]]) -> None:
         )
 
 
-def _batches(name: str, path: Path, form: _Form) -> Iterator[Columns]:
+def _batches(name: str, path: Path, form: _Form) -> Iterator[PointColumns]:
     numeric: list[str] = []
     try:
         with pd.read_csv(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial
-from pc3d.grid import Extent, cells_of, dilate, highest_in, pick, shape_of
+from pc3d.grid import Extent, cell_indices, dilate, group_argmax, raster_shape, take_or
 
 VOXEL = 0.5, 1.0  # metres across and up
 RASTER_CHANNELS = 32  # eight for each quarter of a 1 m cell
@@ -34,9 +34,9 @@ class Tops:
 
 
 def find_tops(points: np.ndarray, extent: Extent) -> Tops:
-    shape = shape_of(extent, 0.5)
-    highest = highest_in(cells_of(points, shape, 0.5), shape[0] * shape[1], points[:, 2])
-    own = pick(points[:, 2], highest, 0).reshape(shape)
+    shape = raster_shape(extent, 0.5)
+    highest = group_argmax(cell_indices(points, shape, 0.5), shape[0] * shape[1], points[:, 2])
+    own = take_or(points[:, 2], highest, 0).reshape(shape)
     rows = np.maximum(own[::2], own[1::2])
     layers = np.zeros((shape[0] + 2, shape[1] + 2), np.int64)  # with a rim of empty cells
     _fill_layers(points, layers)

@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
 from pc3d.errors import Pc3dError
-from pc3d.grid import cells_of, pick
+from pc3d.grid import cell_indices, take_or
 from pc3d.io.models import Model
 from pc3d.methods.base import Labels
 from pc3d.methods.format1 import features
@@ -40,7 +40,7 @@ class VotingSegmenter:
         context: Any = self._encoder.run(None, {"raster": raster})[0]
         width, context = context.shape[2], context.reshape(-1, context.shape[3])
         said = np.empty((len(points), features.OUTPUTS), np.float32)
-        cells = cells_of(points, (0, width), 1) - (south * width + west)
+        cells = cell_indices(points, (0, width), 1) - (south * width + west)
         for start in range(0, len(points), _BATCH):
             some = np.s_[start : start + _BATCH]
             rows = features.describe_points(points[some], tops)
@@ -61,4 +61,4 @@ class VotingSegmenter:
         # A doubtful segment that fills a place in the canopy is still better than a hole there.
         likely = (confidence >= min_confidence) | gathered.prominent
         kept = np.where(likely, np.arange(len(confidence), dtype=np.int32), -1)
-        return Labels(pick(kept, gathered.labels, -1).take(voxels.of_point), confidence)
+        return Labels(take_or(kept, gathered.labels, -1).take(voxels.of_point), confidence)

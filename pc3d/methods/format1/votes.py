@@ -7,9 +7,9 @@ import numpy as np
 
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Device, serial
-from pc3d.grid import Raster, highest_in, pick
+from pc3d.grid import Raster, group_argmax, take_or
 from pc3d.methods.format1.features import EAST, IS_TREE, LOG_ERROR, LOG_RISE, NORTH, Tops
-from pc3d.voxels import thin
+from pc3d.voxels import voxelize
 
 _DEPTH = 0.6  # the cylinder's reach up and down, as a share of the top's height
 _JOIN = 0.25  # modes within this share of the cylinder's radius are one
@@ -40,7 +40,7 @@ def gather_votes(
     _cast(points, said, scales, extent[1] - 0.01, extent[0] - 0.01, votes)
     places = votes[:, :3].copy()
     # Votes fall close together, so a few voxels stand for many.
-    voxels = thin(places, votes[:, _SURE].copy(), (0.25, 1.5), homes=points)
+    voxels = voxelize(places, votes[:, _SURE].copy(), (0.25, 1.5), homes=points)
     seeds = votes.take(voxels.top, axis=0)
     cylinder = mean_shift.Cylinder(bandwidth * seeds[:, _RADIUS] / seeds[:, _TOP], _DEPTH, _DEPTH)
     found = mean_shift.cluster(device, seeds[:, :3].copy(), voxels.weight, extent, cylinder, _JOIN)
@@ -56,8 +56,8 @@ def gather_votes(
     sums = _summarise(points, votes, labels)
     trees = np.where(sums[:, _TREE] > 0.5, np.arange(len(sums), dtype=np.int32), -1)
     belongs = (said[:, IS_TREE] > -2) & ~_are_overhanging(points, labels, tops, sums)
-    labels = np.where(belongs, pick(trees, labels, -1), -1)
-    on_top = points[:, 2] > Raster(tops.wide, 1).at(points) - 3
+    labels = np.where(belongs, take_or(trees, labels, -1), -1)
+    on_top = points[:, 2] > Raster(tops.wide, 1).nearest(points) - 3
     prominent = np.bincount(labels[on_top] + 1, minlength=len(sums) + 1)[1:] >= _PROMINENT
     return Gathered(labels, _evidence(sums), prominent)
 
@@ -68,8 +68,8 @@ def _are_overhanging(
     """A few points over the top that their segment voted for are a taller neighbour's branch."""
     over = points[:, 2] > (1.025 * sums[:, _TOP] + 0.45).astype(np.float32).take(labels)
     few = np.bincount(labels[over], minlength=len(sums)) < 0.15 * sums[:, _COUNT]
-    highest = points[highest_in(labels, len(sums), points[:, 2])]
-    has_taller_neighbour = highest[:, 2] < Raster(tops.wide, 1).at(highest)
+    highest = points[group_argmax(labels, len(sums), points[:, 2])]
+    has_taller_neighbour = highest[:, 2] < Raster(tops.wide, 1).nearest(highest)
     return over & (few & has_taller_neighbour).take(labels)
 
 

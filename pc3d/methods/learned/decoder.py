@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import Device, serial
 from cuda_ops.seeds import RADIUS, TOP, X, Y, assign_to_seeds
 from pc3d.canopy import Canopy
-from pc3d.grid import pick
+from pc3d.grid import take_or
 from pc3d.methods.base import Labels
 from pc3d.methods.learned.evidence import measure_evidence
 from pc3d.methods.learned.outputs import TREE_CHANCE
@@ -45,12 +45,12 @@ def decode(
     evidence = measure_evidence(canopy, votes, seeds, labels, costs, planar)
     kept = confidence_of(evidence) >= _least(evidence, min_confidence)
     # A roof that is dropped must not pass to the tree beside it.
-    votes[planar & ~pick(kept, labels, False), TREE_CHANCE] = 0
+    votes[planar & ~take_or(kept, labels, False), TREE_CHANCE] = 0
     seeds = seeds[kept]
     labels, costs = assign_to_seeds(device, canopy.points, votes, seeds, canopy.extent)
     evidence = measure_evidence(canopy, votes, seeds, labels, costs, planar)
     # The points of a small tree that was missed would pull down the base of the crown above it.
-    is_under = votes[:, TOP] < pick(_OWN_STOREY * seeds[:, TOP], labels, 0)
+    is_under = votes[:, TOP] < take_or(_OWN_STOREY * seeds[:, TOP], labels, 0)
     labels[is_under | (votes[:, TREE_CHANCE] < _NOT_TREE)] = -1
     fringe = np.zeros(len(labels), np.bool_)
     _mark_fringe(canopy.points, seeds, labels, fringe)

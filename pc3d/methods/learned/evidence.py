@@ -7,7 +7,7 @@ import numpy as np
 from cuda_ops.kernel import serial
 from cuda_ops.seeds import NO_FIT, RADIUS, TOP, X, Y
 from pc3d.canopy import Canopy, are_covered
-from pc3d.grid import pick
+from pc3d.grid import take_or
 from pc3d.methods.learned.outputs import ERROR, HEAT_OF_SEED, STOREY, TREE_CHANCE
 
 NAMES = (
@@ -44,7 +44,7 @@ def measure_evidence(
     around = canopy.chm.values.take(cells[:, None] + steps, mode="clip").max(1)
     # A plane far below a segment's top is a roof or a slope under a real tree.
     on_top = labels[planar]
-    on_top = on_top[points[planar, 2] > pick(_UPPER_PART * heights, on_top, np.inf)]
+    on_top = on_top[points[planar, 2] > take_or(_UPPER_PART * heights, on_top, np.inf)]
     return {
         "heat": np.log(seeds[:, HEAT_OF_SEED]),
         "shaded_seed": seeds[:, STOREY],

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial, shared
-from pc3d.grid import Extent, shape_of
+from pc3d.grid import Extent, raster_shape
 
 CELL = 0.5  # metres: the cells of the surfaces and of the heat maps
 BANDS = 8  # slices of the local canopy's height, in which points are counted
@@ -36,7 +36,7 @@ class Features:
 
 def describe_canopy(points: np.ndarray, extent: Extent) -> Features:
     """Rasterise (n, 3) points, whose third column is the height above ground."""
-    rows, columns = shape_of(extent, CELL)
+    rows, columns = raster_shape(extent, CELL)
     # A rim of one cell spares the loops a test for the edge.
     surface = np.zeros((rows + 2, columns + 2), np.float32)
     _cover(points, surface)

@@ -24,7 +24,7 @@ _MOST_LOG = np.float32(4)  # keeps what a poorly trained model predicts finite
 
 
 @dataclass(frozen=True)
-class Prediction:
+class NetworkOutput:
     maps: np.ndarray  # (rows, columns, channels) in 1 m cells, as `CellHead` lays them out
     votes: np.ndarray  # (n, FIELDS): each point's guess at its tree
     near: np.ndarray  # the canopy's height in 0.5 m cells, which the maps' heights are relative to
@@ -37,7 +37,7 @@ class Network:
             model.session(graph) for graph in (ENCODER, CELL_HEAD, POINT_HEAD)
         )
 
-    def predict(self, points: np.ndarray, extent: Extent) -> Prediction:
+    def predict(self, points: np.ndarray, extent: Extent) -> NetworkOutput:
         """Run on (n, 3) points, whose third column is the height above ground."""
         canopy = features.describe_canopy(points, extent)
         context = self._encoder.run(None, {"raster": canopy.raster[None]})[0][0]
@@ -51,7 +51,7 @@ class Network:
             _cast_votes(batch, predicted, scales, *extent, votes[start:])
         if not math.isfinite(votes.sum() + maps[0].sum()):
             raise Pc3dError(f"{self._name}: the model gives no usable answers; train it again")
-        return Prediction(maps.reshape(*extent, -1), votes, canopy.near)
+        return NetworkOutput(maps.reshape(*extent, -1), votes, canopy.near)
 
 
 @serial

@@ -7,10 +7,10 @@ import numpy as np
 from cuda_ops import mean_shift
 from cuda_ops.kernel import Device, serial
 from cuda_ops.seeds import RADIUS, TOP, X, Y
-from pc3d.grid import highest_in
+from pc3d.grid import group_argmax
 from pc3d.methods.learned import outputs
 from pc3d.methods.learned.features import CELL
-from pc3d.methods.learned.network import Prediction
+from pc3d.methods.learned.network import NetworkOutput
 from pc3d.methods.learned.outputs import GRAIN, HEAT_OF_SEED, STOREY, STOREYS
 
 _FAINTEST = 0.07, 0.11  # the least heat of a peak in each storey
@@ -22,7 +22,7 @@ _BLUR = np.float32(0.2)
 _RIM = 2  # cells around a heat map: one for the blur, and one for a peak's neighbours
 
 
-def find_seeds(prediction: Prediction, bandwidth: float, device: Device) -> np.ndarray:
+def find_seeds(prediction: NetworkOutput, bandwidth: float, device: Device) -> np.ndarray:
     """Return (m, FIELDS): the peaks that have no hotter peak within `bandwidth` crown radii."""
     maps, near = prediction.maps, prediction.near
     heat, across, blurred = np.zeros((3, *np.add(near.shape, 2 * _RIM)), np.float32)
@@ -40,7 +40,7 @@ def find_seeds(prediction: Prediction, bandwidth: float, device: Device) -> np.n
     reach = np.minimum(bandwidth * radii * np.sqrt(np.maximum(radii / _WIDE, 1)), _FARTHEST)
     extent = maps.shape[0], maps.shape[1]
     groups = mean_shift.join_modes(device, modes, reach, _SAME_STOREY, extent)
-    return peaks[highest_in(groups, groups.max() + 1, peaks[:, HEAT_OF_SEED])]
+    return peaks[group_argmax(groups, groups.max() + 1, peaks[:, HEAT_OF_SEED])]
 
 
 @serial

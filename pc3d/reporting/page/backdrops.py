@@ -14,10 +14,10 @@ from PIL import Image
 from pc3d.errors import Pc3dError
 from pc3d.io.frame import Frame
 from pc3d.io.orthos import Ortho
-from pc3d.io.rasters import height_units, opened, read_terrain
+from pc3d.io.rasters import height_units, open_raster, read_terrain
+from pc3d.io.results import StoredResult
 from pc3d.reporting.colours import ramp
 from pc3d.reporting.page.wording import file_name
-from pc3d.reporting.stored import Stored
 
 Backdrop = dict[str, Any]
 
@@ -27,7 +27,7 @@ _CANOPY = "#23282a", "#8b9290", "#fbfbf8"
 _DIFFERENCE = "#a8420f", "#eeb37c", "#fafaf7", "#8fbcdb", "#1c5a9c"
 
 
-def canopy(stored: Stored, title: str = "Canopy height") -> list[Backdrop]:
+def canopy(stored: StoredResult, title: str = "Canopy height") -> list[Backdrop]:
     if not (path := stored.folder / "chm.tif").is_file():
         return []
     values, box = _read(path, stored.frame)
@@ -43,7 +43,7 @@ def difference(path: Path, frame: Frame) -> list[Backdrop]:
     return [_ramped("Second less first", values, box, _DIFFERENCE, (-end, end))]
 
 
-def orthophotos(stored: Stored, moved_to: Path | None, left_out: list[str]) -> list[Backdrop]:
+def orthophotos(stored: StoredResult, moved_to: Path | None, left_out: list[str]) -> list[Backdrop]:
     """`moved_to` stands for the first. Those that cannot be shown get a note in `left_out`."""
     pictures = (stored.run.get("imagery") or {}).get("pictures", ())
     orthos = [Ortho.from_json(one, stored.frame) for one in pictures if one["file"]]
@@ -69,7 +69,7 @@ def _traced(ortho: Ortho, folder: Path) -> Ortho:
     return replace(ortho, path=next((one for one in places if one.is_file()), path))
 
 
-def _photo(title: str, ortho: Ortho, stored: Stored, of: int) -> Backdrop:
+def _photo(title: str, ortho: Ortho, stored: StoredResult, of: int) -> Backdrop:
     detected = stored.run["detected"]
     box = _in_metres((*detected["min"][:2], *detected["max"][:2]), stored.frame)
     cell = max(_cell_for(box, _PIXELS / of), ortho.pixel_at(box[:2]))
@@ -84,7 +84,7 @@ def _photo(title: str, ortho: Ortho, stored: Stored, of: int) -> Backdrop:
 
 def _read(path: Path, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
     """Metres with row 0 in the north, no finer than the page can hold, and their box in metres."""
-    with opened(path) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
+    with open_raster(path) as raster, rasterio.Env(GDAL_CACHEMAX=32_000_000):
         box = _in_metres(raster.bounds, frame)
         size = (box[2:] - box[:2])[::-1]
         cell = max(_cell_for(box, _PIXELS), (size / raster.shape).min())

@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 
-from pc3d.io.folder import COMPARISON
+from pc3d.io.folder import COMPARISON_FILE
+from pc3d.io.results import StoredResult, read_json, read_result_table
 from pc3d.reporting.page import backdrops, charts, crowns, markup, segmentation, wording
 from pc3d.reporting.page.document import Page, Side
 from pc3d.reporting.page.evaluation import error_note
 from pc3d.reporting.page.wording import number, title_of
-from pc3d.reporting.stored import Stored, read_json, read_table
 
 _SIDES = "first", "second"
 _OUTCOMES = "matched", "only_first", "only_second", "split", "merged"
 
 
 def comparison_page(folder: Path, ortho: Path | None) -> Page:
-    about = read_json(folder / COMPARISON, *_SIDES, *_OUTCOMES, "findings", "errors")
+    about = read_json(folder / COMPARISON_FILE, *_SIDES, *_OUTCOMES, "findings", "errors")
     numbers = (f"{side}_{name}" for side in _SIDES for name in ("tree_id", "x", "y"))
-    pairs, left_out = read_table(folder / "pairs.csv", *numbers), list[str]()
-    stored = {side: Stored.read(folder / side) for side in _SIDES}
+    pairs, left_out = read_result_table(folder / "pairs.csv", *numbers), list[str]()
+    stored = {side: StoredResult.read(folder / side) for side in _SIDES}
     trees = {side: one.trees() for side, one in stored.items()}
     with ThreadPoolExecutor(1) as pool:
         views = [pool.submit(crowns.side_views, stored[one], trees[one], 0.4) for one in _SIDES]

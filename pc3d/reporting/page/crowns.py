@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from pc3d.io.results import StoredResult, read_crowns
 from pc3d.reporting.page.packing import Packed, pack_bytes, pack_numbers
-from pc3d.reporting.stored import Stored, read_crowns
 
 _CORNERS = 2_500_000  # of all outlines together
 _DOTS, _FEWEST_DOTS, _MOST_DOTS = 2_400_000, 8, 1200  # of all trees, and of each
 
 
-def outlines(stored: Stored, trees: pd.DataFrame) -> Packed | None:
+def outlines(stored: StoredResult, trees: pd.DataFrame) -> Packed | None:
     """Each corner in metres from its tree's top. A tree with none is drawn as a circle."""
     if not len(trees) or not (path := stored.folder / "crowns.gpkg").is_file():
         return None
@@ -33,7 +33,7 @@ def outlines(stored: Stored, trees: pd.DataFrame) -> Packed | None:
     }
 
 
-def side_views(stored: Stored, trees: pd.DataFrame, share: float = 1) -> Packed | None:
+def side_views(stored: StoredResult, trees: pd.DataFrame, share: float = 1) -> Packed | None:
     """A sample of each tree's points, seen from the south, as two bytes each.
 
     They are placed from the tree's own highest point, so it does not matter if the cloud lies
@@ -60,7 +60,7 @@ def side_views(stored: Stored, trees: pd.DataFrame, share: float = 1) -> Packed 
     }
 
 
-def _sample(stored: Stored, trees: pd.DataFrame, wanted: float) -> tuple[np.ndarray, ...]:
+def _sample(stored: StoredResult, trees: pd.DataFrame, wanted: float) -> tuple[np.ndarray, ...]:
     """Rows of `trees`, x and z in metres: about `wanted` points a tree, and its highest."""
     ids = trees["tree_id"].to_numpy(int)
     row_of, chance = np.full(ids.max() + 2, -1, np.int32), np.zeros(ids.max() + 2, np.float32)

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pc3d.io.folder import SCORES
+from pc3d.io.folder import EVALUATION_FILE
 from pc3d.io.frame import Frame
+from pc3d.io.results import read_json, read_result_table
 from pc3d.reporting.page import charts, markup, wording
 from pc3d.reporting.page.document import Page, Side
 from pc3d.reporting.page.wording import number, title_of
-from pc3d.reporting.stored import read_json, read_table
 
 _SIZES = "height", "crown_diameter"
 
 
 def read(folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
-    scores = read_json(folder / SCORES, "reference_file", "f1", "by_height", "by_layer")
+    scores = read_json(folder / EVALUATION_FILE, "reference_file", "f1", "by_height", "by_layer")
     numbers = "tree_id", "x", "y", "reference_x", "reference_y"
-    return scores, read_table(folder / "matches.csv", *numbers)
+    return scores, read_result_table(folder / "matches.csv", *numbers)
 
 
 def evaluation_page(folder: Path) -> Page:

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pc3d.io.folder import SCORES
-from pc3d.profile import plain
+from pc3d.io.folder import EVALUATION_FILE
+from pc3d.io.results import StoredResult, read_result_table
+from pc3d.profile import format_significant
 from pc3d.reporting.page import backdrops, charts, crowns, evaluation, markup, wording
 from pc3d.reporting.page.document import Page, Side
 from pc3d.reporting.page.packing import decimals_of
 from pc3d.reporting.page.wording import number, title_of
-from pc3d.reporting.stored import Stored, read_table
 
 _SPREADS = "height_m", "crown_diameter_m", "dbh_cm"
 
 
 def segmentation_page(folder: Path, ortho: Path | None) -> Page:
-    stored = Stored.read(folder)
+    stored = StoredResult.read(folder)
     run, trees, left_out = stored.run, stored.trees(), list[str]()
     with ThreadPoolExecutor(1) as pool:  # the points take longest
         views = pool.submit(crowns.side_views, stored, trees)
@@ -32,7 +32,7 @@ def segmentation_page(folder: Path, ortho: Path | None) -> Page:
     between = [markup.section("Sizes", markup.side_by_side(*spreads)), _kinds(trees)]
     between.append(_plots(folder / "plots.csv"))
     missed = np.empty((0, 2))
-    if (folder / SCORES).is_file():
+    if (folder / EVALUATION_FILE).is_file():
         scores, matches = evaluation.read(folder)
         between.append(evaluation.scores_section(scores, matches))
         outcomes = matches.dropna(subset="tree_id").drop_duplicates("tree_id").set_index("tree_id")
@@ -76,7 +76,9 @@ def survey_facts(run: dict[str, Any]) -> dict[str, str]:
     facts = {
         "Input": wording.name_of(run.get("input")) + f" ({files:,} files)" * (files > 1),
         "Points": number(run["counts"]["points"]),
-        "Density": f"{plain(detected['density'], 3)} points/m²" if detected["area"] else "",
+        "Density": f"{format_significant(detected['density'], 3)} points/m²"
+        if detected["area"]
+        else "",
         "Coordinate system": detected["crs"] or "not stated",
         "Unit of x and y": detected["xy_unit"],
         "Unit of ground z": detected["z_unit"],
@@ -126,7 +128,7 @@ def _kinds(trees: pd.DataFrame) -> str:
 def _plots(path: Path) -> str:
     if not path.is_file():
         return ""
-    plots = read_table(path)
+    plots = read_result_table(path)
     if "species" in plots:
         plots["species"] = plots["species"].fillna("all")
     for name in plots.select_dtypes("number"):

@@ -1,1 +1,0 @@
-"""Matching results to references, and scoring them."""

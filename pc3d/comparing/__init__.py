@@ -1,1 +1,0 @@
-"""Two surveys of one stand, tree by tree."""

@@ -1,0 +1,1 @@
+"""Matching found trees with reference trees, and scoring the matches."""

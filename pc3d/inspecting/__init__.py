@@ -1,1 +1,0 @@
-"""Trunk defects in photos and video: finding, outlining, following and measuring them."""

@@ -1,0 +1,1 @@
+"""The functions that users call. `segment` and `ground` are lists of stages."""

@@ -1,0 +1,1 @@
+"""The `compare` job: two surveys of one stand, tree by tree."""

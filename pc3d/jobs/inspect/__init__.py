@@ -1,0 +1,1 @@
+"""The `inspect` job: trunk defects in photos and videos."""

@@ -1,0 +1,1 @@
+"""The `map` job: a mask model run over orthophotos or photos."""

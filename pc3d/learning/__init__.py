@@ -1,1 +1,0 @@
-"""Networks, their data and their training. The only package that imports torch."""

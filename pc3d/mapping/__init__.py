@@ -1,1 +1,0 @@
-"""Crowns and areas from images alone: the `map` job."""

@@ -1,0 +1,1 @@
+"""Stem diameter and biomass, estimated from height and crown size."""

@@ -1,0 +1,1 @@
+"""Crown outlines and the columns of the tree table."""

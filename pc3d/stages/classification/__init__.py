@@ -1,0 +1,1 @@
+"""The species and health of single trees."""

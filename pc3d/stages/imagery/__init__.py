@@ -1,0 +1,1 @@
+"""What orthophotos and point colours add to the trees."""

@@ -1,0 +1,1 @@
+"""Sample plots and stands, and the totals of the trees in them."""

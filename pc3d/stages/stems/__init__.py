@@ -1,0 +1,1 @@
+"""Finding trunks in dense clouds, and measuring their diameters."""

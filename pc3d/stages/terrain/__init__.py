@@ -1,0 +1,1 @@
+"""Ground filters, noise filters and the terrain model."""

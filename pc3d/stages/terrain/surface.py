@@ -1,0 +1,114 @@
+"""A surface through scattered ground points, from local planes, coarse to fine.
+
+Each cell takes the plane through the points around it, weighted steeply towards the nearest. Only
+where they do not surround it does it lean on the coarser surface. So a place has the same terrain
+in every tile that holds it, and a slope runs on to the very edge of the data.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import serial
+from pc3d.grid import LARGEST_CELL, Extent, Raster, raster_shape
+
+_ALL_SIDES = 0b1111
+_COARSE_WEIGHT = 0.006  # of a coarser cell, against a point at the same distance
+
+
+@dataclass(frozen=True)
+class Surface:
+    z: Raster  # NaN where no point is in reach (50 m or more)
+    distance: Raster  # to the nearest point, infinite where none is in reach
+
+
+def fit_surface(points: np.ndarray, extent: Extent, cell: float) -> Surface:
+    """Fit a raster with cells of `cell` metres to (n, 3) points."""
+    levels, weighted = [], np.ones((len(points), 4))
+    weighted[:, :3] = points
+    for size in cell * 2.0 ** np.arange(round(math.log2(LARGEST_CELL / cell)) + 1):
+        shape = raster_shape(extent, size)
+        slots, means = np.full(shape, -1, np.int32), np.zeros((len(weighted), 4))
+        means = means[: _average(weighted, size, slots, means)]
+        levels.append((size, slots, means))
+        weighted = means
+    fitted = np.empty((3, 0, 0), np.float32)
+    for size, slots, means in reversed(levels):
+        coarse, fitted = fitted, np.empty((3, *slots.shape), np.float32)
+        _fit_planes(slots, means, size, coarse, fitted)
+    distance = np.sqrt(fitted[1] ** 2 + fitted[2] ** 2)
+    return Surface(Raster(fitted[0].copy(), cell), Raster(distance, cell))
+
+
+@serial
+def _average(points: np.ndarray, cell: float, slots: np.ndarray, means: np.ndarray) -> int:
+    """The mean x, y, z and the count of each cell that has points, and its row in `slots`."""
+    found = 0
+    for i in range(len(points)):
+        row, column = int(points[i, 1] / cell), int(points[i, 0] / cell)
+        if slots[row, column] < 0:
+            slots[row, column] = found
+            found += 1
+        slot = slots[row, column]
+        for axis in range(3):
+            means[slot, axis] += points[i, axis] * points[i, 3]
+        means[slot, 3] += points[i, 3]
+    for slot in range(found):
+        for axis in range(3):
+            means[slot, axis] /= means[slot, 3]
+    return found
+
+
+@serial
+def _fit_planes(
+    slots: np.ndarray, means: np.ndarray, cell: float, coarse: np.ndarray, fitted: np.ndarray
+) -> None:
+    """`fitted` gets, as `coarse` has, each cell's z and its offsets to the nearest point."""
+    rows, columns = slots.shape
+    # At the edge of the data no cell is ever surrounded; wide ones must do without.
+    enough = 3 if cell >= 8 else 5 if cell >= 4 else 10
+    for row in range(rows):
+        south = max(min((row - 1) // 2, coarse.shape[1] - 2), 0)
+        for column in range(columns):
+            west = max(min((column - 1) // 2, coarse.shape[2] - 2), 0)
+            x, y = (column + 0.5) * cell, (row + 0.5) * cell
+            total = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
+            near_x = near_y = np.inf
+            sides = count = 0
+            # Nine cells' points, then, unless those lie on all sides, four coarser cells.
+            for step in range(13):
+                if step < 9:
+                    r, c = row + step // 3 - 1, column + step % 3 - 1
+                    if not (0 <= r < rows and 0 <= c < columns and slots[r, c] >= 0):
+                        continue
+                    slot, weight = slots[r, c], 1.0
+                    dx, dy, z = means[slot, 0] - x, means[slot, 1] - y, means[slot, 2]
+                    to_x, to_y = dx, dy
+                    sides |= 1 << (2 * (dx > 0) + (dy > 0))
+                    count += 1
+                elif sides == _ALL_SIDES or count >= enough:
+                    break
+                else:
+                    r, c = south + (step - 9) // 2, west + (step - 9) % 2
+                    if r >= coarse.shape[1] or c >= coarse.shape[2] or np.isnan(coarse[0, r, c]):
+                        continue
+                    dx, dy, z = (2 * c + 1) * cell - x, (2 * r + 1) * cell - y, coarse[0, r, c]
+                    to_x, to_y, weight = dx + coarse[1, r, c], dy + coarse[2, r, c], _COARSE_WEIGHT
+                nearer = to_x * to_x + to_y * to_y < near_x * near_x + near_y * near_y
+                near_x, near_y = to_x if nearer else near_x, to_y if nearer else near_y
+                soft = dx * dx + dy * dy + 0.25 * cell * cell
+                weight /= soft * soft
+                wx, wy = weight * dx, weight * dy
+                total, sx, sy, sz = total + weight, sx + wx, sy + wy, sz + weight * z
+                sxx, sxy, syy = sxx + wx * dx, sxy + wx * dy, syy + wy * dy
+                sxz, syz = sxz + wx * z, syz + wy * z
+            share = 1 / total
+            mx, my, mz = sx * share, sy * share, sz * share
+            # Points in a row say nothing about the slope across it: damp it towards level.
+            damping = 0.0005 * cell * cell
+            xx, yy = sxx * share - mx * mx + damping, syy * share - my * my + damping
+            xy, xz, yz = sxy * share - mx * my, sxz * share - mx * mz, syz * share - my * mz
+            lift = mx * (yy * xz - xy * yz) + my * (xx * yz - xy * xz)
+            fitted[0, row, column] = mz - lift / (xx * yy - xy * xy)
+            fitted[1, row, column], fitted[2, row, column] = near_x, near_y

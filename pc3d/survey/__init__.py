@@ -1,1 +1,0 @@
-"""Cutting a cloud into buffered tiles, running them and joining the results."""

@@ -1,1 +1,0 @@
-"""Noise, ground filters, terrain and height above ground."""

@@ -1,0 +1,1 @@
+"""Training every kind of model. No other package imports torch."""

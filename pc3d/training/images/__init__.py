@@ -1,0 +1,1 @@
+"""Training the models that find crowns, areas and defects in images."""

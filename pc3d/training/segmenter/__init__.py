@@ -1,0 +1,1 @@
+"""Training the network that finds trees in point clouds."""

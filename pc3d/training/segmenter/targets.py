@@ -1,0 +1,107 @@
+"""What the segmenter's network should predict, given the tree of each point."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuda_ops.kernel import serial
+from pc3d.grid import Raster, cell_indices, dilate, group_argmax, take_or
+from pc3d.methods.learned import outputs
+from pc3d.methods.learned.features import CELL, Features
+from pc3d.methods.learned.outputs import HEAT, SEED_LOG_HEIGHT, SEED_LOG_RADIUS
+
+# A point's label is a tree from 1, or one of these.
+UNLABELLED = 0  # nothing is known
+NOT_TREE = -1  # a shrub, a roof, a wire or a rock
+NO_CENTRE = -2  # outside every crown of a plot in which all crowns were drawn
+
+_FEWEST_POINTS = 4  # that show a tree
+_OPEN_ABOVE = 0.88  # a top above this share of the surface at its centre is in the open
+_SHADED_BELOW = 0.85  # a top below this share of the canopy within 1 m is shaded; some are both
+
+
+@dataclass(frozen=True)
+class Crowns:
+    """One row for each label from 0."""
+
+    centres: np.ndarray  # (m, 2)
+    heights: np.ndarray
+    radii: np.ndarray
+    sizes: np.ndarray  # the number of points
+
+
+def measure_crowns(points: np.ndarray, labels: np.ndarray) -> Crowns:
+    """Return the centre, height and radius of each labelled tree."""
+    tree, count = np.maximum(labels, 0), labels.max(initial=0) + 1
+    heights = take_or(points[:, 2], group_argmax(tree, count, points[:, 2]), 1)
+    # The upper crown fixes the centre: the lower is lopsided, and often hidden.
+    weights = (points[:, 2] / heights[tree]) ** 2
+    total = np.bincount(tree, weights, count).clip(1e-9)
+    x, y = points[:, 0].astype(float), points[:, 1].astype(float)
+    east, north, squares = (
+        np.bincount(tree, weights * values, count) / total for values in (x, y, x * x + y * y)
+    )
+    radii = np.sqrt(2 * (squares - east**2 - north**2) + 0.15)
+    return Crowns(np.c_[east, north], heights, radii, np.bincount(tree, minlength=count))
+
+
+def chances_of_points(labels: np.ndarray, crowns: Crowns) -> np.ndarray:
+    """Return each point's weight in the loss. Small trees count for more than their points."""
+    weights = (crowns.sizes >= _FEWEST_POINTS) / np.sqrt(crowns.sizes.clip(1))
+    not_trees = labels == NOT_TREE
+    weights[UNLABELLED] = 0
+    return weights[np.maximum(labels, 0)] + 0.5 * not_trees / np.sqrt(not_trees.sum() + 10)
+
+
+def point_targets(points: np.ndarray, labels: np.ndarray, crowns: Crowns) -> np.ndarray:
+    """Return (n, POINT_OUTPUTS), with the offsets measured from the points themselves."""
+    tree, targets = np.maximum(labels, 0), np.zeros((len(points), outputs.POINT_OUTPUTS), "f4")
+    targets[:, :2] = crowns.centres[tree] - points[:, :2]
+    targets[:, outputs.LOG_RISE] = np.log(crowns.heights[tree] / points[:, 2])
+    targets[:, outputs.LOG_RADIUS] = np.log(crowns.radii[tree])
+    targets[:, outputs.IS_TREE] = labels > 0
+    return targets
+
+
+def map_targets(crowns: Crowns, features: Features) -> np.ndarray:
+    """Return (CELL_OUTPUTS, STOREYS, rows, columns): a Gaussian on each centre, with its sizes."""
+    shown = np.flatnonzero(crowns.sizes[1:] >= _FEWEST_POINTS) + 1
+    trees = np.c_[crowns.centres, crowns.heights, crowns.radii][shown].astype(np.float32)
+    cover, near = (Raster(grid, CELL).nearest(trees) for grid in (features.surface, features.near))
+    in_storey = trees[:, 2] >= _OPEN_ABOVE * cover - 0.5, trees[:, 2] < _SHADED_BELOW * near
+    maps = np.zeros((outputs.CELL_OUTPUTS, outputs.STOREYS, *features.near.shape), np.float32)
+    for storey, members in enumerate(in_storey):
+        _draw_gaussians(trees[members], storey, maps)
+    maps[SEED_LOG_HEIGHT] -= np.log(features.near + outputs.LOWEST_CANOPY)
+    return maps
+
+
+def known_cells(
+    points: np.ndarray, labels: np.ndarray, features: Features, shows_understory: bool
+) -> np.ndarray:
+    """Return (STOREYS, rows, columns): 1 where the labels say whether a centre is there."""
+    shape = features.near.shape
+    known = np.ones((outputs.STOREYS, *shape), np.float32)
+    if (labels == UNLABELLED).any():
+        highest = group_argmax(cell_indices(points, shape, CELL), math.prod(shape), points[:, 2])
+        heights = take_or(points[:, 2], highest, 0).reshape(shape)
+        unlabelled = take_or(labels == UNLABELLED, highest, False).reshape(shape)
+        known[:] = dilate(heights * unlabelled) <= dilate(heights * ~unlabelled)
+    known[outputs.SHADED] *= shows_understory
+    return known
+
+
+@serial
+def _draw_gaussians(trees: np.ndarray, storey: int, maps: np.ndarray) -> None:
+    rows, columns = maps.shape[2:]
+    for tree in range(len(trees)):
+        x, y, radius = trees[tree, 0] / CELL, trees[tree, 1] / CELL, trees[tree, 3]
+        sigma = (0.2 + 0.14 * radius) / CELL
+        for row in range(max(int(y - 3 * sigma), 0), min(int(y + 3 * sigma) + 1, rows)):
+            for column in range(max(int(x - 3 * sigma), 0), min(int(x + 3 * sigma) + 1, columns)):
+                heat = math.exp(-((column + 0.5 - x) ** 2 + (row + 0.5 - y) ** 2) / (2 * sigma**2))
+                if heat > maps[HEAT, storey, row, column]:
+                    maps[HEAT, storey, row, column] = heat
+                    maps[SEED_LOG_RADIUS, storey, row, column] = math.log(radius)
+                    maps[SEED_LOG_HEIGHT, storey, row, column] = math.log(trees[tree, 2])

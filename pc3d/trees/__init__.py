@@ -1,1 +1,0 @@
-"""Crown outlines, tree attributes and allometry."""

@@ -1,1 +1,0 @@
-"""Trunks in dense clouds: finding them, and measuring their diameters."""

@@ -1,0 +1,1 @@
+"""Running networks on images: sliding windows, masks and instances."""

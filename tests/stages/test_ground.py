@@ -1,0 +1,151 @@
+import laspy
+import numpy as np
+import pytest
+
+import pc3d
+from pc3d.stages.terrain.surface import fit_surface
+from tests.helpers import CORNER, TREES, closed_canopy, cones, make_las, share_found, slope
+
+FILTERS = pytest.mark.parametrize("ground", ["csf", "ptd"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_surface_keeps_to_a_plane_across_gaps_and_to_the_edge(seed):
+    rng = np.random.default_rng(seed)
+    xy, gradient = rng.uniform(5, 59, (1500, 2)), rng.uniform(-0.8, 0.8, 2)
+    xy = xy[np.hypot(*(xy - 32).T) > 8]
+    surface = fit_surface(np.c_[xy, 900 + xy @ gradient].astype(np.float32), (64, 64), 1.0)
+    nodes = surface.z.centres(np.arange(64 * 64))
+    within = (abs(nodes[:, :2] - 32) < 27).all(1)
+    assert abs(nodes[:, 2] - 900 - nodes[:, :2] @ gradient)[within].max() < 0.15
+    nearest = np.linalg.norm(nodes[:, None, :2] - xy, axis=2).min(1)
+    assert abs(surface.distance.values.ravel() - nearest)[within].mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        {"stand": "closed", "slope": 35, "density": 4},
+        {"stand": "layered", "slope": 20, "noise": 0.005},
+        {"stand": "open", "clutter": True},
+        {"stand": "conifer", "sensor": "uav", "density": 80, "noise": 0.002},
+        {"stand": "orchard", "sensor": "photo", "slope": 15},
+    ],
+    ids=str,
+)
+@FILTERS
+def test_the_filters_find_the_true_terrain(scene, ground):
+    forest = pc3d.simulate(size=60, seed=1, **scene)
+    error = abs(pc3d.ground(forest.cloud, ground=ground).heights - forest.heights)[
+        forest.classes != 7
+    ]
+    assert np.isnan(error).mean() < 0.005
+    assert np.nanmedian(error) < 0.12 and np.nanpercentile(error, 97) < 0.6
+
+
+@FILTERS
+def test_isprs_error(data, ground):
+    errors = []
+    for path in sorted((data / "plots/ground").glob("*.reference.laz")):
+        found = pc3d.ground(str(path).replace(".reference", ""), ground=ground).classes == 2
+        errors.append(np.mean(found != (np.asarray(laspy.read(path).classification) == 2)))
+    assert len(errors) == 10 and np.mean(errors) < {"csf": 0.045, "ptd": 0.04}[ground]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_birds_haze_and_echoes_change_no_tree(seed):
+    rng, (xyz, _) = np.random.default_rng(seed), cones()
+    xy = np.r_[rng.uniform(0, 48, (460, 2)), rng.normal(24, 0.7, (25, 2))]
+    up = np.r_[rng.uniform(35, 400, 60), -rng.uniform(3, 40, 60), rng.normal(70, 2, 365)]
+    noisy = pc3d.segment(np.r_[xyz, np.c_[xy, slope(*xy.T) + up] + CORNER])
+    assert len(noisy.trees) == len(TREES)
+    assert share_found(pc3d.segment(xyz).trees, noisy.trees) == 1
+    assert (noisy.classes[len(xyz) :] == 7).all() and (noisy.classes[: len(xyz)] != 7).all()
+
+
+@FILTERS
+def test_a_canopy_is_not_taken_for_ground(ground):
+    result = pc3d.segment(
+        closed_canopy(), ground=ground, crs="EPSG:32632", allometry="jucker-conifer"
+    )
+    assert len(result.trees) > 40 and (result.classes != 2).all()
+    blank = ["height_m", "ground_z", "crown_base_m", "crown_volume_m3", "dbh_cm"]
+    assert result.trees[blank].isna().all(axis=None)
+    assert "--dtm" in result.run["notes"][0] and np.isnan(result.dtm.read()).all()
+
+
+@pytest.mark.parametrize(
+    ("classed", "expected"), [("right", "keep"), ("half", "csf"), ("all", "csf"), ("none", "csf")]
+)
+def test_a_ground_class_is_kept_only_if_usable(classed, expected):
+    xyz, labels = cones(np.array([(x, y, 20, 4) for x in range(5, 48, 9) for y in range(5, 48, 9)]))
+    west = xyz[:, 0] < CORNER[0] + 15
+    ground = {"right": labels == 0, "half": (labels == 0) & west, "all": True, "none": False}
+    result = pc3d.ground(make_las(xyz, classification=np.where(ground[classed], 2, 1)))
+    assert result.run["settings"]["ground"] == expected
+    assert ((result.classes == 2) == (labels == 0)).mean() > 0.999
+
+
+def test_a_normalised_cloud_keeps_its_heights():
+    xyz = cones(terrain=lambda x, y: -CORNER[2] + 0 * x)[0]
+    result = pc3d.ground(xyz)
+    assert result.run["settings"]["ground"] == "none"
+    np.testing.assert_allclose(result.heights, xyz[:, 2], atol=0.001)
+
+
+@pytest.mark.parametrize(("mode", "message"), [("keep", "class 2"), ("none", "Z is near")])
+def test_a_ground_mode_that_cannot_apply_is_refused(mode, message):
+    with pytest.raises(pc3d.Pc3dError, match=message):
+        pc3d.ground(cones()[0], ground=mode)
+
+
+@pytest.mark.parametrize("height", [3, 5, 8])
+@pytest.mark.parametrize("run", [0.1, 5])
+@FILTERS
+def test_the_top_of_a_bank_is_ground(height, run, ground):
+    xyz, labels = cones(
+        size=90, density=6, terrain=lambda x, y: height * ((x - 50) / run).clip(0, 1)
+    )
+    result = pc3d.segment(xyz, method="watershed", ground=ground)
+    assert result.trees["x"].max() < CORNER[0] + 45
+    assert (result.classes[labels == 0] == 2).mean() > 0.995
+
+
+@FILTERS
+def test_a_hall_is_not_ground(ground):
+    xyz = cones(TREES[:0], size=150, density=2)[0]
+    roof = (abs(xyz[:, :2] - CORNER[:2] - 75) < [25, 15]).all(1)
+    xyz[roof, 2] = xyz[roof, 2].max() + 7
+    assert ((pc3d.ground(xyz, ground=ground).classes == 2) != roof).mean() > 0.995
+
+
+def test_the_tin_does_not_depend_on_the_tiles(survey):
+    whole, cut = (pc3d.ground(survey, ground="ptd", tile_size=size) for size in (400, 60))
+    assert (abs(whole.heights - cut.heights) < 0.05).mean() > 0.99
+
+
+@FILTERS
+@pytest.mark.parametrize("count", [1, 2, 3, 40])
+def test_a_few_points_in_a_line(ground, count):
+    xyz = CORNER + np.arange(count)[:, None] * [1, 1, 0]
+    assert len(pc3d.ground(xyz, ground=ground).classes) == count
+
+
+def test_the_tallest_trees_are_not_noise():
+    result = pc3d.segment(cones(TREES * [1, 1, 4, 1.3])[0], units="m")
+    assert (result.classes == 7).mean() < 0.001
+    assert result.trees["height_m"].max() == pytest.approx(100, abs=0.3)
+
+
+@pytest.mark.parametrize("from_x", [0, 45])
+def test_tiles_with_no_usable_point(from_x):
+    xyz = cones(size=200, density=3)[0]
+    cloud = make_las(xyz, classification=np.where(xyz[:, 0] >= CORNER[0] + from_x, 6, 1))
+    result = pc3d.segment(cloud, tile_size=60)
+    assert (len(result.trees) > 0) == (from_x > 0) and (result.classes != 7).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lidar_without_return_numbers_keeps_its_heights(seed):
+    forest = pc3d.simulate(stand="closed", size=50, density=4, slope=15, seed=seed)
+    assert pc3d.segment(forest.cloud.xyz).trees["height_m"].notna().all()
