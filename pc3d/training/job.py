@@ -1,4 +1,4 @@
-"""The `train` job. torch is imported only once the job is known to be sound."""
+"""The `train` job. It imports torch only after it has checked the options."""
 
 import importlib.util
 import os
@@ -10,56 +10,64 @@ from typing import Any
 from pc3d.errors import OptionError, missing_extra
 from pc3d.io import models
 from pc3d.io.folder import result_folder
-from pc3d.options import PathLike, with_two_sources_and_options
-from pc3d.training.options import TrainOptions
+from pc3d.options import PathLike
+from pc3d.training.options import TRAIN_OPTIONS, SegmenterOptions, TrainOptions, kinds_with_option
 
-KINDS = "segmenter", "species", "health", "crowns", "mask", "defects"
 CHECKPOINTS = ".pc3d-checkpoints"
 
-_NEEDED = "torch", "onnx", "safetensors"
-_ALSO: dict[str, tuple[str, ...]] = {"segmenter": ()}
-_ALSO |= dict.fromkeys(("crowns", "mask", "defects"), ("segmentation_models_pytorch",))
-_TO_CLASSIFY = "torch_geometric", "timm", "sklearn"
+_COMMON_PACKAGES = "torch", "onnx", "safetensors"
+_CLASSIFIER_PACKAGES = "torch_geometric", "timm", "sklearn"
+_IMAGE_PACKAGES = ("segmentation_models_pytorch",)
+# For each kind: the module and the function that train it, and the packages that they import.
+_TRAINERS = {
+    "segmenter": ("segmenter.fine_tuning", "fine_tune", ()),
+    "species": ("classifier.train", "train_classifier", _CLASSIFIER_PACKAGES),
+    "health": ("classifier.train", "train_classifier", _CLASSIFIER_PACKAGES),
+    "crowns": ("images.crowns", "train_crowns", _IMAGE_PACKAGES),
+    "mask": ("images.masks", "train_mask", _IMAGE_PACKAGES),
+    "defects": ("images.defects", "train_defects", _IMAGE_PACKAGES),
+}
 
 
-@with_two_sources_and_options(TrainOptions)
-def train(kind: str, data: PathLike | Iterable[PathLike], options: TrainOptions) -> dict[str, Any]:
-    """Train a model, test it on what was left out, write it to `output`, and return its card.
+def train(
+    kind: str, data: PathLike | Iterable[PathLike], output: PathLike | None = None, **keywords: Any
+) -> dict[str, Any]:
+    """Train a model, test it on held-out data, write it to `output`, and return its card.
 
-    The same call, repeated after an interruption, goes on from its last checkpoint.
+    `kind` is `segmenter`, `species`, `health`, `crowns`, `mask` or `defects`. The keywords are the
+    options that `pc3d train KIND --help` lists. If the call is interrupted, the same call
+    continues from the last checkpoint.
     """
-    if kind not in KINDS:
-        raise OptionError(f"the kind of model must be one of {', '.join(KINDS)}, not {kind!r}")
-    if options.output is None:
+    options = _parse_options(kind, keywords | {"output": output})
+    if output is None:
         raise OptionError("give the folder for the model with -o")
-    if not all(map(importlib.util.find_spec, (*_NEEDED, *_ALSO.get(kind, _TO_CLASSIFY)))):
+    module, function, packages = _TRAINERS[kind]
+    if not all(map(importlib.util.find_spec, (*_COMMON_PACKAGES, *packages))):
         raise missing_extra("training", "learn")
-    paths = [*map(Path, [data] if isinstance(data, str | os.PathLike) else data)]
-    base = models.open_model(options.model, kind) if kind == "segmenter" else None
-    work = Path(options.output, CHECKPOINTS)
-    inputs = [base.folder / models.CARD_FILE] if base and base.folder else []
-    with result_folder(options.output, (), options.overwrite, inputs, models.CARD_FILE) as staging:
-        if base:
-            from pc3d.training.segmenter.fine_tuning import fine_tune
-
-            model = fine_tune(base, paths, options, work)
-        elif kind == "crowns":
-            from pc3d.training.images.crowns import train_crowns
-
-            model = train_crowns(paths, options, work)
-        elif kind == "mask":
-            from pc3d.training.images.masks import train_mask
-
-            model = train_mask(paths, options, work)
-        elif kind == "defects":
-            from pc3d.training.images.defects import train_defects
-
-            model = train_defects(paths, options, work)
-        else:
-            from pc3d.training.classifier.train import train_classifier
-
-            model = train_classifier(kind, paths, options, work)
+    paths = [Path(data)] if isinstance(data, str | os.PathLike) else [Path(path) for path in data]
+    checkpoints = Path(output, CHECKPOINTS)
+    inputs = []
+    if isinstance(options, SegmenterOptions):
+        inputs.append(models.find_folder(options.model) / models.CARD_FILE)
+    with result_folder(output, (), options.overwrite, inputs, models.CARD_FILE) as staging:
+        trainer = getattr(importlib.import_module(f"pc3d.training.{module}"), function)
+        model = trainer(paths, options, checkpoints)
         for name, content in model.files().items():
             staging.path_for(name).write_bytes(content)
-    shutil.rmtree(work, ignore_errors=True)
+    shutil.rmtree(checkpoints, ignore_errors=True)
     return model.card
+
+
+def _parse_options(kind: str, keywords: dict[str, Any]) -> TrainOptions:
+    if kind not in TRAIN_OPTIONS:
+        kinds = ", ".join(TRAIN_OPTIONS)
+        raise OptionError(f"the kind of model must be one of {kinds}, not {kind!r}")
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    for name in keywords:
+        other_kinds = kinds_with_option(name)
+        if other_kinds and kind not in other_kinds:
+            raise OptionError(
+                f"--{name.replace('_', '-')} does not apply to `pc3d train {kind}`. "
+                f"The option is only for: {', '.join(other_kinds)}"
+            )
+    return TRAIN_OPTIONS[kind].from_keywords(keywords)

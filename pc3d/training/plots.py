@@ -6,6 +6,7 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+import shapely
 from scipy.spatial import KDTree
 
 from pc3d.errors import Pc3dError
@@ -38,6 +39,11 @@ class Site:
     reference: Reference
     points: np.ndarray  # (n, 3) x and y in metres, and height above ground, of what is over 1 m
     labels: np.ndarray  # (n,) a row of the reference from 1, UNLABELLED or NOT_TREE
+
+    @property
+    def footprint(self) -> shapely.Polygon:
+        """The rectangle around the site's points."""
+        return shapely.box(*self.points[:, :2].min(0), *self.points[:, :2].max(0))
 
     def stems(self) -> np.ndarray:
         """(m, 3): the x, y and height of the reference's trees. A height may be NaN."""

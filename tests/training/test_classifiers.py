@@ -13,7 +13,6 @@ import pc3d
 from pc3d.io.models import BUILT_IN_MODELS
 from pc3d.stages.classification import point_features
 from pc3d.stages.classification.samples import intensity_quantiles, rank
-from pc3d.training.classifier.dataset import Examples, split_into_folds
 from tests.helpers import cones, with_truth, write_las
 
 pytest.importorskip("torch_geometric")
@@ -188,23 +187,6 @@ def test_labels_that_cannot_teach_are_refused(pictured, tmp_path, change, messag
     with pytest.raises(pc3d.Pc3dError, match=message):
         pc3d.train("species", [pictured / "forest.laz", tmp_path / "stems.csv"], tmp_path / "model")
     assert not (tmp_path / "model").exists()
-
-
-def test_crowns_are_learned_from_boxes(pictured, tmp_path):
-    card = pc3d.train("crowns", pictured / "forest.laz", tmp_path, steps=60)
-    assert card["test"]["boxes"]["f1"] > 0.5 and card["test_before"]["boxes"]["f1"] > 0.5
-    with pytest.raises(pc3d.Pc3dError, match="give --ortho"):
-        pc3d.segment(pictured / "forest.laz", crowns=tmp_path)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_no_site_is_on_both_sides(seed):
-    rng = np.random.default_rng(seed)
-    labels, sites = (rng.choice([*letters], 200).astype(object) for letters in ("ab", "stuvwxyz"))
-    folds = split_into_folds(
-        Examples([None] * 200, labels, sites, np.zeros((200, 2)), sites), seed
-    )[1]
-    assert pd.Series(folds).groupby(sites).nunique().max() == 1 and folds.max() == 3
 
 
 @pytest.mark.parametrize("seed", range(3))

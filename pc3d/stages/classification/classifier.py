@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from cuda_ops.kernel import Cpu, Device
-from pc3d.errors import Pc3dError
 from pc3d.io.models import Model
 from pc3d.stages.classification.samples import (
     INTENSITY,
@@ -32,8 +31,6 @@ _SURVEY = 30  # trees; the intensities of fewer say more of their species than o
 class Classifier:
     def __init__(self, model: Model) -> None:
         self.name, self.card = model.name, model.card
-        if not self.card.keys() >= {"classes", "inputs", "weights", "prior", "favour"}:
-            raise Pc3dError(f"{model.name}: the model is incomplete")
         self.inputs: dict[str, Any] = self.card["inputs"]
         self._networks = {name.removesuffix(".onnx"): model.session(name) for name in model.graphs}
 

@@ -16,11 +16,8 @@ from pc3d.stages.classification.chips import read_picture, read_specimen, shrunk
 from pc3d.stages.classification.classifier import HEALTH, SPECIES, UNKNOWN
 from pc3d.stages.classification.image_features import PHOTO_SIDE
 from pc3d.stages.classification.samples import TreeSample
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import ClassifierOptions
 
-FOLDS = 4
-
-_BLOCKS = 16  # that a single site is cut into
 NO_LABEL = {"", UNKNOWN, "na", "n/a", "nan", "null", "none", "-", "?"}
 
 
@@ -62,7 +59,7 @@ def lists_files(table: Path) -> bool:
         return False
 
 
-def from_tables(kind: str, paths: list[Path], options: TrainOptions) -> Examples:
+def from_tables(kind: str, paths: list[Path], options: ClassifierOptions) -> Examples:
     """Each row has a `file` and a label, and may have a `site` and a box in that file's pixels."""
     label, rows = options.label or kind, []
     said: dict[tuple[object, ...], str] = {}
@@ -165,36 +162,3 @@ def learnable(kind: str, name: str, examples: Examples, inputs: list[str], fewes
         notes.append(f"Left out, for fewer than {fewest} trees: {listed(small, 30)}.")
     kept = np.isin(labels, [label for label, count in counts if count >= fewest])
     return replace(examples, labels=labels, notes=notes).only(kept)
-
-
-def split_into_folds(examples: Examples, seed: int) -> tuple[str, np.ndarray]:
-    """How it was done, and each tree's fold. Neighbours stay together where they can be told."""
-    from sklearn.model_selection import StratifiedGroupKFold
-
-    how, groups = "by site", np.unique(examples.sites, return_inverse=True)[1]
-    groups *= len({*examples.sites} - {""}) > 1
-    apart = np.isfinite(examples.places).all() and np.ptp(examples.places, axis=0).max() > 30
-    if not groups.any() and apart:
-        how, groups = "by spatial block", _blocks(examples.places)
-    elif not groups.any():
-        how, groups = "by file", np.unique(examples.sources, return_inverse=True)[1]
-    if not groups.any():
-        how, groups = "by tree", np.arange(len(examples))
-    splitter = StratifiedGroupKFold(min(FOLDS, groups.max() + 1), shuffle=True, random_state=seed)
-    folds = np.zeros(len(examples), int)
-    for number, (_, rows) in enumerate(splitter.split(folds, examples.labels.astype(str), groups)):
-        folds[rows] = number
-    return how, np.unique(folds, return_inverse=True)[1]
-
-
-def _blocks(places: np.ndarray) -> np.ndarray:
-    """Halved across the longer side, again and again."""
-    groups = [np.arange(len(places))]
-    while len(groups) < _BLOCKS and min(map(len, groups)) >= 16:
-        ordered = (
-            one[np.argsort(places[one, np.ptp(places[one], axis=0).argmax()])] for one in groups
-        )
-        groups = [half for one in ordered for half in np.array_split(one, 2)]
-    return np.repeat(np.arange(len(groups)), [*map(len, groups)])[
-        np.argsort(np.concatenate(groups))
-    ]

@@ -38,14 +38,14 @@ from pc3d.stages.classification.chips import read_specimen
 from pc3d.stages.classification.samples import TreeSample
 from pc3d.stages.imagery.colour import MIN_COVERAGE
 from pc3d.training.classifier.dataset import Examples, listed
-from pc3d.training.options import TrainOptions, orthos_for
+from pc3d.training.options import ClassifierOptions, orthos_for
 from pc3d.vision.picture import Picture
 
 _AROUND = 12  # metres from a label, in which trees are cut out
 _FITS = 0.55  # the overlap over union at which a segment stands for an outline
 
 
-def from_field(kind: str, table: Path, clouds: list[Path], options: TrainOptions) -> Examples:
+def from_field(kind: str, table: Path, clouds: list[Path], options: ClassifierOptions) -> Examples:
     label, forms = options.label or kind, [POINT_COLUMNS, BOX_COLUMNS, LON_LAT]
     layer = read_layer(
         table, (label, "site", "height_m", "dbh_cm"), ("stems", "crowns", "trees"), forms
@@ -94,7 +94,7 @@ def from_field(kind: str, table: Path, clouds: list[Path], options: TrainOptions
 
 
 def _segment(
-    clouds: list[Path], layer: Layer, only_near: bool, options: TrainOptions, folder: Path
+    clouds: list[Path], layer: Layer, only_near: bool, options: ClassifierOptions, folder: Path
 ) -> Segmentation:
     given: dict[str, Any] = {"dtm": options.dtm, "chips": folder, "health": "none"}
     settings = SegmentOptions(

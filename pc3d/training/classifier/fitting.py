@@ -17,7 +17,7 @@ from pc3d.stages.classification.samples import INTENSITY, SHAPE, TreeSample, Vie
 from pc3d.training import loop
 from pc3d.training.classifier.networks import PictureNetwork, PointNetwork, Training
 from pc3d.training.export import to_onnx
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import ClassifierOptions
 
 _BATCH = 32
 _VARIANTS = 3  # samples of each tree for the linear models, where trees are few
@@ -33,7 +33,7 @@ class Fitter:
     classes: list[str]
     inputs: list[str]
     viewer: Viewer
-    options: TrainOptions
+    options: ClassifierOptions
 
     @cached_property
     def measures(self) -> dict[str, np.ndarray]:

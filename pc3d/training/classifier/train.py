@@ -12,7 +12,7 @@ from pc3d.io.inputs import source_name
 from pc3d.io.layers import LAYER_SUFFIXES, TABLE_SUFFIXES
 from pc3d.io.models import Model
 from pc3d.jobs.options import MAX_ORTHOS
-from pc3d.stages.classification.classifier import SPECIES, Classifier, decide
+from pc3d.stages.classification.classifier import HEALTH, SPECIES, Classifier, decide
 from pc3d.stages.classification.samples import INTENSITY, SHAPE, Arrays, Viewer, pooled_levels
 from pc3d.training.classifier.dataset import (
     Examples,
@@ -20,11 +20,11 @@ from pc3d.training.classifier.dataset import (
     learnable,
     listed,
     lists_files,
-    split_into_folds,
 )
 from pc3d.training.classifier.field_labels import from_field
 from pc3d.training.encoders import CREDIT
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import ClassifierOptions, SpeciesOptions
+from pc3d.training.splits import split_into_folds
 
 if TYPE_CHECKING:
     from pc3d.training.classifier.fitting import Fitter
@@ -33,7 +33,8 @@ _PICTURES = [f"picture{slot + 1}" for slot in range(MAX_ORTHOS)]
 _COMMON = 0.3  # the share of trees that must have an input for it to be learned
 
 
-def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: Path) -> Model:
+def train_classifier(data: list[Path], options: ClassifierOptions, work: Path) -> Model:
+    kind = SPECIES if isinstance(options, SpeciesOptions) else HEALTH
     possible = [SHAPE, INTENSITY] * (kind == SPECIES) + _PICTURES
     examples = learnable(
         kind, source_name(data), _read(kind, data, options), possible, options.min_count
@@ -54,7 +55,9 @@ def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: P
     levels = pooled_levels(examples.specimens) if INTENSITY in inputs else None
     viewer = Viewer(levels, masked, examples.whole)
     fitter = Fitter(kind, examples.specimens, targets, classes.tolist(), inputs, viewer, options)
-    how, folds = split_into_folds(examples, options.seed)
+    how, folds = split_into_folds(
+        examples.labels, examples.sites, examples.places, examples.sources, options.seed
+    )
     logits, novelty = _left_out(fitter, folds, work)
     with progress.within("The model itself", folds.max() + 1, folds.max() + 2):
         model = fitter.fit(everything := np.ones(len(folds), bool), work / "all")
@@ -92,7 +95,7 @@ def train_classifier(kind: str, data: list[Path], options: TrainOptions, work: P
     return Model(model.name, card | about | fitted, model.graphs)
 
 
-def _read(kind: str, data: list[Path], options: TrainOptions) -> Examples:
+def _read(kind: str, data: list[Path], options: ClassifierOptions) -> Examples:
     for path in data:
         if not path.exists():
             raise Pc3dError(f"{path}: no such file or directory")

@@ -10,26 +10,27 @@ from scipy.spatial import KDTree
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.models import Model
+from pc3d.io.models import Model, open_model
 from pc3d.methods.learned import HeatMapSegmenter, Learned
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.network import FLOAT_ENCODER
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import SegmenterOptions
 from pc3d.training.plots import Site, corner_of, find_files, has_labels, local_plot, read_site
 from pc3d.training.segmenter.samples import Plot
 from pc3d.training.segmenter.teacher import Teacher
 from pc3d.training.segmenter.unlabelled import sample_windows
 from pc3d.training.splits import SitePart, describe_split, score_parts, split
 
-_STEPS, _RATE = 600, 0.001
+_RATE = 0.001
 # Shares of the crops. The simulated ones keep the model from forgetting other forests.
 _LABELLED_SHARE, _UNLABELLED_SHARE, _SIMULATED_SHARE = 0.5, 0.25, 0.4
 _SEEDS = 1_000_000  # of simulated plots, beyond any that a shipped model has seen
 _AROUND_STEMS = 12  # metres from a stem within which points are kept, for their context
 
 
-def fine_tune(base: Model, data: list[Path], options: TrainOptions, work: Path) -> Model:
+def fine_tune(data: list[Path], options: SegmenterOptions, work: Path) -> Model:
     """Train `base` further, and score it before and after on labelled trees that it did not see."""
+    base = open_model(options.model, "segmenter")
     if base.card["format_version"] == 1:
         raise Pc3dError(
             f"{base.name}: this model has the network of pc3d 0.2, which still segments but can no "
@@ -41,7 +42,7 @@ def fine_tune(base: Model, data: list[Path], options: TrainOptions, work: Path) 
     sites = _read_sites([pair for pair in files if pair[0] not in unlabelled], teacher, options)
     how, taught, tested = split(sites, options.seed) if sites else ("none", [], [])
     plots = [part.plot() for part in taught]
-    steps, model, windows = options.steps or _STEPS, base, []
+    steps, model, windows = options.steps, base, []
     # The labels come first. Otherwise the survey would teach the mistakes that they correct.
     if plots:
         model = _train(model, plots, [], steps, options, work / "labels")
@@ -74,7 +75,7 @@ def _train(
     plots: list[Plot],
     windows: list[Plot],
     steps: int,
-    options: TrainOptions,
+    options: SegmenterOptions,
     checkpoint: Path,
 ) -> Model:
     from pc3d.training import loop
@@ -97,7 +98,7 @@ def _train(
 
 
 def _read_sites(
-    files: list[tuple[Path, Path]], teacher: Teacher, options: TrainOptions
+    files: list[tuple[Path, Path]], teacher: Teacher, options: SegmenterOptions
 ) -> list[Site]:
     sites: list[Site] = []
     for cloud, reference in files:

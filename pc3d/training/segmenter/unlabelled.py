@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pc3d import progress
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import SegmenterOptions
 from pc3d.training.plots import local_plot, read_vegetation
 from pc3d.training.segmenter.samples import Plot
 from pc3d.training.segmenter.teacher import Teacher
@@ -17,7 +17,7 @@ _CROWN_REACH = 10  # metres from a test tree within which no window may lie
 
 
 def sample_windows(
-    clouds: list[Path], test_trees: np.ndarray, teacher: Teacher, options: TrainOptions
+    clouds: list[Path], test_trees: np.ndarray, teacher: Teacher, options: SegmenterOptions
 ) -> list[Plot]:
     """Return random windows of the clouds, away from the (m, 2) places of the test trees."""
     rng = np.random.default_rng(options.seed)
