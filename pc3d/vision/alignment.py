@@ -1,4 +1,4 @@
-"""How far an orthophoto lies off a cloud, from where its shadows and its green are."""
+"""Finding the shift between an orthophoto and a cloud, by matching shadows and green canopy."""
 
 from dataclasses import dataclass
 
@@ -6,67 +6,81 @@ import numpy as np
 
 from pc3d.correlation import correlate, high_pass, subpixel_peak
 from pc3d.grid import smooth
-from pc3d.vision.picture import Picture
+from pc3d.vision.picture import DARK_OFFSET, MIN_SAMPLE_CELLS, Picture
 
-CELL, REACH = 0.5, 4  # metres
+CELL = 0.5  # metres; the grid on which surfaces and pictures are compared
+REACH = 4  # metres; the largest shift that is searched
 
-_SUNS = 12  # directions that are tried
-_SUN_SLOPE = 1.3  # about 52 degrees high
-_LEAST_MATCH, _LEAST_GAIN = 0.25, 0.08  # of correlation
-_LEAST_SHIFT = 0.7  # metres; trees lean by as much in any orthophoto
+_SUN_DIRECTIONS = 12  # the direction of the sun is not known, so this many are tried
+_SUN_SLOPE = 1.3  # the sun stands about 52 degrees high
+_SHADOW_CELLS = 40  # the length of the longest shadow
+_FACING_GAIN = 0.8  # how much brighter a surface is when it faces the sun
+_GREEN_WEIGHT = 0.5  # of the match of height with greenness, beside that of shade with brightness
+_MIN_CORRELATION = 0.25  # below this, the picture does not look like the cloud
+_MIN_GAIN = 0.08  # the share by which a shift must improve the correlation
+_MIN_SHIFT = 0.7  # metres; trees lean by this much in any orthophoto
 
 
 @dataclass(frozen=True)
 class Alignment:
+    """The shift that lays an orthophoto on a cloud."""
+
     shift: tuple[float, float]  # metres east and north to move the picture by
     is_sure: bool  # whether the picture looks like the cloud at all
 
 
 def align_orthophoto(samples: list[tuple[np.ndarray, Picture]]) -> Alignment:
-    """Each sample is a surface's elevations, NaN where it has none, and a picture on its grid."""
+    """Return the shift that best matches pictures to surfaces.
+
+    Each sample holds the elevations of a surface, with NaN for gaps, and a picture on its grid.
+    """
     steps = round(REACH / CELL)
-    scores, weight = np.zeros((_SUNS, 2 * steps + 1, 2 * steps + 1)), 0
+    suns = [2 * np.pi * index / _SUN_DIRECTIONS for index in range(_SUN_DIRECTIONS)]
+    scores, total_cells = np.zeros((len(suns), 2 * steps + 1, 2 * steps + 1)), 0
     for surface, picture in samples:
         known, valid = np.isfinite(surface), picture.valid
-        if (count := int((known & valid).sum())) < 200:
+        cells = int((known & valid).sum())
+        if cells < MIN_SAMPLE_CELLS:
             continue
-        red, green, blue = picture.rgba[..., :3].transpose(2, 0, 1) + np.float32(8)
+        red, green, blue = picture.rgba[..., :3].transpose(2, 0, 1) + DARK_OFFSET
         brightness = high_pass(np.sqrt(red + green + blue), valid)
         greenness = high_pass(green / (red + green + blue), valid)
-        lit = np.array(
-            [high_pass(_shaded(surface, 2 * np.pi * at / _SUNS), known) for at in range(_SUNS)]
-        )
-        both = correlate(known, valid, steps).clip(count / 2)
-        raised = correlate(high_pass(np.nan_to_num(surface), known), greenness, steps)
-        scores += count * (correlate(lit, brightness, steps) + 0.5 * raised) / both
-        weight += count
-    best = scores.max(0) / max(weight, 1)
-    if best.max() < _LEAST_MATCH or (found := subpixel_peak(best)) is None:
+        light = np.array([high_pass(_illumination(surface, sun), known) for sun in suns])
+        light_match = correlate(light, brightness, steps)
+        green_match = correlate(high_pass(np.nan_to_num(surface), known), greenness, steps)
+        overlap = correlate(known, valid, steps).clip(cells / 2)
+        scores += cells * (light_match + _GREEN_WEIGHT * green_match) / overlap
+        total_cells += cells
+    correlation = scores.max(0) / max(total_cells, 1)
+    peak = subpixel_peak(correlation)
+    if correlation.max() < _MIN_CORRELATION or peak is None:
         return Alignment((0.0, 0.0), False)
-    east, north = found
-    gain = 1 - best[steps, steps] / best.max()
-    if np.hypot(east, north) * CELL < _LEAST_SHIFT or gain < _LEAST_GAIN:
+    east, north = (peak * CELL).tolist()
+    gain = 1 - correlation[steps, steps] / correlation.max()
+    if np.hypot(east, north) < _MIN_SHIFT or gain < _MIN_GAIN:
         return Alignment((0.0, 0.0), True)
-    return Alignment((round(float(east) * CELL, 2), round(float(north) * CELL, 2)), True)
+    return Alignment((round(east, 2), round(north, 2)), True)
 
 
 def hillshade(surface: np.ndarray, sun: float) -> np.ndarray:
-    """From 0 in deep shade to about 0.7, with the sun at this angle from the east."""
+    """Return the light on a surface with cast shadows, from 0 in deep shade to about 0.7.
+
+    `sun` is the direction of the sun, in radians from the east.
+    """
     east, north = np.cos(sun), np.sin(sun)
-    low = np.nan_to_num(surface, nan=-1e6)
-    padded, shade = np.pad(low, 40, constant_values=-1e6), np.full_like(low, -1)
-    for step in (*range(1, 12), *range(12, 41, 2)):
-        row, column = 40 + round(step * north), 40 + round(step * east)
-        blocker = padded[row : row + len(low), column : column + low.shape[1]]
-        np.maximum(shade, blocker - low - step * CELL * _SUN_SLOPE, out=shade)
-    return 1 / (1 + np.exp(shade.clip(max=9)))
+    filled = np.nan_to_num(surface, nan=-1e6)
+    padded, depth = np.pad(filled, _SHADOW_CELLS, constant_values=-1e6), np.full_like(filled, -1)
+    for step in (*range(1, 12), *range(12, _SHADOW_CELLS + 1, 2)):
+        row, column = _SHADOW_CELLS + round(step * north), _SHADOW_CELLS + round(step * east)
+        blocker = padded[row : row + len(filled), column : column + filled.shape[1]]
+        np.maximum(depth, blocker - filled - step * CELL * _SUN_SLOPE, out=depth)
+    return 1 / (1 + np.exp(depth.clip(max=9)))
 
 
-def _shaded(surface: np.ndarray, sun: float) -> np.ndarray:
-    """Without the shade on a crown's own far side, cast shadows would pull the match their way."""
-    soft = smooth(np.nan_to_num(surface, nan=np.nanmin(surface)))
-    north, east = np.gradient(soft, CELL)
+def _illumination(surface: np.ndarray, sun: float) -> np.ndarray:
+    """Add the shade on each crown's far side. Cast shadows alone would pull the match their way."""
+    smoothed = smooth(np.nan_to_num(surface, nan=np.nanmin(surface)))
+    north, east = np.gradient(smoothed, CELL)
     facing = (_SUN_SLOPE - east * np.cos(sun) - north * np.sin(sun)) / np.hypot(1, _SUN_SLOPE)
-    return hillshade(soft, sun) * (
-        1 + 0.8 * facing.clip(0) / np.sqrt(1 + east * east + north * north)
-    )
+    direct_light = _FACING_GAIN * facing.clip(0) / np.sqrt(1 + east * east + north * north)
+    return hillshade(smoothed, sun) * (1 + direct_light)

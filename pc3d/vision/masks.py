@@ -1,127 +1,111 @@
-"""A mask model at work: from a picture to each pixel's class, and to single crowns."""
+"""Running a mask model: from an image to the class of each pixel, and to single crowns or areas."""
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from rasterio.features import sieve
 
 from pc3d.errors import Pc3dError
-from pc3d.grid import dilate
 from pc3d.io.models import Model
-from pc3d.io.scenes import Window, windows_over
+from pc3d.vision.instances import split_instances
+from pc3d.vision.network import StoredNetwork
+from pc3d.vision.windows import sliding_windows
 
-KIND, GRAPH = "mask", "mask.onnx"
-NO_DATA = 255
-OTHER = "other"
-GREY = 115  # what a network is shown where there is no picture
-STRIDE = 32  # pixels. Windows start at multiples of this, so that all see a place alike.
-MARGIN = 64  # pixels around a window's core, beyond which a network sees next to nothing
+KIND = "mask"
+GRAPH = "mask.onnx"
+NO_DATA = 255  # the class of a pixel where the image has no data
+OTHER = "other"  # the label of whatever is none of the named classes
+MARGIN = 64  # pixels around a window's core; a network sees next to nothing beyond this
 
-_CORE_CHANCE = 0.5
-_COARSEST = 4.1  # times the pixel that a model works at
-
-
-class PixelNetwork:
-    def __init__(self, model: Model, graph: str, threads: int = 1) -> None:
-        if graph not in model.graphs or "classes" not in model.card:
-            raise Pc3dError(f"{model.name}: the model is incomplete")
-        self._session = model.session(graph, threads)
-
-    def __call__(self, picture: np.ndarray) -> np.ndarray:
-        """(3, rows, columns): the chance of a shape, that of its interior, and its class from 0."""
-        rows, columns = picture.shape[:2]
-        given = np.full((1, rows + -rows % STRIDE, columns + -columns % STRIDE, 3), GREY, np.uint8)
-        given[0, :rows, :columns] = picture[..., :3]
-        if picture.shape[2] == 4:
-            given[0, :rows, :columns][picture[..., 3] < 255] = GREY
-        return self._session.run(None, {"pictures": given})[0][0, :, :rows, :columns]
+_MIN_SEED_SHARE = 1 / 8  # of the area of the smallest crown; a smaller interior starts no crown
+_MAX_PIXEL_RATIO = 4.1  # an image with pixels this many times the model's is refused
+_POOR_PIXEL_RATIO = 1.5  # an image with pixels this many times the model's gets a warning
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """What is found in a picture, pixel by pixel."""
+class MaskPrediction:
+    """The output of a mask model for each pixel of an image."""
 
-    classes: np.ndarray  # uint8: 0 for none, a place among the model's from 1, or NO_DATA
-    shapes: np.ndarray  # int32: each crown's or area's own number, or 0
-    chance: np.ndarray
+    classes: np.ndarray  # uint8: a class of the model counted from 1, 0 for none, or NO_DATA
+    instances: np.ndarray  # int32: the number of the crown or area, or 0
+    probability: np.ndarray  # that the pixel belongs to any class
 
 
-class Mapper:
+class MaskPredictor:
+    """A model from `pc3d train mask`, ready to run. Call it with an RGB or RGBA image."""
+
     def __init__(self, model: Model, threads: int = 1) -> None:
-        self._network = PixelNetwork(model, GRAPH, threads)
-        self.name, card = model.name, model.card
-        if not card.keys() >= {"shapes", "pixel_m", "shrink", "smallest_px", "window_px"}:
-            raise Pc3dError(f"{model.name}: the model is incomplete")
-        self.classes: list[str] = card["classes"]
-        self.parts_crowns: bool = card["shapes"] == "crowns"
-        self.pixel: float | None = card["pixel_m"]
-        self.shrink: float = card["shrink"]
-        self.core: int = card["window_px"] - 2 * MARGIN
-        self.smallest: int = card["smallest_px"]
+        self._network = StoredNetwork(model, GRAPH, threads)
+        self.name = model.name
+        self.classes: list[str] = model.card["classes"]
+        self.splits_crowns: bool = model.card["shapes"] == "crowns"
+        self.pixel_m: float | None = model.card["pixel_m"]
+        self.shrink: float = model.card["shrink"]
+        self.core_size: int = model.card["window_px"] - 2 * MARGIN
+        self.min_area: int = model.card["smallest_px"]
 
-    def knows(self, pixel: float) -> bool:
-        return not self.pixel or pixel <= _COARSEST * self.pixel
+    def accepts_pixel(self, pixel_m: float) -> bool:
+        """Return whether pixels of this size are fine enough for the model."""
+        return not self.pixel_m or pixel_m <= _MAX_PIXEL_RATIO * self.pixel_m
 
-    def notes_on(self, name: str, pixel: float | None) -> list[str]:
-        """What to say of the scale of an image with such pixels. One far too coarse is refused."""
-        if not self.pixel or not pixel:
-            flag = "`pc3d train --pixel-size`" if pixel else "--pixel-size"
-            unknown = (
-                f"The pictures are taken to be at the scale of those that {self.name} learned from"
+    def check_scale(self, image_name: str, pixel_m: float | None) -> list[str]:
+        """Return notes on the scale of an image, or refuse an image that is far too coarse."""
+        if not self.pixel_m and not pixel_m:
+            return []
+        if not self.pixel_m or not pixel_m:
+            option = "`pc3d train mask --pixel-size`" if pixel_m else "--pixel-size"
+            return [
+                f"pc3d assumes that the images have the scale of those that {self.name} was "
+                f"trained on. Use {option} to state the scale."
+            ]
+        sizes = f"pixels of {pixel_m:.2g} m, and the model {self.name} works at {self.pixel_m:g} m"
+        if not self.accepts_pixel(pixel_m):
+            raise Pc3dError(
+                f"{image_name}: the image is too coarse. It has {sizes}. Train a model for "
+                "coarser pixels with --resolution."
             )
-            return [f"{unknown}; {flag} tells it."] * bool(self.pixel or pixel)
-        both = f"pixels of {pixel:.2g} m, and {self.name} works at {self.pixel:g} m"
-        if not self.knows(pixel):
-            raise Pc3dError(f"{name}: too coarse: it has {both}; train one with --resolution")
-        return [f"The image has {both}, so expect worse results."] * (pixel > 1.5 * self.pixel)
+        if pixel_m > _POOR_PIXEL_RATIO * self.pixel_m:
+            return [f"The image has {sizes}, so expect worse results."]
+        return []
 
-    def chances(self, picture: np.ndarray) -> np.ndarray:
-        """As a `PixelNetwork` gives them, for a picture of any size."""
-        said = np.zeros((3, *picture.shape[:2]), np.float32)
-        side = self.core + 2 * MARGIN * (max(picture.shape) <= self.core + 2 * MARGIN)
-        for core in windows_over(picture.shape, side, side):
-            outer: Window = core.widened(MARGIN, picture.shape)
-            if picture.shape[2] == 3 or (picture[core.within()][..., 3] == 255).any():
-                found = self._network(picture[outer.within()])
-                said[:, *core.within()] = found[:, *core.within(outer)]
-        return said
+    def predict(self, image: np.ndarray) -> np.ndarray:
+        """Return what `StoredNetwork.predict` does, but work by window to bound the memory."""
+        outputs = np.zeros((3, *image.shape[:2]), np.float32)
+        window_size = self.core_size + 2 * MARGIN
+        size = window_size if max(image.shape) <= window_size else self.core_size
+        for core, context in sliding_windows(image.shape, size, MARGIN):
+            if _has_data(image[core.within()]).any():
+                output = self._network.predict(image[context.within()])
+                outputs[:, *core.within()] = output[:, *core.within(context)]
+        return outputs
 
-    def __call__(self, picture: np.ndarray) -> Sheet:
-        chance, interior, kinds = self.chances(picture)
-        valid = picture[..., 3] == 255 if picture.shape[2] == 4 else np.ones(chance.shape, bool)
-        inside = (chance > 0.5) & valid
-        classes = (kinds.astype(np.uint8) + 1) * inside
-        if self.parts_crowns:
-            shapes = _crowns(inside, chance, interior, self.smallest)
-            # A crown is of the class that most of its pixels have.
-            count = len(self.classes) + 1
-            votes = np.bincount(
-                (shapes * count + classes).ravel(), minlength=(shapes.max() + 1) * count
-            )
-            votes[1:count] = 0
-            classes = votes.reshape(-1, count).argmax(1).astype(np.uint8)[shapes]
+    def __call__(self, image: np.ndarray) -> MaskPrediction:
+        probability, interior, class_index = self.predict(image)
+        valid = _has_data(image)
+        mask = (probability > 0.5) & valid
+        classes = (class_index.astype(np.uint8) + 1) * mask
+        if self.splits_crowns:
+            # Interior is weighed against border only, so doubt about a crown does not shrink it.
+            seeds = interior / probability.clip(1e-3) > 0.5
+            instances = split_instances(mask, seeds, interior, _MIN_SEED_SHARE * self.min_area)
+            instances *= (np.bincount(instances.ravel()) >= self.min_area)[instances]
+            classes = self._majority_classes(instances, classes)
         else:
             from skimage.measure import label
 
-            if classes.size > self.smallest:
-                classes = sieve(classes, self.smallest, mask=valid) * valid
-            shapes = label(classes, connectivity=1).astype(np.int32)
-        return Sheet(np.where(valid, classes, np.uint8(NO_DATA)), shapes, chance)
+            if classes.size > self.min_area:
+                classes = sieve(classes, self.min_area, mask=valid) * valid
+            instances = label(classes, connectivity=1).astype(np.int32)
+        return MaskPrediction(np.where(valid, classes, np.uint8(NO_DATA)), instances, probability)
+
+    def _majority_classes(self, instances: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Give every pixel of a crown the class that most of the crown's pixels have."""
+        count = len(self.classes) + 1
+        pairs = (instances * count + classes).ravel()
+        votes = np.bincount(pairs, minlength=(instances.max() + 1) * count).reshape(-1, count)
+        votes[0] = 0  # a pixel outside every crown has no class
+        return votes.argmax(1).astype(np.uint8)[instances]
 
 
-def _crowns(
-    inside: np.ndarray, chance: np.ndarray, interior: np.ndarray, smallest: int
-) -> np.ndarray:
-    """Each interior floods out to the borders around it."""
-    from skimage.segmentation import watershed
-
-    # The odds of interior against border, so that doubt about a crown's class does not shrink it.
-    depth = interior / chance.clip(1e-3)
-    cores = (inside & (depth > _CORE_CHANCE)).astype(np.uint8)
-    _, markers, sizes, _ = cv2.connectedComponentsWithStats(cores, connectivity=4)
-    markers[(sizes[:, cv2.CC_STAT_AREA] < smallest / 8)[markers]] = 0
-    # Only the borders, with the rims of the interiors: flooding costs by the pixel.
-    borders = inside & dilate(inside & (markers == 0))
-    crowns = np.maximum(markers, watershed(-interior, markers, mask=borders, compactness=0.002))
-    return crowns * (np.bincount(crowns.ravel()) >= smallest)[crowns]
+def _has_data(image: np.ndarray) -> np.ndarray:
+    return image[..., 3] == 255 if image.shape[2] == 4 else np.ones(image.shape[:2], bool)

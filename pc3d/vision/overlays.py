@@ -1,52 +1,59 @@
-"""Marking what was found on a picture, for a person to check."""
+"""Drawing outlines and captions on an image, so that a person can check a result."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-PREVIEW = 1600  # pixels along the longer side, at most
+PREVIEW_SIZE = 1600  # pixels along the longer side of a preview, at most
 
-_COLOURS = np.array(
+_TINT = 0.15  # the opacity of the colour inside an outline
+_LINE_HEIGHT = 1.4  # font sizes
+_PALETTE = np.array(
     [(255, 0, 160), (0, 220, 255), (255, 230, 0), (255, 110, 0), (130, 90, 255), (255, 255, 255)],
     np.uint8,
 )
 
 
-def colour_of(kind: int) -> tuple[int, ...]:
-    """For a class, from 1."""
-    return tuple(_COLOURS[(kind - 1) % len(_COLOURS)].tolist())
+def class_colour(class_number: int) -> tuple[int, ...]:
+    """Return the RGB colour of a class, which is counted from 1."""
+    return tuple(_PALETTE[(class_number - 1) % len(_PALETTE)].tolist())
 
 
-def marked(rgb: np.ndarray, shapes: np.ndarray, classes: np.ndarray, tint: float) -> np.ndarray:
-    """With each numbered shape outlined and tinted in the colour of its class."""
-    padded = np.pad(shapes, 1, mode="edge")
-    sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    inside, rgb = shapes > 0, rgb[..., :3].copy()
-    share = np.where(np.any([one != shapes for one in sides], 0)[inside], 1, tint)[:, None]
-    rgb[inside] = (1 - share) * rgb[inside] + share * _COLOURS[
-        (classes[inside] - 1) % len(_COLOURS)
-    ]
+def draw_instances(image: np.ndarray, instances: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return a copy of an image with each instance outlined and tinted in its class's colour."""
+    padded = np.pad(instances, 1, mode="edge")
+    neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    on_outline = np.any([neighbour != instances for neighbour in neighbours], 0)
+    inside, rgb = instances > 0, image[..., :3].copy()
+    opacity = np.where(on_outline[inside], 1, _TINT)[:, None]
+    colours = _PALETTE[(classes[inside] - 1) % len(_PALETTE)]
+    rgb[inside] = (1 - opacity) * rgb[inside] + opacity * colours
     return rgb
 
 
-def captioned(picture: np.ndarray, marks: list[tuple[np.ndarray, int, str]]) -> np.ndarray:
-    """At the size of a preview, or less. Each mark is an outline, its class and its caption."""
-    image = Image.fromarray(picture[..., :3])
-    image.thumbnail((PREVIEW, PREVIEW))
-    draw, size = ImageDraw.Draw(image), max(max(image.size) // 60, 12)
-    font = ImageFont.load_default(size)
-    for outline, kind, caption in marks:
-        ring, colour = outline * image.width / picture.shape[1], colour_of(kind)
-        draw.line([*ring.ravel(), *ring[0]], colour, size // 10)
+def draw_captions(image: np.ndarray, marks: list[tuple[np.ndarray, int, str]]) -> np.ndarray:
+    """Return a preview of an image with marks. A mark is an outline, its class and its caption."""
+    preview = Image.fromarray(image[..., :3])
+    preview.thumbnail((PREVIEW_SIZE, PREVIEW_SIZE))
+    draw, font_size = ImageDraw.Draw(preview), max(max(preview.size) // 60, 12)
+    font, line_height = ImageFont.load_default(font_size), _LINE_HEIGHT * font_size
+    for outline, class_number, caption in marks:
+        ring = outline * preview.width / image.shape[1]
+        draw.line([*ring.ravel(), *ring[0]], class_colour(class_number), font_size // 10)
         (left, top), bottom = ring.min(0), ring[:, 1].max()
-        left = max(min(left, image.width - draw.textlength(caption, font) - 2), 2)
-        top = top - 1.4 * size if top > 1.4 * size else min(bottom + 2, image.height - 1.4 * size)
-        draw.text((left, top), caption, "white", font, stroke_width=2, stroke_fill="black")
-    return np.asarray(image)
+        x = max(min(left, preview.width - draw.textlength(caption, font) - 2), 2)
+        # The caption goes above the outline, or below it where there is no room.
+        y = (
+            top - line_height
+            if top > line_height
+            else min(bottom + 2, preview.height - line_height)
+        )
+        draw.text((x, y), caption, "white", font, stroke_width=2, stroke_fill="black")
+    return np.asarray(preview)
 
 
-def save_picture(rgb: np.ndarray, path: Path, name: str) -> None:
-    """In the format that `name` ends in."""
-    form = Image.registered_extensions()[Path(name).suffix]
-    Image.fromarray(rgb).save(path, form, quality=90, compress_level=1)
+def save_image(rgb: np.ndarray, path: Path, name: str) -> None:
+    """Write an image to `path`, in the format that the suffix of `name` stands for."""
+    file_format = Image.registered_extensions()[Path(name).suffix]
+    Image.fromarray(rgb).save(path, file_format, quality=90, compress_level=1)

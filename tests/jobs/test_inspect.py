@@ -65,7 +65,7 @@ def test_a_defect_that_comes_back_is_known_and_a_flicker_is_not_one(model, tmp_p
         writer.write(frame)
     writer.release()
     result = pc3d.inspect(video, model=model)
-    assert len(result.defects) == 1 and "Left out" in result.run["notes"][-1]
+    assert len(result.defects) == 1 and "left out" in result.run["notes"][-1]
 
 
 def test_photos_share_a_row_only_if_they_show_the_same_bark(model, tmp_path):

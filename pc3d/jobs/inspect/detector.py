@@ -1,8 +1,8 @@
-"""A defect model at work on one picture.
+"""Running a defect model, which has two networks, on one image.
 
-The detector scores every place of a small copy in one pass, and each patch of high scores is a
-box, as in DBNet (Liao et al. 2020). That suits cracks, which have no middle for an anchor. The
-outliner then looks only at the surroundings of those boxes.
+The detector scores every pixel of a small copy in one pass, and each patch of high scores becomes
+a box, as in DBNet (Liao et al. 2020). That suits cracks, which have no centre for an anchor box.
+The outliner then looks only at the surroundings of those boxes, in more detail.
 """
 
 from collections.abc import Iterator
@@ -11,116 +11,121 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pc3d.errors import Pc3dError
 from pc3d.io.models import Model
 from pc3d.io.scenes import Shape, Window, resize_image
-from pc3d.vision.masks import STRIDE, PixelNetwork
+from pc3d.vision.network import STRIDE, StoredNetwork
 
-KIND, DETECTOR, OUTLINER = "defects", "detector.onnx", "outliner.onnx"
-CONFIDENCE = 0.7
+KIND = "defects"
+DETECTOR = "detector.onnx"
+OUTLINER = "outliner.onnx"
+MIN_CONFIDENCE = 0.7  # the default of --confidence
 
-_SUSPECT = 0.3  # the detector's score at which a place gets a closer look
-_AROUND = 32  # of the outliner's pixels
-_LARGEST = 0.9  # of the picture; beyond, it is a dark frame or a covered lens
-_TRUST = 0.7  # the outliner's share in the say on a pixel
+_CANDIDATE_SCORE = 0.3  # the detector's score above which the outliner looks at a place
+_CONTEXT = 32  # pixels around a box that the outliner also sees
+_PATCH_MARGIN = 2  # pixels around a patch, in which its outline is interpolated
+_MAX_IMAGE_SHARE = 0.9  # a larger patch is a dark frame or a covered lens
+_OUTLINER_WEIGHT = 0.7  # in a pixel's probability; the detector has the rest
 
 
 @dataclass(frozen=True)
-class Defect:
+class DefectMask:
+    """The pixels of one defect in an image."""
+
     box: Window
-    mask: np.ndarray  # of its box
-    kind: int  # a place among the model's classes
+    mask: np.ndarray  # covers the box
+    class_index: int
     confidence: float
 
 
-def frame_grid(shape: tuple[int, ...], side: float) -> Shape:
-    """No more pixels than a square of that side has."""
+def reduced_shape(shape: tuple[int, ...], side: float) -> Shape:
+    """Return the shape of an image that is shrunk to at most the area of a square of `side`."""
     scale = min(side / np.sqrt(shape[0] * shape[1]), 1)
     return max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
 
 
 class Detector:
-    def __init__(self, model: Model, confidence: float = CONFIDENCE, threads: int = 1) -> None:
-        self._detector, self._outliner = (
-            PixelNetwork(model, one, threads) for one in (DETECTOR, OUTLINER)
-        )
-        if not model.card.keys() >= {"frame_px", "outline_px", "smallest_px"}:
-            raise Pc3dError(f"{model.name}: the model is incomplete")
-        self._card, self._confidence = model.card, confidence
+    """A model from `pc3d train defects`, ready to run. Call it with an RGB or RGBA image."""
+
+    def __init__(self, model: Model, min_confidence: float = MIN_CONFIDENCE) -> None:
+        self._detector = StoredNetwork(model, DETECTOR)
+        self._outliner = StoredNetwork(model, OUTLINER)
+        self._card, self._min_confidence = model.card, min_confidence
         self.classes: list[str] = model.card["classes"]
 
-    def __call__(self, picture: np.ndarray) -> list[Defect]:
-        close = resize_image(picture, frame_grid(picture.shape, self._card["outline_px"]))
-        scores, boxes = self.detect(close)
+    def __call__(self, image: np.ndarray) -> list[DefectMask]:
+        detailed = resize_image(image, reduced_shape(image.shape, self._card["outline_px"]))
+        scores, boxes = self.detect(detailed)
         if not boxes:
             return []
-        scores = resize_image(scores, close.shape)
-        chance, kinds = np.zeros((2, *scores.shape), np.float32)
-        for box in _surroundings(boxes, scores.shape):
-            at = box.within()
-            own, _, kinds[at] = self._outliner(close[at])
-            chance[at] = _TRUST * own + (1 - _TRUST) * scores[at]
-        return [*self._patches(chance, kinds, picture.shape)]
+        scores = resize_image(scores, detailed.shape)
+        probability, classes = np.zeros((2, *scores.shape), np.float32)
+        for window in _context_windows(boxes, scores.shape):
+            area = window.within()
+            outlined, _, classes[area] = self._outliner.predict(detailed[area])
+            probability[area] = _OUTLINER_WEIGHT * outlined + (1 - _OUTLINER_WEIGHT) * scores[area]
+        return [*self._defects(probability, classes, image.shape)]
 
-    def _patches(
-        self, chance: np.ndarray, kinds: np.ndarray, shape: tuple[int, ...]
-    ) -> Iterator[Defect]:
-        _, numbers, sizes, _ = cv2.connectedComponentsWithStats((chance > 0.5).astype(np.uint8))
-        for number, (left, top, width, height, area) in enumerate(sizes[1:].tolist(), 1):
-            box = Window(left, top, left + width, top + height).widened(2, chance.shape)
-            own = numbers[at := box.within()] == number
-            sure = float(chance[at][own].mean())
-            fits = self._card["smallest_px"] <= area < _LARGEST * chance.size
-            if fits and sure >= self._confidence:
-                alone = np.where(own | (numbers[at] == 0), chance[at], 0)
-                box, mask = _at_full_size(alone, box, chance.shape, shape)
-                if mask.size:
-                    kind = int(np.bincount(kinds[at][own].astype(int)).argmax())
-                    yield Defect(box, mask, kind, sure)
+    def detect(self, image: np.ndarray) -> tuple[np.ndarray, list[Window]]:
+        """Return the detector's scores at its own resolution, and boxes in the image's pixels."""
+        small = resize_image(image, reduced_shape(image.shape, self._card["frame_px"]))
+        scores = self._detector.predict(small)[0]
+        stats = cv2.connectedComponentsWithStats((scores > _CANDIDATE_SCORE).astype(np.uint8))[2]
+        boxes = np.c_[stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]]
+        scale = np.tile(np.divide(image.shape[1::-1], scores.shape[::-1]), 2)
+        return scores, [Window._make(box) for box in np.rint(boxes * scale).astype(int).tolist()]
 
-    def detect(self, picture: np.ndarray) -> tuple[np.ndarray, list[Window]]:
-        """The detector's scores at its own size, and its boxes in the picture's pixels."""
-        scores = self._detector(
-            resize_image(picture, frame_grid(picture.shape, self._card["frame_px"]))
-        )[0]
-        sizes = cv2.connectedComponentsWithStats((scores > _SUSPECT).astype(np.uint8))[2][1:]
-        sides = np.c_[sizes[:, :2], sizes[:, :2] + sizes[:, 2:4]]
-        scale = np.tile(np.divide(picture.shape[1::-1], scores.shape[::-1]), 2)
-        return scores, [Window(*one) for one in np.rint(sides * scale).astype(int).tolist()]
+    def _defects(
+        self, probability: np.ndarray, classes: np.ndarray, image_shape: tuple[int, ...]
+    ) -> Iterator[DefectMask]:
+        """Yield each patch of high probability that has a plausible size and enough confidence."""
+        grid = probability.shape
+        _, patches, stats, _ = cv2.connectedComponentsWithStats((probability > 0.5).view(np.uint8))
+        for number, (left, top, width, height, area) in enumerate(stats[1:].tolist(), 1):
+            box = Window(left, top, left + width, top + height).widened(_PATCH_MARGIN, grid)
+            near = box.within()
+            in_patch = patches[near] == number
+            confidence = float(probability[near][in_patch].mean())
+            is_plausible = self._card["smallest_px"] <= area < _MAX_IMAGE_SHARE * probability.size
+            if not is_plausible or confidence < self._min_confidence:
+                continue
+            without_neighbours = np.where(in_patch | (patches[near] == 0), probability[near], 0)
+            box, mask = _upsample(without_neighbours, box, grid, image_shape)
+            if mask.size:
+                class_index = int(np.bincount(classes[near][in_patch].astype(int)).argmax())
+                yield DefectMask(box, mask, class_index, confidence)
 
 
-def _surroundings(boxes: list[Window], shape: tuple[int, ...]) -> list[Window]:
-    """Windows that hold the boxes with room around them, and do not overlap."""
+def _context_windows(boxes: list[Window], shape: tuple[int, ...]) -> Iterator[Window]:
+    """Yield windows that hold the boxes with room around them. Windows that overlap are merged."""
     windows: list[Window] = []
     for box in boxes:
-        box = box.widened(_AROUND, shape)
-        while met := [one for one in windows if _meet(one, box)]:
-            windows = [one for one in windows if one not in met]
-            sides = np.array([box, *met])
-            box = Window(*sides[:, :2].min(0).tolist(), *sides[:, 2:].max(0).tolist())
+        box = box.widened(_CONTEXT, shape)
+        while overlapping := [window for window in windows if _overlap(window, box)]:
+            windows = [window for window in windows if window not in overlapping]
+            lefts, tops, rights, bottoms = zip(box, *overlapping, strict=True)
+            box = Window(min(lefts), min(tops), max(rights), max(bottoms))
         windows.append(box)
-    # A network takes whole strides, which are better filled with picture than with grey.
-    ends = (np.add(one[2:], -np.array(one.shape[::-1]) % STRIDE) for one in windows)
-    return [
-        Window(*one[:2], *np.minimum(end, shape[1::-1]).tolist())
-        for one, end in zip(windows, ends, strict=True)
-    ]
+    # A network takes whole strides, and it is better to fill them with image than with grey.
+    for left, top, right, bottom in windows:
+        right, bottom = right + (left - right) % STRIDE, bottom + (top - bottom) % STRIDE
+        yield Window(left, top, min(right, shape[1]), min(bottom, shape[0]))
 
 
-def _meet(one: Window, other: Window) -> bool:
-    return bool((np.maximum(one[:2], other[:2]) < np.minimum(one[2:], other[2:])).all())
+def _overlap(first: Window, second: Window) -> bool:
+    return bool((np.maximum(first[:2], second[:2]) < np.minimum(first[2:], second[2:])).all())
 
 
-def _at_full_size(
-    chance: np.ndarray, box: Window, grid: tuple[int, ...], shape: tuple[int, ...]
+def _upsample(
+    probability: np.ndarray, box: Window, grid: tuple[int, ...], image_shape: tuple[int, ...]
 ) -> tuple[Window, np.ndarray]:
-    """The outline falls between the network's pixels, where its chances say."""
-    scale = np.divide(shape[1::-1], grid[1::-1])
-    low, high = np.floor(box[:2] * scale).astype(int), np.ceil(box[2:] * scale).astype(int)
-    placing = np.c_[np.diag(1 / scale), (low + 0.5) / scale - 0.5 - box[:2]]
-    size = (np.minimum(high, shape[1::-1]) - low).tolist()
-    how = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    mask = cv2.warpAffine(chance, placing, size, flags=how, borderMode=cv2.BORDER_REPLICATE) > 0.5
+    """Return a patch's box and mask in the image's pixels, by interpolating its probabilities."""
+    scale = np.divide(image_shape[1::-1], grid[1::-1])
+    start, end = np.floor(box[:2] * scale).astype(int), np.ceil(box[2:] * scale).astype(int)
+    to_patch = np.c_[np.diag(1 / scale), (start + 0.5) / scale - 0.5 - box[:2]]
+    size = (np.minimum(end, image_shape[1::-1]) - start).tolist()
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    fine = cv2.warpAffine(probability, to_patch, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    mask = fine > 0.5
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     tight = Window(left, top, left + width, top + height)
-    return Window(*np.add(tight, np.tile(low, 2)).tolist()), mask[tight.within()]
+    return Window._make(np.add(tight, np.tile(start, 2)).tolist()), mask[tight.within()]

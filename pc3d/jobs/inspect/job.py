@@ -1,4 +1,4 @@
-"""The `inspect` job: a defect model over photos and videos, to a table and annotated pictures."""
+"""The `inspect` job: find defects in photos and videos, and write a table and pictures."""
 
 import json
 import time
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,48 +20,69 @@ from pc3d.io.models import open_model
 from pc3d.io.photos import PHOTO_SUFFIXES, list_files, read_photo
 from pc3d.io.tables import append_csv
 from pc3d.io.video import VIDEO_SUFFIXES, Video
-from pc3d.jobs.inspect.detections import measure
-from pc3d.jobs.inspect.detector import CONFIDENCE, KIND, Detector
-from pc3d.jobs.inspect.table import Row, as_columns
-from pc3d.jobs.inspect.tracker import Landmarks, Track, Tracker, View
+from pc3d.jobs.inspect.detections import measure_defect
+from pc3d.jobs.inspect.detector import KIND, MIN_CONFIDENCE, Detector
+from pc3d.jobs.inspect.table import Defect, as_columns
+from pc3d.jobs.inspect.tracker import Keypoints, Track, Tracker, View
 from pc3d.options import OutputOptions, PathLike, option, with_source_and_options
 from pc3d.parallel import count_cores, ordered_map
-from pc3d.vision.overlays import captioned, save_picture
+from pc3d.vision.overlays import draw_captions, save_image
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TABLE = "defects.csv"
 
-_MOST_THREADS = 8  # each holds a whole picture
+_MAX_THREADS = 8  # each thread holds a whole image in memory
+
+_ViewAndKeypoints = tuple[View, Keypoints | None]
 
 
 @dataclass(frozen=True)
 class InspectOptions(OutputOptions):
+    """The options of `pc3d inspect`."""
+
     _: KW_ONLY
-    model: PathLike | None = option(None, "A folder from `pc3d train defects`. Required.")
+    model: PathLike | None = option(
+        None, "The model to run: a folder from `pc3d train defects`. This option is required."
+    )
     distance: float | None = option(
-        None, "From the camera to the bark, for sizes in mm.", unit="m", within=(0.01, 100)
+        None,
+        "The distance from the camera to the bark. Together with `--fov`, it gives sizes in mm.",
+        unit="m",
+        within=(0.01, 100),
     )
     fov: float | None = option(
         None, "The field of view along the picture's longer side.", unit="deg", within=(2, 170)
     )
-    confidence: float = option(CONFIDENCE, "The least that a defect must have.", within=(0.5, 1))
-    separate: bool = option(False, "Never take defects in two photos for the same one.")
-    workers: int | None = option(None, "Threads. By default, one a core.", within=(1, 1024))
+    confidence: float = option(
+        MIN_CONFIDENCE, "Defects with a lower confidence are left out.", within=(0.5, 1)
+    )
+    separate: bool = option(False, "Count the defects of each photo apart, even if photos overlap.")
+    workers: int | None = option(
+        None, "The number of threads. The default is one for each core.", within=(1, 1024)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.model is None:
-            raise OptionError("give --model, a folder from `pc3d train defects`")
+            raise OptionError("a model is needed: give --model a folder from `pc3d train defects`")
         if (self.distance is None) != (self.fov is None):
             raise OptionError("sizes in mm need both --distance and --fov")
 
 
 @dataclass(frozen=True)
 class Inspection:
-    defects: "pd.DataFrame"  # the rows of defects.csv
-    run: dict[str, Any]  # as in run.json
+    """The result of `inspect`.
+
+    Attributes:
+        defects: The rows of `defects.csv`, with one row for each defect.
+        run: The contents of `run.json`.
+        folder: The folder with the written files, or None if no files were written.
+    """
+
+    defects: "pd.DataFrame"
+    run: dict[str, Any]
     folder: Path | None
 
 
@@ -73,143 +95,151 @@ def inspect(source: PathLike | Sequence[PathLike], options: InspectOptions) -> I
     import pandas as pd
 
     started, output = time.perf_counter(), options.output
-    job = _Job(
-        list_files(given_paths(source), (*PHOTO_SUFFIXES, *VIDEO_SUFFIXES), "photos or videos"),
-        options,
-    )
-    folder = (
-        result_folder(output, [TABLE], options.overwrite, job.paths) if output else nullcontext()
-    )
+    paths = list_files(given_paths(source), (*PHOTO_SUFFIXES, *VIDEO_SUFFIXES), "photos or videos")
+    inspector = _Inspector(paths, options)
+    folder = result_folder(output, [TABLE], options.overwrite, paths) if output else nullcontext()
     with folder as staging:
-        tracks = job.follow()
-        if not job.views:
-            raise Pc3dError(job.failed[0])
-        camera = (options.distance, options.fov) if options.distance and options.fov else None
-        steady = (one for one in tracks if one.is_steady)
-        rows = [Row.of(at, one, job.finder.classes, camera) for at, one in enumerate(steady, 1)]
-        pictures = (job.picture_of(one.view) if staging else None for one in rows)
-        files = (str(job.paths[one.view.source]) for one in rows)
-        table = as_columns([*map(Row.cells, rows, files, pictures)])
-        run = job.describe(rows, len(tracks) - len(rows))
+        tracks = inspector.track_defects()
+        if not inspector.views:
+            raise Pc3dError(inspector.failed[0])
+        defects, rows = inspector.summarise(tracks), []
+        for defect in defects:
+            picture = inspector.picture_name(defect.view) if staging else None
+            rows.append(defect.row(str(paths[defect.view.file_index]), picture))
+        table = as_columns(rows)
         if staging:
             append_csv(staging.path_for(TABLE), table)
-            job.annotate(rows, staging)
-        run |= {"files": sorted(staging.files) if staging else []}
-        run |= {"seconds": round(time.perf_counter() - started, 2)}
+            inspector.draw_pictures(defects, staging)
+        run = inspector.describe_run(defects, flickers=len(tracks) - len(defects))
+        run["files"] = sorted(staging.files) if staging else []
+        run["seconds"] = round(time.perf_counter() - started, 2)
         if staging:
-            staging.path_for(RUN_FILE).write_text(
-                json.dumps(run, indent=2) + "\n", encoding="utf-8"
-            )
-    found = Inspection(pd.DataFrame(table), run, Path(output) if output else None)
-    raise_if_incomplete(job.failed, found)
-    return found
+            staging.path_for(RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", "utf-8")
+    result = Inspection(pd.DataFrame(table), run, Path(output) if output else None)
+    raise_if_incomplete(inspector.failed, result)
+    return result
 
 
-class _Job:
+class _Inspector:
+    """Inspects a list of files, and collects their views and their failures."""
+
     def __init__(self, paths: list[Path], options: InspectOptions) -> None:
         assert options.model
-        self.finder = Detector(open_model(options.model, KIND), options.confidence)
-        self.paths, self.stems, self.options = (
-            paths,
-            unique_names(one.stem for one in paths),
-            options,
-        )
-        self.threads = min(options.workers or count_cores(), _MOST_THREADS)
-        self.videos = [at for at, one in enumerate(paths) if one.suffix.lower() in VIDEO_SUFFIXES]
+        self.detector = Detector(open_model(options.model, KIND), options.confidence)
+        self.paths, self.options = paths, options
+        self.stems = unique_names(path.stem for path in paths)
+        self.threads = min(options.workers or count_cores(), _MAX_THREADS)
+        self.videos = [i for i, path in enumerate(paths) if path.suffix.lower() in VIDEO_SUFFIXES]
         self.views: list[View] = []
         self.failed: list[str] = []
 
-    def follow(self) -> list[Track]:
-        """The photos are one sequence, and each video another."""
+    def track_defects(self) -> list[Track]:
+        """Return the tracks of all files. The photos are one sequence, and each video another."""
         tracks = []
-        for sequence in self._photos(), *map(self._frames, self.videos):
-            follower = Tracker()
-            for view, landmarks in sequence:
-                follower.add(view, landmarks)
+        for sequence in self._photo_views(), *map(self._video_views, self.videos):
+            tracker = Tracker()
+            for view, keypoints in sequence:
+                tracker.add(view, keypoints)
                 self.views.append(view)
-            tracks += follower.tracks
+            tracks += tracker.tracks
         return tracks
 
-    def _look(
-        self, source: int, frame: int | None, time: float, picture: np.ndarray
-    ) -> tuple[View, Landmarks | None]:
-        sightings = [measure(one, picture.shape) for one in self.finder(picture)]
-        is_alone = frame is None and (self.options.separate or len(self.paths) == 1)
-        landmarks = None if is_alone else Landmarks.of(picture)
-        return View(source, frame, time, picture.shape, sightings), landmarks
+    def _detect(
+        self, file_index: int, frame: int | None, seconds: float, image: np.ndarray
+    ) -> _ViewAndKeypoints:
+        detections = [measure_defect(defect, image.shape) for defect in self.detector(image)]
+        stands_alone = frame is None and (self.options.separate or len(self.paths) == 1)
+        keypoints = None if stands_alone else Keypoints.detect(image)
+        return View(file_index, frame, seconds, image.shape, detections), keypoints
 
-    def _photos(self) -> Iterator[tuple[View, Landmarks | None]]:
-        def look(source: int) -> tuple[View, Landmarks | None] | str:
+    def _photo_views(self) -> Iterator[_ViewAndKeypoints]:
+        def detect(file_index: int) -> _ViewAndKeypoints | str:
             try:
-                return self._look(source, None, np.nan, read_photo(self.paths[source]))
+                return self._detect(file_index, None, np.nan, read_photo(self.paths[file_index]))
             except DamagedError as error:
                 return str(error)
 
         photos = sorted({*range(len(self.paths))} - {*self.videos})
-        for at, seen in enumerate(ordered_map(look, photos, self.threads)):
-            progress.report("Inspecting photos", at / len(photos))
-            if isinstance(seen, str):
-                self.failed.append(seen)
+        for done, outcome in enumerate(ordered_map(detect, photos, self.threads)):
+            progress.report("Inspecting photos", done / len(photos))
+            if isinstance(outcome, str):
+                self.failed.append(outcome)
             else:
-                yield seen
+                yield outcome
 
-    def _frames(self, source: int) -> Iterator[tuple[View, Landmarks | None]]:
+    def _video_views(self, file_index: int) -> Iterator[_ViewAndKeypoints]:
+        def detect(frame: tuple[int, float, np.ndarray]) -> _ViewAndKeypoints:
+            number, seconds, image = frame
+            return self._detect(file_index, number, seconds, image)
+
         try:
-            video = Video(self.paths[source])
+            video = Video(self.paths[file_index])
         except DamagedError as error:
             self.failed.append(str(error))
             return
-        looks = ordered_map(lambda frame: self._look(source, *frame), video.frames(), self.threads)
-        for at, seen in enumerate(looks):
-            progress.report(f"Inspecting {video.path.name}", min(at / video.count, 1))
-            yield seen
+        for done, outcome in enumerate(ordered_map(detect, video.frames(), self.threads)):
+            progress.report(f"Inspecting {video.path.name}", min(done / video.count, 1))
+            yield outcome
         self.failed += video.faults()
 
-    def picture_of(self, view: View) -> str:
+    def summarise(self, tracks: list[Track]) -> list[Defect]:
+        """Return a numbered defect for each track that is no flicker."""
+        distance, fov = self.options.distance or np.nan, self.options.fov or np.nan
+        span_mm = float(2000 * distance * np.tan(np.radians(fov) / 2))  # on bark facing the camera
+        steady = enumerate((track for track in tracks if track.is_steady), 1)
+        return [Defect.from_track(n, track, self.detector.classes, span_mm) for n, track in steady]
+
+    def picture_name(self, view: View) -> str:
+        """Return the name of the annotated picture of a view."""
         frame = "" if view.frame is None else f".{view.frame + 1:06}"
-        return f"pictures/{self.stems[view.source]}{frame}.jpg"
+        return f"pictures/{self.stems[view.file_index]}{frame}.jpg"
 
-    def annotate(self, rows: list[Row], staging: Staging) -> None:
-        """Every photo, and the frames that the table names. Numbers are known only by now."""
-        row_of = {id(sighting): row for row in rows for _, sighting in row.track.seen}
+    def draw_pictures(self, defects: list[Defect], staging: Staging) -> None:
+        """Annotate every photo, and the frames that the table names.
 
-        def pictures() -> Iterator[tuple[View, np.ndarray | None]]:
-            yield from ((one, None) for one in self.views if one.frame is None)
-            for source in self.videos:
-                if named := {one.view.frame: one.view for one in rows if one.view.source == source}:
-                    frames = Video(self.paths[source]).frames(named)
-                    yield from (
-                        (named[at], rgb) for (at, _, rgb), _ in zip(frames, named, strict=False)
-                    )
+        The files are read a second time, because the defects get their numbers only at the end.
+        """
+        defect_of = {id(detection): d for d in defects for _, detection in d.track.history}
 
-        def draw(given: tuple[View, np.ndarray | None]) -> None:
-            view, picture = given
-            kept = [(one, row_of[id(one)]) for one in view.sightings if id(one) in row_of]
-            marks = [
-                (one.outline, self.finder.classes.index(row.label) + 1, row.caption)
-                for one, row in kept
-            ]
-            picture = read_photo(self.paths[view.source]) if picture is None else picture
-            name = self.picture_of(view)
-            save_picture(captioned(picture, marks), staging.path_for(name), name)
+        def views_to_draw() -> Iterator[tuple[View, np.ndarray | None]]:
+            yield from ((view, None) for view in self.views if view.frame is None)
+            for video in self.videos:
+                views = {d.view.frame: d.view for d in defects if d.view.file_index == video}
+                if views:
+                    frames = islice(Video(self.paths[video]).frames(views), len(views))
+                    yield from ((views[number], image) for number, _, image in frames)
 
-        for at, _ in enumerate(ordered_map(draw, pictures(), self.threads)):
-            progress.report("Drawing", at / len(self.views))
+        def draw(view_and_image: tuple[View, np.ndarray | None]) -> None:
+            view, image = view_and_image
+            marks = []
+            for detection in view.detections:
+                if defect := defect_of.get(id(detection)):
+                    class_number = self.detector.classes.index(defect.label) + 1
+                    marks.append((detection.outline, class_number, defect.caption))
+            image = read_photo(self.paths[view.file_index]) if image is None else image
+            name = self.picture_name(view)
+            save_image(draw_captions(image, marks), staging.path_for(name), name)
 
-    def describe(self, rows: list[Row], flickers: int) -> dict[str, Any]:
-        photos = sum(one.frame is None for one in self.views)
-        notes = ["Sizes are in pixels; --distance and --fov give them in mm."] * (
-            bool(rows) and not self.options.fov
-        )
-        notes += [
-            f"Left out, as found in few of the frames that show their places: {flickers:,}."
-        ] * bool(flickers)
+        for done, _ in enumerate(ordered_map(draw, views_to_draw(), self.threads)):
+            progress.report("Drawing", done / len(self.views))
+
+    def describe_run(self, defects: list[Defect], flickers: int) -> dict[str, Any]:
+        """Return the contents of `run.json`, apart from the list of files and the time."""
+        photos, notes = sum(view.frame is None for view in self.views), []
+        if defects and not self.options.fov:
+            notes.append("Sizes are in pixels. Give --distance and --fov to get them in mm.")
+        if flickers:
+            notes.append(
+                "Some detections were left out, because the model found them in only a few of the "
+                f"frames that show their place. Their number is {flickers:,}."
+            )
+        counts = {"photos": photos, "frames": len(self.views) - photos, "defects": len(defects)}
         return {
             "pc3d_version": __version__,
             "command": "inspect",
             "settings": self.options.as_json(),
-            "counts": {"photos": photos, "frames": len(self.views) - photos, "defects": len(rows)},
-            "labels": dict(Counter(one.label for one in rows).most_common()),
+            "counts": counts,
+            "labels": dict(Counter(defect.label for defect in defects).most_common()),
             "failed": self.failed,
             "notes": notes,
         }

@@ -1,91 +1,94 @@
-"""`defects.csv`: one row for each defect, however many pictures show it."""
+"""`defects.csv`, which has one row for each defect, however many images show the defect."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.jobs.inspect.detections import Detection, millimetres_a_pixel
+from pc3d.jobs.inspect.detections import Detection
 from pc3d.jobs.inspect.tracker import Track, View
 
 COLUMNS = {
-    "id": "From 1, as on the annotated pictures.",
-    "label": "Its class.",
-    "confidence": "The mean chance that the model gives its pixels.",
-    "file": "The photo or video in which it is nearest to its median size.",
-    "frame": "That frame, from 1; blank for a photo.",
-    "time_s": "Likewise.",
-    "frames": "How many photos or frames it was found in.",
-    "area_mm2": "With `--distance` and `--fov`: the median over those that show it whole.",
-    "length_mm": "Likewise: its longest chord, or the run of a crack along its bends.",
-    "width_mm": "Likewise: the widest circle that fits in it.",
-    "area_px": "The same three in pixels.",
-    "length_px": "Likewise.",
-    "width_px": "Likewise.",
+    "id": "The number of the defect, counted from 1, as on the annotated pictures.",
+    "label": "The class of the defect.",
+    "confidence": "The mean probability that the model gives the defect's pixels.",
+    "file": "The photo or video in which the defect is closest to its median size.",
+    "frame": "The frame in which it has that size, counted from 1. It is blank for a photo.",
+    "time_s": "The time of that frame in the video. It is blank for a photo.",
+    "frames": "The number of photos or frames in which the defect was found.",
+    "area_mm2": "The area of the defect. Each size is the median over the pictures that show the "
+    "whole defect. Sizes in mm need `--distance` and `--fov`.",
+    "length_mm": "The longest chord of the defect, or the length of a crack along its bends.",
+    "width_mm": "The diameter of the widest circle that fits in the defect.",
+    **{
+        f"{size}_px": f"The {size} of the defect, in pixels."
+        for size in ("area", "length", "width")
+    },
     **dict.fromkeys(
-        ("xmin", "ymin", "xmax", "ymax"), "Its box there, in pixels from the top left."
+        ("xmin", "ymin", "xmax", "ymax"),
+        "The defect's bounding box in that photo or frame, in pixels from the top left.",
     ),
-    "at_edge": "Whether no picture shows it whole, so that it may be larger.",
-    "picture": "The annotated picture that shows it.",
+    "at_edge": "Whether the edge of every picture cuts the defect, so that it may be larger.",
+    "picture": "The annotated picture that shows the defect.",
 }
 
-_KINDS = dict.fromkeys(("label", "file", "frame", "picture"), object) | {"at_edge": bool}
-_KINDS |= dict.fromkeys(("id", "frames", "area_px", "xmin", "ymin", "xmax", "ymax"), int)
+_DTYPES = dict.fromkeys(("label", "file", "frame", "picture"), object) | {"at_edge": bool}
+_DTYPES |= dict.fromkeys(("id", "frames", "area_px", "xmin", "ymin", "xmax", "ymax"), int)
 
 
 @dataclass(frozen=True)
-class Row:
+class Defect:
+    """A defect, summarised over all the images that show it."""
+
     number: int
     track: Track
-    view: View
-    sighting: Detection
+    view: View  # the one in which the defect is closest to its median size
+    detection: Detection  # in that view
     label: str
-    pixels: np.ndarray  # area, length and width
-    millimetres: np.ndarray  # likewise, or NaN
+    size_px: np.ndarray  # area, length and width
+    size_mm: np.ndarray  # area, length and width, or NaN
 
     @classmethod
-    def of(
-        cls, number: int, track: Track, classes: list[str], camera: tuple[float, float] | None
-    ) -> "Row":
-        """`camera` is its distance and field of view."""
-        views, sightings = zip(*track.whole, strict=True)
-        sizes = np.array([(one.area, one.length, one.width) for one in sightings])
-        scales = np.array(
-            [millimetres_a_pixel(one.shape, *camera) if camera else np.nan for one in views]
-        )
-        pixels, metric = np.median(sizes, 0), np.median(sizes * scales[:, None] ** [2, 1, 1], 0)
-        usual = int(abs(sizes[:, 0] - pixels[0]).argmin())
-        kind = Counter(one.kind for one in sightings).most_common(1)[0][0]
-        return cls(number, track, views[usual], sightings[usual], classes[kind], pixels, metric)
+    def from_track(cls, number: int, track: Track, classes: list[str], span_mm: float) -> "Defect":
+        """Summarise a track. `span_mm` is the bark along an image's longer side, or NaN."""
+        uncut = [(view, detection) for view, detection in track.history if not detection.at_edge]
+        views, detections = zip(*(uncut or track.history), strict=True)
+        sizes = np.array([detection.size for detection in detections])
+        pixel_mm = np.array([[span_mm / max(view.shape[:2])] for view in views])
+        size_px, size_mm = np.median(sizes, 0), np.median(sizes * pixel_mm ** [2, 1, 1], 0)
+        typical = int(abs(sizes[:, 0] - size_px[0]).argmin())
+        votes = Counter(classes[detection.class_index] for detection in detections)
+        label = votes.most_common(1)[0][0]
+        return cls(number, track, views[typical], detections[typical], label, size_px, size_mm)
 
     @property
     def caption(self) -> str:
-        in_pixels = np.isnan(self.millimetres[0])
-        _, length, width = self.pixels if in_pixels else self.millimetres
-        return (
-            f"{self.number} {self.label}, {length:.0f} x {width:.0f} {'px' if in_pixels else 'mm'}"
-        )
+        """The text beside the defect on an annotated picture."""
+        size, unit = (self.size_px, "px") if np.isnan(self.size_mm[0]) else (self.size_mm, "mm")
+        return f"{self.number} {self.label}, {size[1]:.0f} x {size[2]:.0f} {unit}"
 
-    def cells(self, file: str, picture: str | None) -> tuple[object, ...]:
-        frame, seen = self.view.frame, self.track.seen
+    def row(self, file: str, picture: str | None) -> tuple[object, ...]:
+        """Return the defect's cells, in the order of `COLUMNS`."""
+        confidences = [detection.confidence for _, detection in self.track.history]
         return (
             self.number,
             self.label,
-            round(float(np.median([one.confidence for _, one in seen])), 2),
+            round(float(np.median(confidences)), 2),
             file,
-            None if frame is None else frame + 1,
+            None if self.view.frame is None else self.view.frame + 1,
             round(self.view.time, 3),
-            len(seen),
-            *self.millimetres.round(1),
-            *self.pixels.round(1),
-            *self.sighting.box,
-            self.sighting.at_edge,
+            len(confidences),
+            *self.size_mm.round(1),
+            *self.size_px.round(1),
+            *self.detection.box,
+            self.detection.at_edge,
             picture,
         )
 
 
 def as_columns(rows: list[tuple[object, ...]]) -> dict[str, np.ndarray]:
+    """Turn rows into typed columns."""
     return {
-        name: np.array([one[at] for one in rows], _KINDS.get(name, float))
-        for at, name in enumerate(COLUMNS)
+        name: np.array([row[index] for row in rows], _DTYPES.get(name, float))
+        for index, name in enumerate(COLUMNS)
     }

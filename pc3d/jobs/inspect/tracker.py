@@ -1,4 +1,4 @@
-"""Knowing a defect again in the next picture, by how the bark around it has moved."""
+"""Recognising a defect in the next image, from the way that the bark around it has moved."""
 
 from dataclasses import dataclass, field
 
@@ -8,121 +8,129 @@ import numpy as np
 from pc3d.evaluation.boxes import pair_boxes
 from pc3d.io.scenes import resize_image
 from pc3d.jobs.inspect.detections import Detection
-from pc3d.jobs.inspect.detector import frame_grid
+from pc3d.jobs.inspect.detector import reduced_shape
 
-_SIDE, _MARKS, _AGREEING = 320, 300, 15  # pixels to look at; landmarks; those that prove a move
-_ROOM = 0.02  # of the picture's side, around boxes, so that thin ones still overlap
-_SAME_IN_VIDEO, _SAME_IN_PHOTOS = 0.2, 0.5  # overlaps over union
-_BLIND = 5  # frames of a video for which the camera may be taken to stand still
-_STEADY = 1 / 3  # of the frames that show its place; what is found in fewer is a flicker
+_KEYPOINT_SIDE = 320  # pixels; keypoints are found in a copy with the area of this square
+_MAX_KEYPOINTS = 300
+_MIN_INLIERS = 15  # matching keypoints that must agree on a motion
+_INLIER_DISTANCE = 2  # pixels of the small copy
+_BOX_PADDING = 0.02  # of the image's longer side, so that thin boxes still overlap
+_MIN_IOU_IN_VIDEO = 0.2  # for two boxes to be one defect, after a known motion in a video
+_MIN_IOU_IN_PHOTOS = 0.5  # the same in photos, or where the motion is not known
+_MAX_FRAMES_WITHOUT_MOTION = 5  # for this long, the camera is assumed to stand still
+_MIN_DETECTION_RATE = 1 / 3  # of the frames that show its place; a rarer defect is a flicker
 
 
 @dataclass(frozen=True)
-class Landmarks:
-    places: np.ndarray
-    looks: np.ndarray | None
-    step: float  # of the picture's pixels in one of those that were looked at
+class Keypoints:
+    """The ORB keypoints of an image."""
+
+    points: np.ndarray  # (n, 2), in the image's pixels
+    descriptors: np.ndarray | None
+    scale: float  # the image's pixels along one pixel of the small copy
 
     @classmethod
-    def of(cls, picture: np.ndarray) -> "Landmarks":
-        small = resize_image(picture, frame_grid(picture.shape, _SIDE))
-        orb = cv2.ORB.create(_MARKS, nlevels=3, edgeThreshold=16, fastThreshold=5)
-        points, looks = orb.detectAndCompute(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), None)
-        step = picture.shape[1] / small.shape[1]
-        return cls(np.array([one.pt for one in points]) * step, looks, step)
+    def detect(cls, image: np.ndarray) -> "Keypoints":
+        """Find the keypoints in a small copy of an image."""
+        small = resize_image(image, reduced_shape(image.shape, _KEYPOINT_SIDE))
+        orb = cv2.ORB.create(_MAX_KEYPOINTS, nlevels=3, edgeThreshold=16, fastThreshold=5)
+        points, descriptors = orb.detectAndCompute(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), None)
+        scale = image.shape[1] / small.shape[1]
+        return cls(np.array([point.pt for point in points]) * scale, descriptors, scale)
 
-    def move_to(self, other: "Landmarks") -> np.ndarray | None:
-        """(2, 3), from its pixels to the other's; None if they do not show the same bark."""
-        if self.looks is None or other.looks is None:
+    def motion_to(self, other: "Keypoints") -> np.ndarray | None:
+        """Return the (2, 3) transform to another image, or None if that shows different bark."""
+        if self.descriptors is None or other.descriptors is None:
             return None
-        matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(self.looks, other.looks)
-        if len(matches) < _AGREEING:
+        matcher = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True)
+        matches = matcher.match(self.descriptors, other.descriptors)
+        if len(matches) < _MIN_INLIERS:
             return None
-        own, theirs = np.array([(one.queryIdx, one.trainIdx) for one in matches]).T
-        move, agree = cv2.estimateAffinePartial2D(
-            self.places[own], other.places[theirs], ransacReprojThreshold=2 * self.step
+        motion, inliers = cv2.estimateAffinePartial2D(
+            self.points[[match.queryIdx for match in matches]],
+            other.points[[match.trainIdx for match in matches]],
+            ransacReprojThreshold=_INLIER_DISTANCE * self.scale,
         )
-        return move if move is not None and agree.sum() >= _AGREEING else None
+        return motion if motion is not None and inliers.sum() >= _MIN_INLIERS else None
 
 
 @dataclass(frozen=True)
 class View:
-    """A photo or a frame, and what was found in it."""
+    """A photo or a frame of a video, with the defects that were detected in it."""
 
-    source: int  # a place among the files
+    file_index: int
     frame: int | None  # None for a photo
-    time: float
+    time: float  # seconds
     shape: tuple[int, ...]
-    sightings: list[Detection]
+    detections: list[Detection]
 
 
 @dataclass(eq=False)
 class Track:
-    """One defect, in all the pictures that show it."""
+    """One defect, with all its detections."""
 
-    place: np.ndarray  # (4, 2): its corners in the latest picture, even if they are off it
-    seen: list[tuple[View, Detection]] = field(default_factory=list)
-    missed: int = 0  # frames that showed its place without it
+    corners: np.ndarray  # (4, 2): its box in the latest image, even if that lies outside the image
+    history: list[tuple[View, Detection]] = field(default_factory=list)
+    misses: int = 0  # frames that showed its place without a detection
 
     @property
     def is_steady(self) -> bool:
-        return len(self.seen) >= _STEADY * (len(self.seen) + self.missed)
-
-    @property
-    def whole(self) -> list[tuple[View, Detection]]:
-        """The sightings that the picture's edge does not cut, if there are any."""
-        return [pair for pair in self.seen if not pair[1].at_edge] or self.seen
+        """Whether the defect was detected often enough not to be a flicker."""
+        return len(self.history) >= _MIN_DETECTION_RATE * (len(self.history) + self.misses)
 
 
 class Tracker:
-    """Takes pictures in order. A defect is kept in mind for as long as each fits the one before."""
+    """Links detections into tracks. A track stays active while each image matches the last."""
 
     def __init__(self) -> None:
         self.tracks: list[Track] = []
-        self._known: list[Track] = []
-        self._landmarks: Landmarks | None = None
-        self._blind = 0
+        self._active: list[Track] = []
+        self._keypoints: Keypoints | None = None
+        self._frames_without_motion = 0
 
-    def add(self, view: View, landmarks: Landmarks | None) -> None:
-        is_video, has_moved = view.frame is not None, self._move(landmarks)
-        if not has_moved and not is_video:
-            self._known = []
-        # Without a move to go by, it may be another trunk.
-        owners = self._owners(view, is_sure=is_video and has_moved)
-        self._blind = 0 if has_moved else self._blind + 1
-        if self._blind > _BLIND:
-            self._known = [*owners.values()]
-        for at, sighting in enumerate(view.sightings):
-            corners = np.array(sighting.box, float)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
-            if at not in owners:
-                owners[at] = Track(corners)
-                self.tracks.append(owners[at])
-                self._known.append(owners[at])
-            track = owners[at]
-            track.place = corners
-            track.seen.append((view, sighting))
+    def add(self, view: View, keypoints: Keypoints | None) -> None:
+        """Add the detections of the next image to the active tracks, or start new tracks."""
+        is_video, knows_motion = view.frame is not None, self._follow_motion(keypoints)
+        if not knows_motion and not is_video:
+            self._active = []
+        # Without a known motion, the image may show another trunk.
+        matched = self._match(view, is_same_trunk=is_video and knows_motion)
+        self._frames_without_motion = 0 if knows_motion else self._frames_without_motion + 1
+        if self._frames_without_motion > _MAX_FRAMES_WITHOUT_MOTION:
+            self._active = [*matched.values()]
+        for index, detection in enumerate(view.detections):
+            left, top, right, bottom = detection.box
+            corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
+            if index not in matched:
+                matched[index] = Track(corners)
+                self.tracks.append(matched[index])
+                self._active.append(matched[index])
+            matched[index].corners = corners
+            matched[index].history.append((view, detection))
 
-    def _move(self, landmarks: Landmarks | None) -> bool:
-        """Carry the known defects over to the new picture, if it fits the last."""
-        last, self._landmarks = self._landmarks, landmarks
-        if not (self._known and last and landmarks) or (move := last.move_to(landmarks)) is None:
+    def _follow_motion(self, keypoints: Keypoints | None) -> bool:
+        """Move the active tracks into the new image, and return whether it matches the last."""
+        previous, self._keypoints = self._keypoints, keypoints
+        motion = previous.motion_to(keypoints) if self._active and previous and keypoints else None
+        if motion is None:
             return False
-        for track in self._known:
-            track.place = track.place @ move[:, :2].T + move[:, 2]
+        for track in self._active:
+            track.corners = track.corners @ motion[:, :2].T + motion[:, 2]
         return True
 
-    def _owners(self, view: View, is_sure: bool) -> dict[int, Track]:
-        """For the sightings that are of known defects. Those that are missed are told so."""
+    def _match(self, view: View, is_same_trunk: bool) -> dict[int, Track]:
+        """Return the active track of each detection that has one, and count the others' misses."""
         size = np.array(view.shape[1::-1])
-        room = _ROOM * size.max() * np.r_[-1, -1, 1, 1]
-        places = np.reshape([one.place for one in self._known], (-1, 4, 2))
-        expected = np.c_[places.min(1), places.max(1)]
-        in_view, wide = expected.clip(0, np.tile(size, 2)), expected + room
-        near = np.flatnonzero((wide[:, 2:] > 0).all(1) & (wide[:, :2] < size).all(1))
-        found = np.reshape([one.box for one in view.sightings], (-1, 4))
-        least = _SAME_IN_VIDEO if is_sure else _SAME_IN_PHOTOS
-        pairs = pair_boxes(in_view[near] + room, found + room, least)
-        owners = {at: self._known[near[row]] for row, at in pairs.tolist()}
-        for row in np.flatnonzero((expected == in_view).all(1) & is_sure):
-            self._known[row].missed += self._known[row] not in owners.values()
-        return owners
+        padding = _BOX_PADDING * size.max() * np.r_[-1, -1, 1, 1]
+        corners = np.reshape([track.corners for track in self._active], (-1, 4, 2))
+        expected = np.c_[corners.min(1), corners.max(1)]
+        clipped, padded = expected.clip(0, np.tile(size, 2)), expected + padding
+        near = np.flatnonzero((padded[:, 2:] > 0).all(1) & (padded[:, :2] < size).all(1))
+        detected = np.reshape([detection.box for detection in view.detections], (-1, 4))
+        min_iou = _MIN_IOU_IN_VIDEO if is_same_trunk else _MIN_IOU_IN_PHOTOS
+        pairs = pair_boxes(clipped[near] + padding, detected + padding, min_iou)
+        matched = {detection: self._active[near[track]] for track, detection in pairs.tolist()}
+        for track, is_in_view in zip(self._active, (expected == clipped).all(1), strict=True):
+            if is_same_trunk and is_in_view and track not in matched.values():
+                track.misses += 1
+        return matched

@@ -1,9 +1,8 @@
-"""The `map` job: a mask model over orthophotos or photos, to masks, polygons and a table."""
+"""The `map` job: run a mask model over orthophotos or photos, and write masks and polygons."""
 
 import json
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, cached_property, partial
@@ -22,245 +21,200 @@ from pc3d.io.frame import Frame
 from pc3d.io.inputs import given_paths, unique_names
 from pc3d.io.models import open_model
 from pc3d.io.photos import list_files
-from pc3d.io.scenes import IMAGE_SUFFIXES, RasterImage, Shape, moved, open_image
-from pc3d.io.tables import append_csv, write_layer
-from pc3d.jobs.map.mask_file import writing_mask
-from pc3d.jobs.map.polygons import Joiner, Piece
-from pc3d.jobs.map.windows import preview_shape, sweep
+from pc3d.io.scenes import IMAGE_SUFFIXES, RasterImage, open_image
+from pc3d.jobs.map.mask_file import mask_writer
+from pc3d.jobs.map.polygons import PolygonStitcher
+from pc3d.jobs.map.prediction import predict_windows, preview_shape
+from pc3d.jobs.map.table import COLUMNS as COLUMNS
+from pc3d.jobs.map.table import POLYGONS, TABLE, AreaTable
 from pc3d.options import OutputOptions, PathLike, option, with_source_and_options
 from pc3d.parallel import count_cores
-from pc3d.vision.masks import KIND, NO_DATA, Mapper
-from pc3d.vision.overlays import save_picture
+from pc3d.vision.masks import KIND, NO_DATA, MaskPredictor
+from pc3d.vision.overlays import save_image
 
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLE, POLYGONS, LAYER = "areas.csv", "polygons.gpkg", "polygons"
-COLUMNS = {
-    "id": "From 1, the same in `polygons.gpkg`.",
-    "file": "The image that it is in.",
-    "label": "Its class.",
-    "confidence": "The mean chance, 0.5 to 1, that the model gives its pixels.",
-    "area_m2": "Blank for a photo without `--pixel-size`.",
-    "area_px": "In the image's own pixels.",
-    "x": "Its centroid: on the map, or for a photo, in pixels from the top left.",
-    "y": "Likewise.",
-    **dict.fromkeys(("xmin", "ymin", "xmax", "ymax"), "Its box, likewise."),
-    "at_edge": "Whether the side of the image cuts it.",
-}
-
-_BATCH = 5000  # rows that are written at once
-_NO_SYSTEM = "The image names no system, so its unit is taken for metres; --crs gives one."
-_NO_BANDS = "The first three bands are taken for red, green and blue; --ortho-bands sets others."
+_NO_CRS = "The image has no coordinate system, so pc3d assumes metres. Use --crs to give one."
+_UNNAMED_BANDS = (
+    "pc3d assumes that the first three bands are red, green and blue. Use --ortho-bands to choose "
+    "other bands."
+)
+_CUT_AREAS = "Some areas have such long outlines that pc3d cut them into several polygons."
 
 
 @dataclass(frozen=True)
 class MapOptions(OutputOptions):
+    """The options of `pc3d map`."""
+
     _: KW_ONLY
-    model: PathLike | None = option(None, "A folder from `pc3d train mask`. Required.")
+    model: PathLike | None = option(
+        None, "The model to run: a folder from `pc3d train mask`. This option is required."
+    )
     pixel_size: float | None = option(
         None,
-        "That of photos without map coordinates, for their scale and for areas in m2.",
+        "The size of a pixel in photos without map coordinates. It sets the scale for the model, "
+        "and gives areas in m2.",
         unit="m",
         within=(0.001, 100),
     )
-    crs: str | None = option(None, "The coordinate system, in place of what the file says.")
+    crs: str | None = option(None, "The coordinate system to use instead of the one in the file.")
     ortho_bands: Sequence[int] | None = option(
-        None, "The red, green and blue bands, if the file does not name them.", within=(1, 1000)
+        None,
+        "The numbers of the red, green and blue bands, if the file does not name them.",
+        within=(1, 1000),
     )
-    workers: int | None = option(None, "Threads. By default, one a core.", within=(1, 1024))
+    workers: int | None = option(
+        None, "The number of threads. The default is one for each core.", within=(1, 1024)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.model is None:
-            raise OptionError("give --model, a folder from `pc3d train mask`")
+            raise OptionError("a model is needed: give --model a folder from `pc3d train mask`")
         if self.ortho_bands is not None and len(self.ortho_bands) != 3:
             raise OptionError("--ortho-bands needs three bands: red, green and blue")
 
 
 @dataclass(frozen=True)
 class Map:
-    """What `map` found. Its table and polygons are read when they are first asked for."""
+    """The result of `map`. The table and the polygons are read when they are first used.
 
-    run: dict[str, Any]  # as in run.json
+    Attributes:
+        run: The contents of `run.json`.
+        folder: The folder with the written files, or None if no files were written.
+    """
+
+    run: dict[str, Any]
     folder: Path | None
-    _read: Callable[[], Any] = field(repr=False)
+    _read_layer: Callable[[], Any] = field(repr=False)
 
     @cached_property
     def table(self) -> "pd.DataFrame":
-        """The rows of `areas.csv`."""
+        """The rows of `areas.csv`, with one row for each crown or area."""
         import pandas as pd
 
-        return pd.DataFrame(dict(zip(self._read()[0]["fields"], self._read()[3], strict=True)))
+        metadata, _, _, columns = self._read_layer()
+        return pd.DataFrame(dict(zip(metadata["fields"], columns, strict=True)))
 
     @cached_property
     def polygons(self) -> np.ndarray:
-        """One for each row."""
-        return shapely.from_wkb(self._read()[2])
+        """The Shapely polygon of each row of the table."""
+        return shapely.from_wkb(self._read_layer()[2])
 
 
 @with_source_and_options(MapOptions)
 def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
-    """Find crowns, a species or areas in an orthophoto, or in photos or folders of them.
+    """Find crowns, a species or areas in orthophotos, photos or folders of photos.
 
     Files are written only if `output` names a folder.
     """
-    assert options.model
-    started, threads = time.perf_counter(), options.workers or count_cores()
-    mapper = Mapper(open_model(options.model, KIND), threads)
+    started = time.perf_counter()
+    mapper = _ImageMapper(options)
     paths = list_files(given_paths(image), IMAGE_SUFFIXES, "pictures")
-    names = [
-        (f"masks/{stem}.tif", f"pictures/{stem}.jpg")
-        for stem in unique_names(one.stem for one in paths)
-    ]
+    stems = unique_names(path.stem for path in paths)
+    masks, previews = [f"masks/{s}.tif" for s in stems], [f"pictures/{s}.jpg" for s in stems]
     if len(paths) == 1 and not given_paths(image)[0].is_dir():
-        names = [("mask.tif", "preview.png")]
-    wanted = [TABLE, POLYGONS, *(name for pair in names for name in pair)]
+        masks, previews = ["mask.tif"], ["preview.png"]
+    names = [TABLE, POLYGONS, *masks, *previews]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(options.output or scratch).absolute()
-        with result_folder(options.output or scratch, wanted, options.overwrite, paths) as staging:
-            job = _Job(mapper, options, staging, threads)
-            for number, (path, pair) in enumerate(zip(paths, names, strict=True)):
-                with progress.within("Mapping", number, len(paths)):
-                    job.take(path, *pair)
-            if len(job.failed) == len(paths):
-                raise Pc3dError(job.failed[0])
-            run = job.finish() | {"seconds": round(time.perf_counter() - started, 2)}
-            staging.path_for(RUN_FILE).write_text(
-                json.dumps(run, indent=2) + "\n", encoding="utf-8"
-            )
-        read = cache(partial(pyogrio.raw.read, folder / POLYGONS))
+        folder = Path(options.output or scratch)
+        with result_folder(folder, names, options.overwrite, paths) as staging:
+            table = AreaTable(staging, mapper.predictor.classes)
+            for index, path in enumerate(paths):
+                with progress.within("Mapping", index, len(paths)):
+                    mapper.map_image(path, staging, masks[index], previews[index], table)
+            if not mapper.images:
+                raise Pc3dError(mapper.failed[0])
+            table.flush()
+            run = mapper.describe_run(table)
+            run |= {"files": [*staging.files], "seconds": round(time.perf_counter() - started, 2)}
+            staging.path_for(RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", "utf-8")
+        read_layer = cache(partial(pyogrio.raw.read, folder.absolute() / POLYGONS))
         if not options.output:
-            read()  # while it is there
-    found = Map(run, folder if options.output else None, read)
-    raise_if_incomplete(job.failed, found)
-    return found
+            read_layer()  # before the scratch folder is deleted
+    result = Map(run, folder.absolute() if options.output else None, read_layer)
+    raise_if_incomplete(mapper.failed, result)
+    return result
 
 
-class _Job:
-    def __init__(self, mapper: Mapper, options: MapOptions, staging: Staging, threads: int) -> None:
-        self.mapper, self.options, self.staging, self.threads = mapper, options, staging, threads
-        self.first: RasterImage | None = None
+class _ImageMapper:
+    """Maps one image after another, and collects what `run.json` says about them."""
+
+    def __init__(self, options: MapOptions) -> None:
+        assert options.model
+        self.options = options
+        self.threads = options.workers or count_cores()
+        self.predictor = MaskPredictor(open_model(options.model, KIND), self.threads)
         self.images: list[dict[str, Any]] = []
         self.failed: list[str] = []
-        self.notes: dict[str, None] = {}
-        self.rows: list[dict[str, np.ndarray]] = []  # that wait to be written
-        self.counts: Counter[str] = Counter()
-        self.areas = {name: np.zeros(2) for name in mapper.classes}  # in m2 and in pixels
+        self.notes: list[str] = []
+        self._first: tuple[Path, Frame | None] | None = None
 
-    def take(self, path: Path, mask: str, preview: str) -> None:
-        options = self.options
+    def map_image(
+        self, path: Path, staging: Staging, mask_name: str, preview_name: str, table: AreaTable
+    ) -> None:
+        """Write the mask and the preview of one image, and add its polygons to the table."""
+        options, predictor = self.options, self.predictor
+        bands = tuple(options.ortho_bands) if options.ortho_bands else None
         try:
-            scene = open_image(
-                path, options.crs, options.pixel_size, tuple(options.ortho_bands or ()) or None
-            )
+            image = open_image(path, options.crs, options.pixel_size, bands)
         except DamagedError as error:
             self.failed.append(str(error))
             return
-        self._check(scene)
-        grid = scene.grid(self.mapper.pixel, self.mapper.shrink)
-        joiner, picture, valid = (
-            Joiner(grid, self.mapper),
-            np.zeros((*preview_shape(scene), 3), np.uint8),
-            0,
-        )
-        with writing_mask(self.staging.path_for(mask), scene, grid, self.mapper.classes) as write:
-            for seen in sweep(scene, grid, self.mapper, self.threads):
-                write(seen.core, seen.classes)
-                picture[seen.place.within()] = seen.preview
-                valid += int((seen.classes != NO_DATA).sum())
-                self._add(joiner.add(seen.pieces, seen.core), scene, grid)
-                done = seen.core.top * grid[1] + seen.core.right * seen.core.shape[0]
+        self._check(image)
+        grid = image.grid(predictor.pixel_m, predictor.shrink)
+        stitcher, valid_cells = PolygonStitcher(grid, predictor), 0
+        preview = np.zeros((*preview_shape(image), 3), np.uint8)
+        with mask_writer(staging.path_for(mask_name), image, grid, predictor.classes) as write:
+            for window in predict_windows(image, grid, predictor, self.threads):
+                core = window.core
+                write(core, window.classes)
+                preview[window.preview_box.within()] = window.preview
+                valid_cells += int((window.classes != NO_DATA).sum())
+                table.add(stitcher.add(window.pieces, core), image, grid)
+                done = core.top * grid[1] + core.right * core.shape[0]
                 progress.report("Mapping", done / np.prod(grid))
-        save_picture(picture, self.staging.path_for(preview), preview)
-        if not valid:
-            self.notes[f"{path} is blank."] = None
-        if joiner.cut:
-            self.notes["The most intricate areas are cut into several polygons."] = None
-        pixel, valid = scene.pixel_m, round(valid * scene.from_grid(grid).determinant)
-        about = {
+        save_image(preview, staging.path_for(preview_name), preview_name)
+        if not valid_cells:
+            self.notes.append(f"The image {path} is blank.")
+        if stitcher.has_cut_areas:
+            self.notes.append(_CUT_AREAS)
+        self.images.append({
             "file": str(path),
-            "mask": mask,
-            "pixel_m": pixel and round(pixel, 4),
-            "valid_px": valid,
-        }
-        self.images.append(about | {"size": scene.shape[::-1], "worked_at": grid[::-1]})
+            "mask": mask_name,
+            "pixel_m": image.pixel_m and round(image.pixel_m, 4),
+            "valid_px": round(valid_cells * image.from_grid(grid).determinant),
+            "size": image.shape[::-1],
+            "worked_at": grid[::-1],
+        })  # fmt: skip
 
-    def _check(self, scene: RasterImage) -> None:
-        first = self.first = self.first or RasterImage(
-            scene.path, scene.shape, scene.pixel, frame=scene.frame
-        )
-        if bool(first.frame) != bool(scene.frame):
+    def _check(self, image: RasterImage) -> None:
+        """Refuse an image that does not fit the first image or the model, and note assumptions."""
+        self._first = self._first or (image.path, image.frame)
+        first_path, first_frame = self._first
+        if first_frame and image.frame:
+            common_frame({str(first_path): first_frame, str(image.path): image.frame})
+        elif first_frame or image.frame:
             raise Pc3dError(
-                f"only one of {first.path} and {scene.path} has map coordinates; map them apart"
+                f"{image.path}: only one of this image and {first_path} has map coordinates. "
+                "Map them in separate runs."
             )
-        if first.frame and scene.frame:
-            common_frame({str(first.path): first.frame, str(scene.path): scene.frame})
-        if scene.frame and not scene.frame.crs:
-            self.notes[_NO_SYSTEM] = None
-        if scene.ortho and not scene.ortho.is_named:
-            self.notes[_NO_BANDS] = None
-        self.notes |= dict.fromkeys(self.mapper.notes_on(str(scene.path), scene.pixel_m))
+        if image.frame and not image.frame.crs:
+            self.notes.append(_NO_CRS)
+        if image.ortho and not image.ortho.is_named:
+            self.notes.append(_UNNAMED_BANDS)
+        self.notes += self.predictor.check_scale(str(image.path), image.pixel_m)
 
-    def _add(self, pieces: list[Piece], scene: RasterImage, grid: Shape) -> None:
-        own = np.array([one.shape for one in pieces], object)
-        at_edge = (shapely.bounds(own) == [0, 0, *grid[::-1]]).any(1)
-        in_pixels = shapely.area(own := moved(own, scene.from_grid(grid)))
-        shapes, frame = moved(own, scene.transform), scene.frame
-        in_metres = (
-            shapely.area(frame.shapes_to_metres(shapes))
-            if frame
-            else in_pixels * (scene.pixel_m or np.nan) ** 2
-        )
-        labels = np.array([self.mapper.classes[one.kind - 1] for one in pieces], object)
-        places = np.c_[shapely.get_coordinates(shapely.centroid(shapes)), shapely.bounds(shapes)]
-        values = (
-            self.counts.total() + 1 + np.arange(len(pieces)),
-            np.full(len(pieces), str(scene.path), object),
-            labels,
-            np.round([one.chance for one in pieces], 2),
-            in_metres.round(4),
-            in_pixels.round().astype(np.int64),
-            *places.T.round(frame.digits if frame else 1),
-            at_edge,
-        )
-        self.rows.append(
-            dict(zip(COLUMNS, values, strict=True)) | {"shape": shapely.to_wkb(shapes)}
-        )
-        self.counts.update(labels)
-        for label in {*labels}:
-            self.areas[label] += in_metres[labels == label].sum(), in_pixels[labels == label].sum()
-        if sum(len(one["id"]) for one in self.rows) > _BATCH or len(self.rows) > 100:
-            self._write()
-
-    def _write(self) -> None:
-        assert self.first
-        columns = {name: np.concatenate([one[name] for one in self.rows]) for name in self.rows[0]}
-        shapes, self.rows, path = columns.pop("shape"), [], self.staging.path_for(POLYGONS)
-        append_csv(self.staging.path_for(TABLE), columns)
-        crs = (self.first.frame or Frame()).crs
-        write_layer(path, LAYER, "Polygon", shapes, columns, crs, path.exists())
-
-    def finish(self) -> dict[str, Any]:
-        if self.rows:
-            self._write()
-        is_metric = all(one["pixel_m"] for one in self.images)
+    def describe_run(self, table: AreaTable) -> dict[str, Any]:
+        """Return the contents of `run.json`, apart from the list of files and the time."""
         return {
             "pc3d_version": __version__,
             "command": "map",
             "settings": self.options.as_json(),
-            "shapes": "crowns" if self.mapper.parts_crowns else "areas",
-            "classes": {
-                name: {
-                    "value": at,
-                    "count": self.counts[name],
-                    "area_m2": round(metres, 2) if is_metric else None,
-                    "area_px": round(pixels),
-                }
-                for at, (name, (metres, pixels)) in enumerate(self.areas.items(), 1)
-            },
+            "shapes": "crowns" if self.predictor.splits_crowns else "areas",
+            "classes": table.totals(is_metric=all(image["pixel_m"] for image in self.images)),
             "images": self.images,
             "failed": self.failed,
-            "notes": [*self.notes],
-            "files": [*self.staging.files],
+            "notes": [*dict.fromkeys(self.notes)],
         }

@@ -1,4 +1,4 @@
-"""`mask.tif`: written at the model's resolution, and then laid on the image's own pixels."""
+"""Writing `mask.tif`: first at the model's resolution, and then on the image's own pixels."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,78 +8,69 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio import windows
 
 from pc3d.io.rasters import open_raster
 from pc3d.io.scenes import RasterImage, Shape, Window, windows_over
 from pc3d.io.watched import checked_writes
 from pc3d.vision.masks import NO_DATA
-from pc3d.vision.overlays import colour_of
+from pc3d.vision.overlays import class_colour
 
-_BLOCK = 448  # pixels; a window's core is whole blocks, so that none is compressed twice
+_BLOCK = 448  # pixels; a window's core is whole blocks, so that no block is compressed twice
+_GDAL_CACHE = 32_000_000  # bytes
 
 
 @contextmanager
-def writing_mask(
-    path: Path, scene: RasterImage, grid: Shape, classes: list[str]
+def mask_writer(
+    path: Path, image: RasterImage, grid: Shape, classes: list[str]
 ) -> Iterator[Callable[[Window, np.ndarray], None]]:
-    """Gives the function that writes a box of `grid`."""
-    coarse = path if grid == scene.shape else path.with_suffix(".coarse")
-    with _created(coarse, scene, grid, classes) as raster:
-        yield lambda box, values: raster.write(values, 1, window=_window(box))
-    if coarse == path:
+    """Yield a function that writes the classes of one window of the image at the shape `grid`."""
+    coarse_path = path if grid == image.shape else path.with_suffix(".coarse")
+    with _create(coarse_path, image, grid, classes) as coarse:
+        yield lambda box, values: coarse.write(values, 1, window=_ranges(box))
+    if coarse_path == path:
         return
     with (
-        open_raster(coarse, placed=False) as source,
-        _created(path, scene, scene.shape, classes) as raster,
+        open_raster(coarse_path, placed=False) as coarse,
+        _create(path, image, image.shape, classes) as mask,
     ):
-        for box in windows_over(scene.shape, 2 * _BLOCK, 8 * _BLOCK):
-            rows, columns = (
-                ((np.arange(span.start, span.stop) + 0.5) * few / many).astype(int)
-                for span, few, many in zip(box.within(), grid, scene.shape, strict=True)
-            )
-            values = source.read(
-                1, window=_window(Window(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1))
-            )
-            raster.write(
-                values[rows - rows[0]].take(columns - columns[0], 1), 1, window=_window(box)
-            )
-    coarse.unlink()
+        for box in windows_over(image.shape, 2 * _BLOCK, 8 * _BLOCK):
+            rows = ((np.arange(box.top, box.bottom) + 0.5) * grid[0] / mask.height).astype(int)
+            columns = ((np.arange(box.left, box.right) + 0.5) * grid[1] / mask.width).astype(int)
+            values = coarse.read(1, window=((rows[0], rows[-1] + 1), (columns[0], columns[-1] + 1)))
+            mask.write(values[rows - rows[0]].take(columns - columns[0], 1), 1, window=_ranges(box))
+    coarse_path.unlink()
 
 
-def _window(box: Window) -> windows.Window:
-    return windows.Window(box.left, box.top, *box.shape[::-1])
+def _ranges(box: Window) -> tuple[Shape, Shape]:
+    return (box.top, box.bottom), (box.left, box.right)
 
 
 @contextmanager
-def _created(path: Path, scene: RasterImage, shape: Shape, classes: list[str]) -> Iterator[Any]:
-    crs = scene.frame and scene.frame.crs
-    layout = {
-        "tiled": True,
-        "blockxsize": _BLOCK,
-        "blockysize": _BLOCK,
-        "compress": "deflate",
-        "zlevel": 1,
-        "bigtiff": "if_safer",
-    }
-    with checked_writes() as opener, rasterio.Env(GDAL_CACHEMAX=32_000_000):
+def _create(path: Path, image: RasterImage, shape: Shape, classes: list[str]) -> Iterator[Any]:
+    crs = image.frame and image.frame.crs
+    with checked_writes() as opener, rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE):
         with warnings.catch_warnings(action="ignore"):  # that a photo has no map coordinates
-            transform = scene.transform if scene.frame else None
             raster = rasterio.open(
                 path,
                 "w",
-                "GTiff",
-                *shape[::-1],
-                1,
-                crs and crs.to_wkt(),
-                transform,
-                "uint8",
-                NO_DATA,
+                driver="GTiff",
+                width=shape[1],
+                height=shape[0],
+                count=1,
+                crs=crs and crs.to_wkt(),
+                transform=image.transform if image.frame else None,
+                dtype="uint8",
+                nodata=NO_DATA,
                 opener=opener,
-                **layout,
+                tiled=True,
+                blockxsize=_BLOCK,
+                blockysize=_BLOCK,
+                compress="deflate",
+                zlevel=1,
+                bigtiff="if_safer",
             )
         with raster:
-            numbered = dict(enumerate(classes, 1))
-            raster.write_colormap(1, {0: (0, 0, 0)} | {at: colour_of(at) for at in numbered})
-            raster.update_tags(**{f"CLASS_{at}": name for at, name in numbered.items()})
+            names = dict(enumerate(classes, 1))
+            raster.write_colormap(1, {0: (0, 0, 0)} | {n: class_colour(n) for n in names})
+            raster.update_tags(**{f"CLASS_{number}": name for number, name in names.items()})
             yield raster

@@ -1,65 +1,75 @@
-"""A mask model in place of a classifier: each tree is what most of its pixels are."""
-
-from itertools import product
+"""Using a mask model as a classifier: each tree gets the class of most of its pixels."""
 
 import cv2
 import numpy as np
 
 from pc3d.grid import Raster, power_of_two
 from pc3d.io.models import Model
-from pc3d.vision.masks import MARGIN, OTHER, Mapper
+from pc3d.vision.masks import MARGIN, OTHER, MaskPredictor
 from pc3d.vision.picture import Picture
+from pc3d.vision.windows import sliding_windows
 
-_CORE = 320  # pixels
+_CORE_SIZE = 320  # pixels of the model along the side of a window's core
+_OVERSAMPLING = 1.5  # the picture is averaged to about this many pixels along one of the model's
+_MAX_CELL = 2  # metres; the coarsest pixel that the picture is averaged to
 
 
 class MaskClassifier:
-    """It tells what it needs as a `Classifier` does."""
+    """A mask model that labels trees. It states its needs in the attributes of a `Classifier`."""
 
     pictures, inputs = 1, ("picture1",)
 
     def __init__(self, model: Model) -> None:
-        self._mapper = Mapper(model)
-        self.name, self.knows, self.notes_on = model.name, self._mapper.knows, self._mapper.notes_on
-        self.card = model.card | {"classes": [*dict.fromkeys([*self._mapper.classes, OTHER])]}
+        self._predictor = MaskPredictor(model)
+        self.name = model.name
+        self.knows, self.notes_on = self._predictor.accepts_pixel, self._predictor.check_scale
+        self.card = model.card | {"classes": [*dict.fromkeys([*self._predictor.classes, OTHER])]}
 
     def __call__(
-        self,
-        picture: Picture,
-        pixel: float,
-        corner: np.ndarray,
-        owners: Raster,
-        trees: np.ndarray,
+        self, picture: Picture, pixel: float, corner: np.ndarray, owners: Raster, trees: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each tree's label and confidence. `pixel` is the imagery's own, in metres."""
-        names, count = self._mapper.classes, max(owners.values.max(), trees.max(initial=0)) + 1
-        rows, columns = np.nonzero(owners.values >= 0)
-        cells = (np.c_[columns, rows] + 0.5) * owners.cell
-        shown = picture.valid[*(cells[:, ::-1] / picture.cell).astype(int).T]
-        chance, kinds = self._at(cells[shown], picture, pixel, corner)
-        owner = owners.values[rows, columns][shown]
-        shares = np.zeros((count, len(names)))
-        np.add.at(shares, (owner, kinds.astype(int)), chance)
-        shares = (shares / np.bincount(owner, minlength=count).clip(1)[:, None])[trees]
-        is_one = shares.sum(1) > 0.5
-        labels = np.where(is_one, np.array(names, object)[shares.argmax(1)], OTHER)
-        return labels, np.where(is_one, shares.max(1), 1 - shares.sum(1))
+        """Return the label and the confidence of each of `trees`.
 
-    def _at(
+        `owners` holds the tree that is visible in each cell, and `pixel` is the pixel size of the
+        original imagery, in metres.
+        """
+        classes = np.array(self._predictor.classes, object)
+        count = max(owners.values.max(), trees.max(initial=0)) + 1
+        rows, columns = np.nonzero(owners.values >= 0)
+        places = (np.c_[columns, rows] + 0.5) * owners.cell
+        has_data = picture.valid[*(places[:, ::-1] / picture.cell).astype(int).T]
+        probability, class_index = self._predict_at(places[has_data], picture, pixel, corner)
+        owner = owners.values[rows, columns][has_data]
+        sums = np.zeros((count, len(classes)))
+        np.add.at(sums, (owner, class_index.astype(int)), probability)
+        shares = (sums / np.bincount(owner, minlength=count).clip(1)[:, None])[trees]
+        has_class = shares.sum(1) > 0.5
+        labels = np.where(has_class, classes[shares.argmax(1)], OTHER)
+        return labels, np.where(has_class, shares.max(1), 1 - shares.sum(1))
+
+    def _predict_at(
         self, places: np.ndarray, picture: Picture, pixel: float, corner: np.ndarray
     ) -> np.ndarray:
-        """Chances and classes. Windows are anchored to the map, so the cut has no say."""
-        step = self._mapper.pixel or pixel * self._mapper.shrink
-        picture = picture.coarser(power_of_two(step / 1.5, picture.cell, 2))
-        pixels = np.floor((places + corner) / step * [1, -1]).astype(int)  # north at the top
-        windows, said = pixels // _CORE, np.zeros((2, len(places)), np.float32)
-        for window in product(*map(np.unique, windows.T)):
-            if not len(within := np.flatnonzero((windows == window).all(1))):
+        """Return (2, n): the probability and the class at each place."""
+        outputs = np.zeros((2, len(places)), np.float32)
+        if not len(places):
+            return outputs
+        step = self._predictor.pixel_m or pixel * self._predictor.shrink
+        picture = picture.coarser(power_of_two(step / _OVERSAMPLING, picture.cell, _MAX_CELL))
+        pixels = np.floor((places + corner) / step * [1, -1]).astype(int)  # north is at the top
+        # Windows are anchored to the map, so the tiling does not change the result. A spare window
+        # on each side gives every place its whole context.
+        origin = (pixels.min(0) // _CORE_SIZE - 1) * _CORE_SIZE
+        x, y = (pixels - origin).T
+        shape = y.max() + 2 * _CORE_SIZE, x.max() + 2 * _CORE_SIZE
+        for core, context in sliding_windows(shape, _CORE_SIZE, MARGIN):
+            inside = (x >= core.left) & (x < core.right) & (y >= core.top) & (y < core.bottom)
+            if not inside.any():
                 continue
-            first = np.multiply(window, _CORE) - MARGIN
-            start = ((first + 0.5) * [step, -step] - corner) / picture.cell - 0.5
-            placing = np.c_[np.diag([step, -step]) / picture.cell, start]
-            how, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, (_CORE + 2 * MARGIN,) * 2
-            found = self._mapper.chances(cv2.warpAffine(picture.rgba, placing, size, flags=how))
-            said[:, within] = found[::2, *(pixels[within] - first).T[::-1]]
-        return said
+            start = ((origin + context[:2] + 0.5) * [step, -step] - corner) / picture.cell - 0.5
+            to_picture = np.c_[np.diag([step, -step]) / picture.cell, start]
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            rgba = cv2.warpAffine(picture.rgba, to_picture, context.shape, flags=flags)
+            output = self._predictor.predict(rgba)
+            outputs[:, inside] = output[::2, y[inside] - context.top, x[inside] - context.left]
+        return outputs

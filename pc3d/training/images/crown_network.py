@@ -16,7 +16,7 @@ from pc3d.io.models import Model, package_model
 from pc3d.training import loop
 from pc3d.training.encoders import CREDIT, ENCODER, explain_download_errors
 from pc3d.training.export import to_onnx
-from pc3d.vision.proposals import GRAPH, KIND, layers_of
+from pc3d.vision.proposals import GRAPH, KIND, network_inputs
 
 STEPS = 700
 
@@ -115,4 +115,7 @@ def _crop(drawing: Drawing, middle: np.ndarray, rng: np.random.Generator) -> loo
     rgb = (255 * rgb * rng.lognormal(0, 0.1) * rng.lognormal(0, 0.03, 3)).clip(0, 255)
     rgba = np.dstack([rgb.astype(np.uint8), moved(drawing.rgba[..., 3])])
     heights = moved(drawing.heights, rng.normal(0, 2, 2)) * np.float32(scale**-0.5)
-    return {"layers": layers_of(rgba, heights), "targets": np.stack([*map(moved, drawing.targets)])}
+    return {
+        "layers": network_inputs(rgba, heights),
+        "targets": np.stack([*map(moved, drawing.targets)]),
+    }

@@ -17,7 +17,7 @@ from pc3d.io.layers import ellipses
 from pc3d.io.photos import read_photo
 from pc3d.io.scenes import RasterImage, Shape, Window, moved, resize_image, windows_over
 from pc3d.training.images.annotations import UNSURE, Drawing, Drawings
-from pc3d.vision.masks import GREY
+from pc3d.vision.network import GREY
 
 INTERIOR, BORDER = 1, 2  # the parts of a shape; 0 is background
 FULL = 40  # the weight of a pixel that counts once

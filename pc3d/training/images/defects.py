@@ -14,7 +14,7 @@ from pc3d.evaluation.boxes import pair_boxes
 from pc3d.evaluation.scores import Score
 from pc3d.io.inputs import source_name
 from pc3d.io.models import Model, package_model
-from pc3d.jobs.inspect.detector import DETECTOR, KIND, OUTLINER, Defect, Detector, frame_grid
+from pc3d.jobs.inspect.detector import DETECTOR, KIND, OUTLINER, DefectMask, Detector, reduced_shape
 from pc3d.training.encoders import MOBILE, RESNETS, credit
 from pc3d.training.images.annotations import read_drawings
 from pc3d.training.images.dataset import CLASS, WEIGHT, Lesson, Split, make_lessons
@@ -40,7 +40,7 @@ def train_defects(data: list[Path], options: TrainOptions, work: Path) -> Model:
 
     @cache
     def lessons_at(size: int) -> list[Lesson]:
-        made = make_lessons(drawings, classes, False, lambda one: frame_grid(one.shape, size))
+        made = make_lessons(drawings, classes, False, lambda one: reduced_shape(one.shape, size))
         return [*map(_evened, made)]
 
     lessons, small = lessons_at(close), lessons_at(side)
@@ -102,12 +102,12 @@ class DefectScore:
         self.boxes, self.loose, self.pixels = Score(), Score(), PixelScore()
         self.overlaps: list[float] = []
 
-    def add(self, classes: np.ndarray, defects: list[Defect], counted: np.ndarray) -> None:
+    def add(self, classes: np.ndarray, defects: list[DefectMask], counted: np.ndarray) -> None:
         """`classes` is a picture's mask, with 0 for none."""
         numbers, found = _numbered(classes), np.zeros_like(classes)
         defects = [one for one in defects if counted[one.box.within()][one.mask].any()]
         for one in defects:
-            found[one.box.within()][one.mask] = one.kind + 1
+            found[one.box.within()][one.mask] = one.class_index + 1
         self.pixels.add(classes[counted], found[counted])
         true, boxes = boxes_of(numbers), np.array([one.box for one in defects])
         self.loose += score_boxes(true, boxes, LOOSE_OVERLAP)

@@ -18,7 +18,7 @@ from pc3d.training.images.annotations import UNSURE, Drawings, read_drawings
 from pc3d.training.images.dataset import CLASS, FULL, WEIGHT, Lesson, Split, make_lessons
 from pc3d.training.images.metrics import PixelScore, boxes_of, score_boxes
 from pc3d.training.options import TrainOptions
-from pc3d.vision.masks import GRAPH, KIND, OTHER, Mapper
+from pc3d.vision.masks import GRAPH, KIND, OTHER, MaskPredictor
 
 BOX_OVERLAP = 0.4
 
@@ -63,7 +63,7 @@ def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
         "notes": drawings.notes + split.notes,
     }
     graphs = teach(course, taught, lessons, options, work / KIND)
-    about["test"] = _test(Mapper(package_model(KIND, {GRAPH: next(graphs)}, about)), tested)
+    about["test"] = _test(MaskPredictor(package_model(KIND, {GRAPH: next(graphs)}, about)), tested)
     return package_model(KIND, {GRAPH: next(graphs)}, about)
 
 
@@ -164,16 +164,16 @@ def _areas(
     ])  # fmt: skip
 
 
-def _test(mapper: Mapper, lessons: list[Lesson]) -> dict[str, Any]:
+def _test(mapper: MaskPredictor, lessons: list[Lesson]) -> dict[str, Any]:
     pixels, boxes = PixelScore(), Score()
     for number, one in enumerate(lessons):
         progress.report("Testing", number / len(lessons))
         sheet, counted = mapper(one.rgb), one.truth[..., WEIGHT] == FULL
         pixels.add(one.truth[..., CLASS][counted], sheet.classes[counted])
-        if mapper.parts_crowns:
-            found = boxes_of(sheet.shapes)
+        if mapper.splits_crowns:
+            found = boxes_of(sheet.instances)
             middles = (found[:, :2] + found[:, 2:]) // 2
             boxes += score_boxes(one.boxes, found[counted[*middles.T[::-1]]], BOX_OVERLAP)
     return {"pixels": pixels.as_json()} | (
-        {"boxes": boxes.as_json(), "box_overlap": BOX_OVERLAP} if mapper.parts_crowns else {}
+        {"boxes": boxes.as_json(), "box_overlap": BOX_OVERLAP} if mapper.splits_crowns else {}
     )

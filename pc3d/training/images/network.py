@@ -18,7 +18,7 @@ from pc3d.training.encoders import MOBILE, explain_download_errors
 from pc3d.training.export import in_eight_bits, to_onnx
 from pc3d.training.images.dataset import CLASS, FULL, INTERIOR, WEIGHT, Lesson
 from pc3d.training.options import TrainOptions
-from pc3d.vision.masks import GREY
+from pc3d.vision.network import GREY
 
 _BATCH = 8
 _LAST_STEPS, _LAST_RATE = 0.3, 0.5  # of the first stage's, for the stage that also takes the test
