@@ -1,4 +1,4 @@
-"""The `pc3d` command. A subcommand's file is imported only when it is called."""
+"""The `pc3d` command. Each subcommand has a module, which is imported only when it is called."""
 
 import gc
 import importlib
@@ -9,24 +9,26 @@ from pc3d import __version__
 from pc3d.cli.start import prepare_process
 
 COMMANDS = {
-    "segment": "Find the trees in a cloud or a survey.",
-    "ground": "Find only the ground and the terrain.",
-    "info": "Say what a file holds, and what segment will make of it.",
-    "evaluate": "Score a result against labelled points, crowns, boxes or stems.",
-    "tune": "Search a method's settings against a reference.",
+    "segment": "Find and measure the trees in a point cloud or a survey.",
+    "ground": "Find the ground points and make a terrain model.",
+    "info": "Show what a file holds, and how segment will process it.",
+    "evaluate": "Score a result against reference points, crowns, boxes or stems.",
+    "tune": "Find the settings that best match your reference trees.",
     "compare": "Compare LiDAR with photogrammetry, or two dates, tree by tree.",
-    "train": "Learn trees, species, health, crowns, masks or defects from your own labels.",
-    "classify": "Label single-tree clouds, crown pictures or whole photos.",
+    "train": "Train a model of trees, species, health, crowns, masks or defects.",
+    "classify": "Label clouds of single trees, crown pictures or whole photos.",
     "map": "Map crowns, a species or burnt area from images alone.",
     "inspect": "Find and measure trunk defects in photos or video.",
-    "report": "Write a result as one HTML page, with a map.",
-    "view": "Show a result's labelled cloud in a 3D window.",
-    "simulate": "Make a forest with known trees.",
-    "demo": "Simulate a forest and segment it.",
+    "report": "Write a result as one HTML page with a map.",
+    "view": "Show the labelled point cloud of a result in a 3D window.",
+    "simulate": "Simulate a scan of a forest in which every tree is known.",
+    "demo": "Try pc3d on a simulated forest.",
 }
 
 
 class _LazyGroup(click.Group):
+    """A group that can list its subcommands without importing them."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -45,18 +47,18 @@ class _LazyGroup(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="pc3d")
-@click.option("--debug", is_flag=True, help="Show a traceback when something goes wrong.")
+@click.option("--debug", is_flag=True, help="Show the Python traceback of an error.")
 def main(debug: bool) -> None:
     """Turn a forest point cloud into a table of trees.
 
-    Start with `pc3d segment plot.laz`, or with `pc3d demo` if you have no cloud at hand.
+    Start with 'pc3d segment plot.laz'. If you have no point cloud yet, try 'pc3d demo'.
     """
 
 
 def run() -> None:
-    """The program's entry point."""
+    """Run the `pc3d` program."""
     prepare_process()
     try:
         main()
     finally:
-        gc.freeze()  # spares a last search for cycles
+        gc.freeze()  # so that Python does not search for reference cycles as it exits

@@ -1,3 +1,5 @@
+"""The `pc3d classify` command."""
+
 from collections import Counter
 from typing import Any
 
@@ -5,29 +7,25 @@ import click
 
 from pc3d.cli.common import Outcome, make_command
 from pc3d.jobs.classify import ClassifyOptions, classify
-from pc3d.reporting.summary import aligned
+from pc3d.reporting.summary import format_count, format_label_counts, format_rows
 
 
-@make_command(
-    "classify",
-    ClassifyOptions,
-    arguments=[
-        click.Argument(["model"]),
-        click.Argument(["files"], nargs=-1, required=True, metavar="FILE..."),
-    ],
-    about="MODEL is a folder from train species or train health, or the shipped model 'health'. "
-    "Each FILE is one tree's cloud or picture, a whole photo, or a folder of them. Writes file, "
-    "label and confidence, by default to ./classified.csv.",
-)
-def command(
-    model: str, files: tuple[str, ...], output: str = "classified.csv", **options: Any
-) -> Outcome:
-    table = classify(model, files, output, **options)
+@make_command("classify", ClassifyOptions)
+@click.argument("model")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+def command(model: str, files: tuple[str, ...], **options: Any) -> Outcome:
+    """MODEL is a folder from 'pc3d train species' or 'pc3d train health', or the word 'health' for
+    the built-in model. Each FILE is the point cloud or the picture of one tree, a whole photo, or a
+    folder of such files.
+
+    The command writes a table with the columns file, label and confidence, by default to
+    ./classified.csv.
+    """
+    output = options.setdefault("output", "classified.csv")
+    table = classify(model, files, **options)
     counts = dict(Counter(table["label"].dropna()).most_common())
-    blank = len(table) - sum(counts.values())
-    rows = {
-        "Labels": ", ".join(f"{count:,} {label}" for label, count in counts.items()),
-        "Written": f"{output}, {len(table):,} row" + "s" * (len(table) > 1),
-    }
-    notes = [f"{blank:,} have too few points to tell, and are blank."] * bool(blank)
-    return {"output": output, "files": len(table), "labels": counts}, aligned(rows, notes)
+    written = f"{output}, {format_count(len(table), 'row')}"
+    blank = format_count(len(table) - sum(counts.values()), "file")
+    notes = [f"Too few points to choose a label in {blank}."] if table["label"].hasnans else []
+    lines = format_rows({"Labels": format_label_counts(counts), "Written": written}, notes)
+    return {"output": output, "files": len(table), "labels": counts}, lines

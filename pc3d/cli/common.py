@@ -1,6 +1,7 @@
 """What all commands share: flags made from options, the progress bar, output and errors."""
 
 import functools
+import inspect
 import json
 import os
 import signal
@@ -17,50 +18,53 @@ from pc3d.cli import COMMANDS
 from pc3d.errors import IncompleteError, OptionError, Pc3dError
 from pc3d.options import Option, Options
 
-Outcome = tuple[Any, list[str]]  # for --json, and for people
+Outcome = tuple[Any, list[str]]  # a command's summary: as data for --json, and as lines of text
 
 
 class PartialError(Pc3dError):
-    """A failure that still has a summary to show."""
+    """A failure after which the command still has a summary to print."""
 
-    def __init__(self, message: str, outcome: Outcome) -> None:
+    def __init__(self, message: str, summary: Outcome) -> None:
         super().__init__(message)
-        self.outcome = outcome
+        self.summary = summary
 
 
 def make_command(
-    name: str, *options: type[Options], arguments: Iterable[click.Argument] = (), about: str = ""
+    name: str, *options: type[Options], arguments: Iterable[click.Argument] = ()
 ) -> Callable[[Callable[..., Outcome]], click.Command]:
-    """A command whose function gets its arguments, and only the options that the user gave."""
+    """Return a decorator that makes a command with a flag for each field of the `options` classes.
 
-    def decorate(job: Callable[..., Outcome]) -> click.Command:
-        @functools.wraps(job)
+    The function receives its arguments and only those options that the user gave, so the defaults
+    stay in the library. Its docstring is the command's help.
+    """
+
+    def decorate(function: Callable[..., Outcome]) -> click.Command:
+        @functools.wraps(function)
         def run(as_json: bool, debug: bool, **values: Any) -> None:
             debug |= click.get_current_context().find_root().params.get("debug", False)
-            given = {key: value for key, value in values.items() if value not in (None, ())}
-            with _plain_errors(debug):
+            keywords = {key: value for key, value in values.items() if value not in (None, ())}
+            with _one_line_errors(debug):
                 try:
                     with progress_bar():
-                        outcome = job(**given)
+                        summary = function(**keywords)
                 except PartialError as error:
-                    _print(error.outcome, as_json)
+                    _print_summary(error.summary, as_json)
                     raise
-            _print(outcome, as_json)
+            _print_summary(summary, as_json)
 
-        flags = [
-            _flag(one, getattr(owner, "name", "")) for owner in options for one in owner.declared()
-        ]
+        flags = [_make_flag(option, owner) for owner in options for option in owner.declared()]
         flags += [
             click.Option(["--json", "as_json"], is_flag=True, help="Print the summary as JSON."),
-            click.Option(["--debug"], is_flag=True, help="Show a traceback on errors."),
+            click.Option(["--debug"], is_flag=True, help="Show the Python traceback of an error."),
         ]
-        return click.Command(name, None, run, [*arguments, *flags], f"{COMMANDS[name]}\n\n{about}")
+        text = f"{COMMANDS[name]}\n\n{inspect.getdoc(function)}"
+        return click.command(name, params=[*arguments, *flags], help=text)(run)
 
     return decorate
 
 
-def summarised(job: Callable[[], Any], describe: Callable[[Any], list[str]]) -> Outcome:
-    """The `run` of a job's result, even if some of its inputs failed."""
+def run_and_describe(job: Callable[[], Any], describe: Callable[[Any], list[str]]) -> Outcome:
+    """Run a job and summarise its result's `run`, even if some of its inputs failed."""
     try:
         run = job().run
     except IncompleteError as error:
@@ -68,38 +72,42 @@ def summarised(job: Callable[[], Any], describe: Callable[[Any], list[str]]) -> 
     return run, describe(run)
 
 
-def _print(outcome: Outcome, as_json: bool) -> None:
-    click.echo(json.dumps(outcome[0], indent=2) if as_json else "\n".join(outcome[1]))
+def _print_summary(summary: Outcome, as_json: bool) -> None:
+    data, lines = summary
+    click.echo(json.dumps(data, indent=2) if as_json else "\n".join(lines))
 
 
-def _flag(option: Option, method: str) -> click.Option:
-    names = [option.flag, *["-o"] * (option.name == "output")]
-    text = f"For {method}. " * bool(method) + option.help.replace("`", "'")
+def _make_flag(option: Option, owner: type[Options]) -> click.Option:
+    names = [option.flag, "-o"] if option.name == "output" else [option.flag]
+    text = option.help.replace("`", "'")
+    if method := getattr(owner, "name", ""):
+        text = f"For --method {method}. {text}"
     if option.kind is bool:
         return click.Option(names, is_flag=True, default=None, help=text)
-    kinds: dict[Any, tuple[Any, str | None]] = {
-        os.PathLike: (str, "PATH"),
-        Sequence: (_whole_numbers, "N,N,..."),
-    }
-    kind, metavar = kinds.get(option.kind, (option.kind, option.unit.strip("/").upper() or None))
+    parser: Any = option.kind
+    metavar = option.unit.strip("/").upper() or None
     if option.choices:
-        kind, metavar = click.Choice(option.choices, case_sensitive=False), None
+        parser, metavar = click.Choice(option.choices, case_sensitive=False), None
+    elif option.kind is os.PathLike:
+        parser, metavar = str, "PATH"
+    elif option.kind is Sequence:
+        parser, metavar = _parse_integers, "N,N,..."
     if option.default is not None:
         text += f"  [default: {option.shown_default}]"
-    return click.Option(names, type=kind, metavar=metavar, help=text, multiple=option.repeats)
+    return click.Option(names, type=parser, metavar=metavar, help=text, multiple=option.repeats)
 
 
-def _whole_numbers(text: str) -> tuple[int, ...]:
+def _parse_integers(text: str) -> tuple[int, ...]:
     words = text.replace(",", " ").split()
     if not all(word.isdecimal() for word in words):
-        raise click.BadParameter(f"expected numbers such as 6,7,18, not {text!r}")
+        raise click.BadParameter(f"give whole numbers such as 6,7,18, not {text!r}")
     return tuple(map(int, words))
 
 
 @contextmanager
-def _plain_errors(debug: bool) -> Iterator[None]:
-    # Unwind on a polite kill, so that the unfinished files are cleared away.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _one_line_errors(debug: bool) -> Iterator[None]:
+    # SIGTERM raises SystemExit, so that the job removes its unfinished files on the way out.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except Exception as error:
@@ -108,26 +116,23 @@ def _plain_errors(debug: bool) -> Iterator[None]:
         if isinstance(error, OptionError):
             raise click.UsageError(str(error)) from error
         if isinstance(error, MemoryError):
-            raise click.ClickException("out of memory; set a lower --memory") from error
-        known = isinstance(error, Pc3dError)
-        text = str(error) if known else f"unexpected {error!r}; --debug shows where"
-        raise click.ClickException(text) from error
+            raise click.ClickException("pc3d ran out of memory; set a lower --memory") from error
+        unexpected = f"unexpected {error!r}; add --debug to see where it happened"
+        message = str(error) if isinstance(error, Pc3dError) else unexpected
+        raise click.ClickException(message) from error
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
-class _FirstRun(event.Listener):
-    """Says once why the first run is slow."""
+class _CompilationNotice(event.Listener):
+    """Tell the user, once, that this run is slow because Numba is compiling."""
 
-    told = False
+    printed = False
 
     def on_start(self, _: event.Event) -> None:
-        if not self.told:
-            self.told = True
-            print(
-                "Compiling kernels that no job here has used yet; later runs will reuse them.",
-                file=sys.stderr,
-            )
+        if not self.printed:
+            self.printed = True
+            print("Compiling code on its first use. Later runs will be faster.", file=sys.stderr)
 
     def on_end(self, _: event.Event) -> None:
         pass
@@ -135,7 +140,8 @@ class _FirstRun(event.Listener):
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    with event.install_listener("numba:compile", _FirstRun()):
+    """Show the progress of the enclosed job on standard error, if that is a terminal."""
+    with event.install_listener("numba:compile", _CompilationNotice()):
         if not sys.stderr.isatty():
             yield
             return
@@ -144,8 +150,8 @@ def progress_bar() -> Iterator[None]:
 
         columns = "{task.description:20}", BarColumn(), TimeElapsedColumn()
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("Starting", total=1.001)  # never finished, so the clock runs on
+            task = bar.add_task("Starting", total=1.001)  # at 1, a stage's end would stop the clock
             with progress.watching(
-                lambda stage, done: bar.update(task, description=stage, completed=done)
+                lambda stage, fraction: bar.update(task, description=stage, completed=fraction)
             ):
                 yield

@@ -1,3 +1,5 @@
+"""The `pc3d compare` command."""
+
 from typing import Any
 
 import click
@@ -7,19 +9,20 @@ from pc3d.io.inputs import source_stem
 from pc3d.jobs.compare.job import compare
 from pc3d.jobs.compare.sides import CompareOptions
 from pc3d.methods import METHODS
-from pc3d.reporting.scores import describe_comparison
+from pc3d.reporting.score_summary import describe_comparison
 
 
-@make_command(
-    "compare",
-    CompareOptions,
-    *METHODS.values(),
-    arguments=[click.Argument(["lidar"]), click.Argument(["dap"])],
-    about="LIDAR and DAP are each a cloud, a survey's folder or .vpc, or a result's folder; they "
-    "may be two dates of one sensor. DAP is shifted onto LIDAR, and takes its terrain. Writes "
-    "comparison.json, pairs.csv, pairs.gpkg, chm_difference.tif, report.html and both "
-    "segmentations, by default in ./<LIDAR name>_compared.",
-)
+@make_command("compare", CompareOptions, *METHODS.values())
+@click.argument("lidar")
+@click.argument("dap")
 def command(lidar: str, dap: str, **options: Any) -> Outcome:
-    scores = compare(lidar, dap, **{"output": f"{source_stem(lidar)}_compared", **options}).scores
+    """LIDAR is the first survey. DAP is the second: a cloud from digital aerial photogrammetry, or
+    a scan from another date. Each can be a point cloud, a folder of tiles, a .vpc file or a folder
+    of results. pc3d shifts DAP onto LIDAR, and uses the terrain of LIDAR for both.
+
+    The command writes comparison.json, pairs.csv, pairs.gpkg, chm_difference.tif, report.html and
+    the results for each survey, by default in ./<LIDAR name>_compared.
+    """
+    options.setdefault("output", f"{source_stem(lidar)}_compared")
+    scores = compare(lidar, dap, **options).scores
     return scores, describe_comparison(scores)

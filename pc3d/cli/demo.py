@@ -1,3 +1,5 @@
+"""The `pc3d demo` command."""
+
 from pathlib import Path
 from typing import Any
 
@@ -5,16 +7,20 @@ from pc3d.cli.common import Outcome, make_command
 from pc3d.io.folder import REPORT_FILE
 from pc3d.jobs.demo import demo
 from pc3d.options import OutputOptions
-from pc3d.reporting.summary import aligned, summarise
+from pc3d.reporting.summary import format_rows
+from pc3d.reporting.survey_summary import describe_run
 
 
-@make_command("demo", OutputOptions, about="Writes the results by default in ./demo_pc3d.")
+@make_command("demo", OutputOptions)
 def command(output: str = "demo_pc3d", **options: Any) -> Outcome:
+    """The command simulates a forest, finds its trees and writes a report, by default in
+    ./demo_pc3d.
+    """
     forest, result = demo(output, **options)
-    layers = forest.trees["layer"]
+    canopy = (forest.trees["layer"] == "canopy").sum()
+    truth = f"{canopy:,} canopy trees and {len(forest.trees) - canopy:,} understory trees"
     rows = {
-        "Truth": f"{(layers == 'canopy').sum():,} canopy and {(layers != 'canopy').sum():,} "
-        f"understory trees, in {forest.folder}",
+        "Truth": f"{truth}, listed in {forest.folder}",
         "Look at": f"{Path(output, REPORT_FILE)}, in a web browser",
     }
-    return result.run, summarise(result.run) + aligned(rows, [])
+    return result.run, describe_run(result.run) + format_rows(rows)

@@ -1,22 +1,24 @@
+"""The `pc3d info` command."""
+
 from typing import Any
 
 import click
 
+import pc3d
 from pc3d.cli.common import Outcome, PartialError, make_command
 from pc3d.io.options import InputOptions
-from pc3d.jobs.segment import info
-from pc3d.reporting.summary import describe
+from pc3d.reporting.survey_summary import describe_info
 
 
-@make_command(
-    "info",
-    InputOptions,
-    arguments=[click.Argument(["sources"], nargs=-1, required=True, metavar="INPUT...")],
-)
+@make_command("info", InputOptions)
+@click.argument("sources", nargs=-1, required=True, metavar="INPUT...")
 def command(sources: tuple[str, ...], **options: Any) -> Outcome:
-    found = [info(source, **options) for source in sources]
-    lines = [line for one in found for line in (*describe(one), "")]
-    outcome = found if len(found) > 1 else found[0], lines[:-1]
-    for failure in (failure for one in found for failure in one["failed"]):
-        raise PartialError(failure, outcome)
-    return outcome
+    """Each INPUT is a file or a folder of a kind that 'pc3d segment --help' lists, and gets its own
+    summary. The command writes no results.
+    """
+    surveys = [pc3d.info(source, **options) for source in sources]
+    text = "\n\n".join("\n".join(describe_info(survey)) for survey in surveys)
+    summary = surveys if len(surveys) > 1 else surveys[0], [text]
+    if failures := [failure for survey in surveys for failure in survey["failed"]]:
+        raise PartialError(failures[0], summary)
+    return summary

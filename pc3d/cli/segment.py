@@ -1,18 +1,24 @@
+"""The `pc3d segment` command."""
+
 from typing import Any
 
+import click
+
 from pc3d.cli.common import Outcome, make_command
-from pc3d.cli.surveys import ABOUT, INPUT, run_survey
+from pc3d.cli.surveys import run_survey
 from pc3d.jobs.options import SegmentOptions
 from pc3d.methods import METHODS
 
 
-@make_command(
-    "segment",
-    SegmentOptions,
-    *METHODS.values(),
-    arguments=[INPUT],
-    about=f"{ABOUT} Writes trees.csv, points.laz, crowns.gpkg, chm.tif, dtm.tif, preview.png "
-    "and run.json, by default in ./<input name>_pc3d.",
-)
+@make_command("segment", SegmentOptions, *METHODS.values())
+@click.argument("sources", nargs=-1, required=True, metavar="INPUT...")
 def command(sources: tuple[str, ...], **options: Any) -> Outcome:
+    """Each INPUT is a point cloud (LAS, LAZ, COPC, text, PLY, PCD, E57, BPF, EPT or a PDAL
+    pipeline), a raster of canopy height or surface height, a folder of such files, or a .vpc file.
+    Several inputs are processed together, as one survey.
+
+    The command writes trees.csv, points.laz, crowns.gpkg, chm.tif, dtm.tif, preview.png and
+    run.json, by default in ./<input name>_pc3d. If it is interrupted, run the same command again to
+    continue from the finished tiles.
+    """
     return run_survey(sources, SegmentOptions, options)

@@ -1,21 +1,21 @@
+"""The `pc3d simulate` command."""
+
 from typing import Any
 
 from pc3d.cli.common import Outcome, make_command
 from pc3d.jobs.simulate import SimulateOptions, simulate
-from pc3d.reporting.summary import aligned
+from pc3d.reporting.summary import format_rows
 
 
-@make_command(
-    "simulate",
-    SimulateOptions,
-    about="Writes forest.laz, and the truth as forest.reference.laz and forest.reference.csv, "
-    "by default in ./simulated_pc3d.",
-)
-def command(**options: Any) -> Outcome:
-    forest = simulate(**{"output": "simulated_pc3d", **options})
+@make_command("simulate", SimulateOptions)
+def command(output: str = "simulated_pc3d", **options: Any) -> Outcome:
+    """The command writes the scan as forest.laz, and the true trees as forest.reference.laz and
+    forest.reference.csv, by default in ./simulated_pc3d.
+    """
+    forest = simulate(output, **options)
     rows = {
         "Points": f"{len(forest.labels):,}",
         "Trees": f"{len(forest.trees):,}",
         "Written": f"{forest.folder}: {', '.join(forest.run['files'])}",
     }
-    return forest.run, aligned(rows, [])
+    return forest.run, format_rows(rows)

@@ -1,4 +1,4 @@
-"""Settings for a process that runs one command and ends. The library leaves a user's alone."""
+"""Settings for a process that runs one command and ends. The library never applies them."""
 
 import gc
 import os
@@ -7,8 +7,10 @@ import traceback
 
 from pc3d.memory import tune_allocator
 
-# Libraries import these only to offer what pc3d never uses. That takes half a second.
-_UNNEEDED = {
+_GC_THRESHOLD = 200_000  # new objects between searches for reference cycles; the default is 700
+# Each package, with the module that imports it only for a feature that pc3d never uses.
+# These imports take half a second together.
+_UNUSED_IMPORTS = {
     "pandas": "pyogrio._compat",
     "geopandas": "pyogrio._compat",
     "pyarrow": "pyogrio._compat",
@@ -17,19 +19,22 @@ _UNNEEDED = {
 }
 
 
-class _SkipUnneeded:
+class _UnusedImportBlocker:
+    """An import hook that hides each of `_UNUSED_IMPORTS` from the module that asks for it."""
+
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
         callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-        if name in _UNNEEDED and _UNNEEDED[name] in callers:
+        if name in _UNUSED_IMPORTS and _UNUSED_IMPORTS[name] in callers:
             raise ModuleNotFoundError(name)
 
 
 def prepare_process() -> None:
-    # A job makes few cycles, and looking for them among the libraries' objects costs a quarter of
-    # a second. So does starting threads for BLAS, which is idle.
-    gc.set_threshold(200_000)
+    """Set up the process so that a command starts quickly and prints only pc3d's messages."""
+    # A job makes few reference cycles, and searching the libraries' objects for them costs a
+    # quarter of a second. Starting threads for BLAS costs as much, and a job leaves them idle.
+    gc.set_threshold(_GC_THRESHOLD)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("CPL_LOG", os.devnull)  # what GDAL would print, pc3d says in one line
-    sys.meta_path.insert(0, _SkipUnneeded())
+    os.environ.setdefault("CPL_LOG", os.devnull)  # pc3d reports GDAL's errors in its own words
+    sys.meta_path.insert(0, _UnusedImportBlocker())
     tune_allocator(tight=False)

@@ -1,4 +1,4 @@
-"""The `report` job."""
+"""The `report` job: a folder of results as one HTML file."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -15,60 +15,58 @@ from pc3d.io.folder import (
 from pc3d.io.results import check_folder
 from pc3d.options import Options, PathLike, option, with_source_and_options
 from pc3d.reporting.page.comparison import comparison_page
-from pc3d.reporting.page.document import Page, render
+from pc3d.reporting.page.document import ReportPage, render
 from pc3d.reporting.page.evaluation import evaluation_page
 from pc3d.reporting.page.segmentation import segmentation_page
 
-_DATA = ".json", ".csv", ".laz", ".gpkg", ".tif"
+_RESULT_SUFFIXES = ".json", ".csv", ".laz", ".gpkg", ".tif"  # a report never replaces such a file
 
 
 @dataclass(frozen=True)
 class ReportOptions(Options):
+    """The options of `pc3d report`."""
+
     output: PathLike | None = option(
-        None, f"The file to write. By default {REPORT_FILE} in the folder."
+        None, f"The HTML file to write. The default is {REPORT_FILE} in the folder of results."
     )
     _: KW_ONLY
     overwrite: bool = option(
-        False, f"Replace that file. pc3d's own {REPORT_FILE} in the folder is always replaced."
+        False,
+        f"Replace the output file if it exists. The {REPORT_FILE} that pc3d wrote in the folder of "
+        "results is replaced even without this option.",
     )
-    title: str | None = option(None, "The heading. By default, the input's name.")
-    ortho: PathLike | None = option(None, "Where the orthophoto is now, if it has moved.")
+    title: str | None = option(None, "The heading of the page. The default is the input's name.")
+    ortho: PathLike | None = option(None, "The new path of the orthophoto, if the file has moved.")
 
 
 @dataclass(frozen=True)
 class Report:
-    """The result of `pc3d.report`."""
+    """The result of `pc3d.report`: the file's `path`, and `notes` on what had to be left out."""
 
     path: Path
-    notes: list[str]  # on what had to be left out
+    notes: list[str]
 
 
 @with_source_and_options(ReportOptions)
 def report(folder: PathLike, options: ReportOptions) -> Report:
-    """Write one offline HTML file for a segmentation, an evaluation or a comparison."""
+    """Write the results of `segment`, `evaluate` or `compare` as one offline HTML file."""
     check_folder(folder := Path(folder))
     path = folder / REPORT_FILE if options.output is None else Path(options.output)
-    is_ours = path.resolve() == (folder / REPORT_FILE).resolve() and is_own_report(path)
-    if path.is_file() and not (is_ours or options.overwrite):
+    is_default_path = path.resolve() == (folder / REPORT_FILE).resolve()
+    overwrite = options.overwrite or (is_default_path and is_own_report(path))
+    if path.is_file() and not overwrite:
         raise Pc3dError(
-            f"{path}: it exists; pass --overwrite to replace it, or choose another file with -o"
+            f"{path}: the file exists; pass --overwrite to replace it, or name another with -o"
         )
-    inputs = [one for one in folder.iterdir() if one.suffix in _DATA]
-    with result_file(path, options.overwrite or is_ours, [*inputs, options.ortho]) as staged:
+    inputs = [file for file in folder.iterdir() if file.suffix in _RESULT_SUFFIXES]
+    with result_file(path, overwrite, [*inputs, options.ortho]) as staged:
         assert staged
-        return Report(path, write_page(folder, staged, options.title, options.ortho))
+        page = _read_page(folder, None if options.ortho is None else Path(options.ortho))
+        staged.write_bytes(render(page, options.title or page.title).encode("utf-8", "replace"))
+    return Report(path, page.omissions)
 
 
-def write_page(
-    folder: Path, path: Path, title: str | None = None, ortho: PathLike | None = None
-) -> list[str]:
-    """Write the page for `folder` straight to `path`, and return notes on what was left out."""
-    page = _page(folder, None if ortho is None else Path(ortho))
-    path.write_bytes(render(page, title or page.title).encode("utf-8", "replace"))
-    return page.left_out
-
-
-def _page(folder: Path, ortho: Path | None) -> Page:
+def _read_page(folder: Path, ortho: Path | None) -> ReportPage:
     if (folder / COMPARISON_FILE).is_file():
         return comparison_page(folder, ortho)
     if (folder / EVALUATION_FILE).is_file() and not (folder / RUN_FILE).is_file():

@@ -1,1 +1,1 @@
-"""What people look at: the preview and the summary."""
+"""Results as people see them: printed summaries, the preview picture and the HTML report."""

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,21 +10,18 @@ from pc3d.cli import COMMANDS
 
 
 def test_segment(run, plot):
-    done = run("segment", plot)
-    assert done.exit_code == 0 and "Trees    5 by learned" in done.stdout
+    result = run("segment", plot)
+    assert result.exit_code == 0 and re.search(r"Trees    5 .* learned method", result.stdout)
     assert Path("plot_pc3d/trees.csv").exists()
-    done = run("segment", plot, "-o", "other", "--json", "--method", "watershed", "--window", 4)
-    assert json.loads(done.stdout) == json.loads(Path("other/run.json").read_text())
-    assert json.loads(done.stdout)["settings"]["window"] == 4
+    result = run("segment", plot, "-o", "other", "--json", "--method", "watershed", "--window", 4)
+    assert json.loads(result.stdout) == json.loads(Path("other/run.json").read_text())
+    assert json.loads(result.stdout)["settings"]["window"] == 4
 
 
 def test_ground_and_info(run, plot):
     assert "cloth simulation" in run("ground", plot).stdout
-    assert {one.name for one in Path("plot_pc3d").iterdir()} == {
-        "points.laz",
-        "dtm.tif",
-        "run.json",
-    }
+    written = {path.name for path in Path("plot_pc3d").iterdir()}
+    assert written == {"points.laz", "dtm.tif", "run.json"}
     assert "UTM zone 32N (metres)" in run("info", plot).stdout
     assert json.loads(run("info", "plot_pc3d/points.laz", "--json").stdout)["ground"] == "keep"
 
@@ -32,8 +30,8 @@ def test_demo_evaluate_and_tune(run):
     assert "report.html" in run("demo").stdout and Path("demo_pc3d/report.html").exists()
     reference = "demo_pc3d/forest/forest.reference.csv"
     assert "Chance" in run("evaluate", "demo_pc3d", reference).stdout
-    done = run("tune", "demo_pc3d/forest/forest.laz", reference, "--method", "watershed")
-    assert "<- chosen" in done.stdout and Path("forest_settings.toml").exists()
+    result = run("tune", "demo_pc3d/forest/forest.laz", reference, "--method", "watershed")
+    assert "<- chosen" in result.stdout and Path("forest_settings.toml").exists()
     assert run("demo").exit_code == 1 and run("demo", "--overwrite").exit_code == 0
 
 
@@ -44,10 +42,10 @@ def test_demo_evaluate_and_tune(run):
 def test_bad_data_gets_one_line_and_status_1(run, command, content, cause):
     if content is not None:
         Path("bad.laz").write_bytes(content)
-    done = run(command, "bad.laz")
-    (line,) = done.stderr.splitlines()
-    assert done.exit_code == 1 and "bad.laz" in line and cause in line
-    assert not done.stdout and not Path("bad_pc3d").exists()
+    result = run(command, "bad.laz")
+    (line,) = result.stderr.splitlines()
+    assert result.exit_code == 1 and "bad.laz" in line and cause in line
+    assert not result.stdout and not Path("bad_pc3d").exists()
 
 
 @pytest.mark.parametrize(
@@ -64,13 +62,14 @@ def test_bad_data_gets_one_line_and_status_1(run, command, content, cause):
     ],
 )
 def test_bad_usage_gets_status_2(run, plot, words, message):
-    done = run("segment", plot, *words)
-    assert done.exit_code == 2 and message in done.stderr
+    result = run("segment", plot, *words)
+    assert result.exit_code == 2 and message in result.stderr
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help(run, command):
-    assert COMMANDS[command] in run(command, "--help").stdout and command in run("--help").stdout
+    assert COMMANDS[command] in run(command, "--help").stdout
+    assert re.search(rf"^  {command} +{COMMANDS[command]}$", run("--help").stdout, re.M)
 
 
 @pytest.mark.parametrize(
@@ -78,5 +77,5 @@ def test_help(run, command):
 )
 def test_nothing_slow_is_imported_without_need(plot, words, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "pc3d", *words]
-    done = subprocess.run(command, cwd=plot.parent, capture_output=True, text=True, check=True)
-    assert " click\n" in done.stderr and f" {unwanted}\n" not in done.stderr
+    result = subprocess.run(command, cwd=plot.parent, capture_output=True, text=True, check=True)
+    assert " click\n" in result.stderr and f" {unwanted}\n" not in result.stderr

@@ -11,25 +11,25 @@ from tests.helpers import HOSTILE, cones, write_las
 
 
 @pytest.fixture(scope="session")
-def five_once(tmp_path_factory):
+def shared_five_trees(tmp_path_factory):
     folder = tmp_path_factory.mktemp("private place")
     cloud = write_las(folder / "<b>plot&.laz", cones()[0])
     return pc3d.segment(cloud, folder / "results", method="watershed").folder
 
 
 @pytest.fixture
-def five(five_once, tmp_path):
+def five_trees(shared_five_trees, tmp_path):
     """The results for five cones, which a test may change."""
-    return shutil.copytree(five_once, tmp_path / "results")
+    return shutil.copytree(shared_five_trees, tmp_path / "results")
 
 
 @pytest.fixture
-def labelled(five):
-    trees = pd.read_csv(five / "trees.csv").to_dict("list")
+def labelled_trees(five_trees):
+    trees = pd.read_csv(five_trees / "trees.csv").to_dict("list")
     trees |= {"species": HOSTILE, "health": ["alive", "alive", "dead_or_leafless", "unknown", None]}
-    (five / "trees.csv").unlink()
-    append_csv(five / "trees.csv", {name: np.array(one, object) for name, one in trees.items()})
-    return five
+    (five_trees / "trees.csv").unlink()
+    append_csv(five_trees / "trees.csv", {name: np.array(trees[name], object) for name in trees})
+    return five_trees
 
 
 @pytest.fixture(scope="session")
@@ -40,29 +40,28 @@ def browser():
 
     if not find_chromium() and not os.environ.get("CI"):
         pytest.skip("no chromium on the PATH")
-    with chromium() as started:
-        yield started
+    with chromium() as instance:
+        yield instance
 
 
 @pytest.fixture
-def opened(browser):
-    """Opens a folder's report. Any request, dialog or complaint fails the test."""
+def open_report(browser):
+    """Opens a folder's report. Any request, dialog or console message fails the test."""
     context = browser.new_context(viewport={"width": 1280, "height": 1000}, has_touch=True)
-    faults = []
+    faults, requests, addresses = [], [], ["data:"]
 
-    def open_report(folder, **options):
+    def open_page(folder, **options):
         address, page = pc3d.report(folder, **options).path.as_uri(), context.new_page()
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "request",
-            lambda one: one.url.startswith((address, "data:")) or faults.append(one.url),
-        )
+        page.on("request", lambda request: requests.append(request.url))
+        addresses.append(address)
         page.goto(address)
         page.wait_for_selector("body.ready")
         return page
 
-    yield open_report
+    yield open_page
     context.close()
     assert not faults
+    assert not [url for url in requests if not url.startswith(tuple(addresses))]

@@ -1,5 +1,6 @@
-"""The page for the results of `compare`."""
+"""The report on the results of `compare`."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -7,135 +8,114 @@ from typing import Any
 import pandas as pd
 
 from pc3d.io.folder import COMPARISON_FILE
-from pc3d.io.results import StoredResult, read_json, read_result_table
-from pc3d.reporting.page import backdrops, charts, crowns, markup, segmentation, wording
-from pc3d.reporting.page.document import Page, Side
-from pc3d.reporting.page.evaluation import error_note
-from pc3d.reporting.page.wording import number, title_of
+from pc3d.io.records import ComparisonRecord
+from pc3d.io.results import StoredResult, read_result_table
+from pc3d.io.schema import read_json
+from pc3d.reporting.page import basemaps, charts, elements, formatting, tree_shapes
+from pc3d.reporting.page.document import ReportPage, TreeSet
+from pc3d.reporting.page.formatting import column_title, format_number
+from pc3d.reporting.page.segmentation import failure_warning, survey_facts
+from pc3d.reporting.score_summary import SCORE_HEADINGS, score_rows
+from pc3d.reporting.summary import format_hectares
 
-_SIDES = "first", "second"
-_OUTCOMES = "matched", "only_first", "only_second", "split", "merged"
+_SURVEYS = "first", "second"
+_SIDE_VIEW_SHARE = 0.4  # each survey's part of the page's limit on points
 
 
-def comparison_page(folder: Path, ortho: Path | None) -> Page:
-    about = read_json(folder / COMPARISON_FILE, *_SIDES, *_OUTCOMES, "findings", "errors")
-    numbers = (f"{side}_{name}" for side in _SIDES for name in ("tree_id", "x", "y"))
-    pairs, left_out = read_result_table(folder / "pairs.csv", *numbers), list[str]()
-    stored = {side: StoredResult.read(folder / side) for side in _SIDES}
-    trees = {side: one.trees() for side, one in stored.items()}
-    with ThreadPoolExecutor(1) as pool:
-        views = [pool.submit(crowns.side_views, stored[one], trees[one], 0.4) for one in _SIDES]
-        pictures = [
-            *backdrops.canopy(stored["first"], "First canopy"),
-            *backdrops.canopy(stored["second"], "Second canopy"),
-            *backdrops.difference(folder / "chm_difference.tif", stored["first"].frame),
-            *backdrops.orthophotos(stored["first"], ortho, left_out),
+def comparison_page(folder: Path, ortho: Path | None) -> ReportPage:
+    """Return the report for a comparison. `ortho` is the new path of a moved orthophoto."""
+    scores = read_json(folder / COMPARISON_FILE, ComparisonRecord)
+    required = [f"{survey}_{column}" for survey in _SURVEYS for column in ("tree_id", "x", "y")]
+    pairs = read_result_table(folder / "pairs.csv", *required)
+    results = {survey: StoredResult.read(folder / survey) for survey in _SURVEYS}
+    trees = {survey: result.trees() for survey, result in results.items()}
+    frame, maps, tree_sets = results["first"].frame, [], []
+    with ThreadPoolExecutor(1) as pool:  # reading the points takes longest, so it starts first
+        side_views = [
+            pool.submit(tree_shapes.encode_side_views, result, trees[survey], _SIDE_VIEW_SHARE)
+            for survey, result in results.items()
         ]
-        sides = [
-            Side(
-                side.capitalize(),
-                f"{side}_",
-                pd.Index(trees[side]["tree_id"]).get_indexer(pairs[f"{side}_tree_id"]),
-                crowns.outlines(stored[side], trees[side]),
-                view.result(),
+        for survey, result in results.items():
+            title = f"Canopy height, {survey} survey"
+            maps += basemaps.height_raster(result.folder / "chm.tif", result.frame, title)
+        difference = folder / "chm_difference.tif"
+        maps += basemaps.height_raster(difference, frame, "Second minus first", signed=True)
+        orthophotos, omissions = basemaps.orthophotos(results["first"], ortho)
+        for survey, views in zip(_SURVEYS, side_views, strict=True):
+            indices = pd.Index(trees[survey]["tree_id"]).get_indexer(pairs[f"{survey}_tree_id"])
+            outlines = tree_shapes.encode_outlines(results[survey], trees[survey])
+            tree_sets.append(
+                TreeSet(survey.title(), f"{survey}_", indices, outlines, views.result())
             )
-            for side, view in zip(_SIDES, views, strict=True)
-        ]
-    runs = [one.run for one in stored.values()]
-    named = about["first"], about["second"], about["settings"], *(one["input"] for one in runs)
-    findings, notes = (wording.without_folders(about[key], *named) for key in ("findings", "notes"))
-    first, second = (wording.name_of(about[side]) for side in _SIDES)
-    spreads = (
-        charts.histogram(title_of(name), {side: one[name] for side, one in trees.items()})
-        for name in ("height_m", "crown_diameter_m")
-    )
-    return Page(
-        "Comparison, tree by tree",
-        f"Two surveys of {first}" if first == second else f"{first} and {second}",
-        f"On the {about['area_m2'] / 1e4:,.2f} ha that both cover, the first has "
-        f"{about['trees_first']:,} trees and the second {about['trees_second']:,}.",
-        pairs,
-        sides,
-        stored["first"].frame,
-        [
-            max(map(segmentation.warning, runs)),
-            markup.section("Findings", markup.sentences(findings), style="findings"),
-            markup.figures({wording.label_of(one): number(about[one]) for one in _OUTCOMES}),
+    runs = [result.run for result in results.values()]
+    paths = [scores["first"], scores["second"], scores["settings"], *(run["input"] for run in runs)]
+    findings = elements.bullet_list(formatting.strip_folders(scores["findings"], paths))
+    notes = elements.bullet_list(formatting.strip_folders(scores["notes"], paths))
+    first, second = formatting.input_name(scores["first"]), formatting.input_name(scores["second"])
+    return ReportPage(
+        kind="Comparison, tree by tree",
+        title=f"Two surveys of {first}" if first == second else f"{first} and {second}",
+        subtitle=f"On the {format_hectares(scores['area_m2'])} that both surveys cover, the first "
+        f"has {scores['trees_first']:,} trees and the second has {scores['trees_second']:,}.",
+        table=pairs,
+        tree_sets=tree_sets,
+        frame=frame,
+        above_map=[
+            failure_warning(runs),
+            elements.section("Findings", findings, css_class="findings"),
+            _outcome_figures(scores),
         ],
-        [
-            _agreement(about, pairs[pairs["outcome"] == "matched"]),
-            _detection(about),
-            markup.section("Sizes", markup.side_by_side(*spreads)),
+        below_map=[
+            _agreement_section(scores, pairs[pairs["outcome"] == "matched"]),
+            _detection_section(scores),
+            charts.size_section(trees, charts.SIZES),
         ],
-        [
-            markup.section("Notes", markup.sentences(notes)),
-            _surveys(about, runs),
-            markup.section("Settings", markup.facts(wording.settings_of(about["settings"]))),
+        below_table=[
+            elements.section("Notes", notes),
+            _survey_section(scores, survey_facts(runs[0]), survey_facts(runs[1])),
+            formatting.settings_section(scores["settings"]),
         ],
-        pictures,
-        left_out=left_out,
+        basemaps=maps + orthophotos,
+        omissions=omissions,
     )
 
 
-def _agreement(about: dict[str, Any], matched: pd.DataFrame) -> str:
-    errors = {name: one for name, one in about["errors"].items() if one}
-    plots = (
-        charts.scatter(
-            title_of(name),
-            matched[f"first_{name}"],
-            matched[f"second_{name}"],
-            ("First", "Second"),
-            error_note(one),
-        )
-        for name, one in errors.items()
-    )
-    measures = {title_of(name): one for name, one in errors.items()} | {
-        "Canopy model (m)": about["canopy_model"],
-        "Height on the second's own terrain (m)": about["own_terrain"],
-    }
-    rows = (
-        (
-            name,
-            number(one["bias"], "+.2f"),
-            *(number(one.get(key), ".2f") for key in ("rmse", "r2")),
-            f"{one['cells']:,} cells" if "cells" in one else f"{one['trees']:,} trees",
-        )
-        for name, one in measures.items()
-        if one
-    )
-    return markup.section(
-        "Agreement",
-        markup.side_by_side(*plots, style="row narrow"),
-        markup.table(("Second less first", "Bias", "RMSE", "R²", "Over"), rows),
-    )
+def _outcome_figures(scores: Mapping[str, Any]) -> str:
+    keys = "matched", "only_first", "only_second", "split", "merged"
+    return elements.key_figures({formatting.label_text(key): f"{scores[key]:,}" for key in keys})
 
 
-def _detection(about: dict[str, Any]) -> str:
-    rows = (
-        (
-            name.capitalize(),
-            *(number(one[key]) for key in (*_SIDES, "matched")),
-            number(one["detected"], ".0%"),
-        )
-        for name, one in (about["by_height"] | about["by_layer"]).items()
-    )
-    scores = (
-        (side.capitalize(), *(number(one[key], ".2f") for key in ("precision", "recall", "f1")))
-        for side in _SIDES
-        if (one := (about["reference"] or {}).get(side))
-    )
-    tables = (
-        markup.table(("Trees", "First", "Second", "Matched", "Detected"), rows),
-        markup.table(("Against the reference", "Precision", "Recall", "F1"), scores),
-    )
-    return markup.section("Detection", markup.side_by_side(*tables))
+def _agreement_section(scores: ComparisonRecord, matched: pd.DataFrame) -> str:
+    plots = charts.error_plots(matched, scores["errors"], {"First": "first_", "Second": "second_"})
+    errors: dict[str, Any] = {column_title(name): error for name, error in scores["errors"].items()}
+    errors["Canopy height model (m)"] = scores["canopy_model"]
+    errors["Height above the second survey's own terrain (m)"] = scores["own_terrain"]
+    rows = []
+    for title, error in errors.items():
+        if error:
+            rmse, r2 = (format_number(error.get(key), ".2f") for key in ("rmse", "r2"))
+            sample = (
+                f"{error['cells']:,} cells" if "cells" in error else f"{error['trees']:,} trees"
+            )
+            rows.append([title, format_number(error["bias"], "+.2f"), rmse, r2, sample])
+    table = elements.table(("Second minus first", "Bias", "RMSE", "R²", "Based on"), rows)
+    return elements.section("Agreement", elements.columns(plots, "columns narrow"), table)
 
 
-def _surveys(about: dict[str, Any], runs: list[dict[str, Any]]) -> str:
-    first, second = map(segmentation.survey_facts, runs)
-    east, north, up = (number(one, "+.2f") for one in about["shift_m"])
-    text = f"The second survey is moved {east} m east, {north} m north and {up} m up."
-    rows = ((name, value, second.get(name, "")) for name, value in first.items())
-    return markup.section(
-        "Surveys", markup.paragraph(text), markup.table(("", "First", "Second"), rows)
-    )
+def _detection_section(scores: ComparisonRecord) -> str:
+    rows = []
+    for name, group in (scores["by_height"] | scores["by_layer"]).items():
+        counts = [f"{count:,}" for count in (group["first"], group["second"], group["matched"])]
+        rows.append([name.capitalize(), *counts, format_number(group["detected"], ".0%")])
+    detection = elements.table(("Trees", "First", "Second", "Matched", "Share matched"), rows)
+    surveys = {name.title(): score for name, score in (scores["reference"] or {}).items()}
+    accuracy = elements.table(SCORE_HEADINGS, score_rows(surveys, decimals=2))
+    return elements.section("Detection", elements.columns([detection, accuracy]))
+
+
+def _survey_section(scores: ComparisonRecord, first: dict[str, str], second: dict[str, str]) -> str:
+    east, north, up = (format_number(shift, "+.2f") for shift in scores["shift_m"])
+    text = f"The second survey was moved {east} m east, {north} m north and {up} m up."
+    rows = [(name, value, second.get(name, "")) for name, value in first.items()]
+    table = elements.table(("", "First", "Second"), rows)
+    return elements.section("Surveys", elements.paragraph(text), table)

@@ -1,80 +1,87 @@
-// The crown that stands for each row on the map, in metres.
+// The geometry of the crowns on the map. All lengths are in metres.
 
+const DEFAULT_RADIUS = 1; // metres, for a tree without a crown diameter
+
+/** The crown that stands for each row of the table. */
 class Crowns {
   constructor(data) {
-    this.data = data;
-    this.starts = data.sides.map((side) => side.outlines && startsOf(side.outlines.counts));
-    this.diameters = data.sides.map((_, at) => findColumn(data, "crown_diameter_m", at)?.values);
-    this.side = new Uint8Array(data.count);
-    this.x = new Float64Array(data.count);
-    this.y = new Float64Array(data.count);
-    this.radius = new Float32Array(data.count);
-    this.reach = new Float32Array(data.count);
-    this.low = new Uint8Array(data.count);
+    const { treeSets, rowCount } = data;
+    this.treeSets = treeSets;
+    this.offsets = treeSets.map(({ outlines }) => outlines && groupOffsets(outlines.counts));
+    this.diameters = treeSets.map((_, set) => findColumn(data, "crown_diameter_m", set)?.values);
+    this.shownSet = new Uint8Array(rowCount);
+    this.x = new Float64Array(rowCount);
+    this.y = new Float64Array(rowCount);
+    this.radius = new Float32Array(rowCount);
+    this.reach = new Float32Array(rowCount);
+    this.isUnderstory = new Uint8Array(rowCount);
     const outcome = findColumn(data, "outcome", null);
-    const layers = data.sides.map((_, at) => findColumn(data, "layer", at));
-    for (let row = 0; row < data.count; row++) {
-      // The rows of a split tree share its first crown, and differ in their second.
-      const isSplit = outcome && cellText(outcome, row) === "split" && this.has(1, row);
-      const side = data.sides.length > 1 && (isSplit || !this.has(0, row)) ? 1 : 0;
-      this.side[row] = side;
-      this.x[row] = data.sides[side].x[row];
-      this.y[row] = data.sides[side].y[row];
-      this.radius[row] = this.radiusOf(side, row);
-      this.reach[row] = this.reachOf(side, row);
-      this.low[row] = layers[side] && cellText(layers[side], row) === "understory";
+    const layers = treeSets.map((_, set) => findColumn(data, "layer", set));
+    for (let row = 0; row < rowCount; row++) {
+      // The rows of a split tree share their first crown, so each row shows its second crown.
+      const isSplit = outcome && cellText(outcome, row) === "split" && this.hasTree(1, row);
+      const set = treeSets.length > 1 && (isSplit || !this.hasTree(0, row)) ? 1 : 0;
+      this.shownSet[row] = set;
+      this.x[row] = treeSets[set].x[row];
+      this.y[row] = treeSets[set].y[row];
+      this.radius[row] = this.radiusOf(set, row);
+      this.reach[row] = this.reachOf(set, row);
+      this.isUnderstory[row] = layers[set] && cellText(layers[set], row) === "understory";
     }
   }
 
-  has(side, row) {
-    return !Number.isNaN(this.data.sides[side].x[row]);
+  hasTree(set, row) {
+    return !Number.isNaN(this.treeSets[set].x[row]);
   }
 
-  radiusOf(side, row) {
-    return this.diameters[side]?.[row] / 2 || 1;
+  radiusOf(set, row) {
+    return this.diameters[set]?.[row] / 2 || DEFAULT_RADIUS;
   }
 
-  /** The range of its corners among the side's outlines. It is empty for a circle. */
-  corners(side, row) {
-    const place = this.data.sides[side].places[row];
-    const starts = this.starts[side];
-    return starts && place >= 0 ? [starts[place], starts[place + 1]] : [0, 0];
+  /** Returns the range of a crown's vertices in the set's outlines. It is empty for a circle. */
+  vertexRange(set, row) {
+    const index = this.treeSets[set].shapeIndices[row];
+    const offsets = this.offsets[set];
+    return offsets && index >= 0 ? [offsets[index], offsets[index + 1]] : [0, 0];
   }
 
-  reachOf(side, row) {
-    const [from, to] = this.corners(side, row);
-    const outlines = this.data.sides[side].outlines;
-    let reach = this.radiusOf(side, row);
-    for (let at = from; at < to; at++) {
-      reach = Math.max(reach, Math.abs(outlines.x[at]), Math.abs(outlines.y[at]));
+  /** Returns how far a crown extends from its top along x or y. */
+  reachOf(set, row) {
+    const [start, end] = this.vertexRange(set, row);
+    const { outlines } = this.treeSets[set];
+    let reach = this.radiusOf(set, row);
+    for (let vertex = start; vertex < end; vertex++) {
+      reach = Math.max(reach, Math.abs(outlines.x[vertex]), Math.abs(outlines.y[vertex]));
     }
     return reach;
   }
 
-  /** Adds a crown to `path`, in the pixels of `view`. */
-  trace(path, view, row, side = this.side[row]) {
-    const { x, y, outlines } = this.data.sides[side];
-    const [left, top] = view.toPixels(x[row], y[row]);
-    const [from, to] = this.corners(side, row);
-    if (from === to) {
-      path.arc(left, top, this.radiusOf(side, row) * view.scale, 0, 2 * Math.PI);
+  /** Adds a crown to `path`, in the pixels of `viewport`. */
+  trace(path, viewport, row, set = this.shownSet[row]) {
+    const { x, y, outlines } = this.treeSets[set];
+    const { scale } = viewport;
+    const [left, top] = viewport.toPixels(x[row], y[row]);
+    const [start, end] = this.vertexRange(set, row);
+    if (start === end) {
+      path.arc(left, top, this.radiusOf(set, row) * scale, 0, 2 * Math.PI);
       return;
     }
-    for (let at = from; at < to; at++) {
-      path.lineTo(left + outlines.x[at] * view.scale, top - outlines.y[at] * view.scale);
+    for (let vertex = start; vertex < end; vertex++) {
+      path.lineTo(left + outlines.x[vertex] * scale, top - outlines.y[vertex] * scale);
     }
     path.closePath();
   }
 
-  /** The rows whose crowns may reach into a box, with the understory last. */
-  within([west, south, east, north]) {
-    const layers = [[], []];
+  /** Returns the rows whose crowns may reach into a box. The understory is last, to lie on top. */
+  rowsWithin([west, south, east, north]) {
+    const canopy = [];
+    const understory = [];
     for (let row = 0; row < this.x.length; row++) {
       const x = this.x[row], y = this.y[row], reach = this.reach[row];
       if (x + reach >= west && x - reach <= east && y + reach >= south && y - reach <= north) {
-        layers[this.low[row]].push(row);
+        (this.isUnderstory[row] ? understory : canopy).push(row);
       }
     }
-    return layers[0].concat(layers[1]);
+    return canopy.concat(understory);
   }
 }

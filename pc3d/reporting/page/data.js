@@ -1,71 +1,77 @@
 "use strict";
-// The page's data, as packing.py wrote it, and helpers that all parts share.
+// Decodes the data that encoding.py wrote into the page, and holds the helpers that all scripts use.
+//
+// A "row" is an index into the table. A "set" is an index into `data.treeSets`: a page has one set
+// of trees, or two sets whose trees are paired row by row.
 
-/** Replaces each packed array within `node` by a typed one. */
-async function unpack(node) {
+/** Replaces each encoded array inside `node` with a typed array, and returns `node`. */
+async function decode(node) {
   if (node === null || typeof node !== "object") return node;
-  if (typeof node.packed === "string") {
-    const bytes = await inflate(node.packed);
+  if (typeof node.base64 === "string") {
+    const bytes = await inflate(node.base64);
     return node.width ? toNumbers(bytes, node) : bytes;
   }
-  await Promise.all(Object.keys(node).map(async (key) => (node[key] = await unpack(node[key]))));
+  await Promise.all(Object.keys(node).map(async (key) => (node[key] = await decode(node[key]))));
   return node;
 }
 
 async function inflate(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
   const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-function toNumbers(bytes, { width, low, digits }) {
+/** Reverses `encode_numbers`. A blank becomes NaN. */
+function toNumbers(bytes, { width, offset, decimals }) {
   const values = new Float64Array(bytes.length / width);
-  const scale = 10 ** digits;
-  for (let at = 0; at < values.length; at++) {
-    let step = 0;
+  const scale = 10 ** decimals;
+  for (let index = 0; index < values.length; index++) {
+    let code = 0;
     for (let plane = width - 1; plane >= 0; plane--) {
-      step = step * 256 + bytes[plane * values.length + at];
+      code = code * 256 + bytes[plane * values.length + index];
     }
-    values[at] = step ? (step - 1 + low) / scale : NaN;
+    values[index] = code ? (code - 1 + offset) / scale : NaN;
   }
   return values;
 }
 
-/** Where each of a run of groups starts, and where the last one ends. */
-function startsOf(counts) {
-  const starts = new Uint32Array(counts.length + 1);
-  counts.forEach((count, at) => (starts[at + 1] = starts[at] + count));
-  return starts;
+/** Returns where each group starts in a flat array, followed by where the last group ends. */
+function groupOffsets(counts) {
+  const offsets = new Uint32Array(counts.length + 1);
+  counts.forEach((count, index) => (offsets[index + 1] = offsets[index] + count));
+  return offsets;
 }
 
-function findColumn(data, name, side) {
-  return data.columns.find((column) => column.name === name && column.side === side);
+/** Returns a column of one set of trees. The column "outcome" belongs to the set `null`. */
+function findColumn(data, name, set) {
+  return data.columns.find((column) => column.name === name && column.set === set);
 }
 
-function valueAt(data, name, side, row) {
-  return findColumn(data, name, side)?.values[row] ?? NaN;
+function cellValue(data, name, set, row) {
+  return findColumn(data, name, set)?.values[row] ?? NaN;
 }
 
 function cellText(column, row) {
   const value = column.values[row];
   if (Number.isNaN(value)) return "";
-  return column.labels ? column.labels[value] : value.toFixed(column.digits);
+  return column.labels ? column.labels[value] : value.toFixed(column.decimals);
 }
 
 const byId = (id) => document.getElementById(id);
 const withCommas = (count) => count.toLocaleString("en");
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-/** Strings among `children` become text, never markup. */
+/** Returns a new element. Strings among `children` become text, never HTML. */
 function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
-/** The least of 1, 2, 5, 10, 20 and so on that is at least `least`. */
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return [1, 2, 5, 10].find((one) => one * power >= least) * power;
+/** Returns the smallest of 1, 2, 5, 10, 20 and so on that is at least `minimum`. */
+function roundStep(minimum) {
+  const power = 10 ** Math.floor(Math.log10(minimum));
+  return [1, 2, 5, 10].find((factor) => factor * power >= minimum) * power;
 }

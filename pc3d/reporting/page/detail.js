@@ -1,144 +1,169 @@
-// The chosen row: its trees from the side, and all their values.
+// The panel beside the map. It shows the trees of the selected row from the side, and their values.
 
-const SIDE_COLOURS = ["#24694a", "#d9730d"];
+const SET_COLOURS = ["#24694a", "#d9730d"];
+// A point of a side view is stored as two bytes. tree_shapes.py has the same two numbers.
+const EAST_STEPS = 63;
+const DOWN_STEPS = 255;
+const PROFILE_MARGIN = { left: 36, top: 12, bottom: 22 }; // pixels, for the labels
+const MAX_GRID_LINES = 7;
 
-class Detail {
+class DetailPanel {
   constructor(panel, data) {
     Object.assign(this, { panel, data });
-    this.starts = data.sides.map((side) => side.views && startsOf(side.views.counts));
+    this.offsets = data.treeSets.map(({ sideViews }) => sideViews && groupOffsets(sideViews.counts));
   }
 
   show(row) {
     const { data } = this;
     const outcome = findColumn(data, "outcome", null);
     const title =
-      data.sides.length > 1
-        ? cellText(outcome, row).replace(/^./, (first) => first.toUpperCase())
-        : `Tree ${valueAt(data, "tree_id", 0, row)}`;
-    const canvas = element("canvas", { role: "img", ariaLabel: "The tree from the side" });
-    this.panel.replaceChildren(element("h3", {}, title), canvas, this.values(row));
-    this.draw(canvas, data.sides.map((_, side) => this.tree(side, row)));
+      data.treeSets.length > 1
+        ? cellText(outcome, row).replace(/^./, (letter) => letter.toUpperCase())
+        : `Tree ${cellValue(data, "tree_id", 0, row)}`;
+    const canvas = element("canvas", { role: "img", ariaLabel: "The tree, seen from the side" });
+    this.panel.replaceChildren(element("h3", {}, title), canvas, this.valueTable(row));
+    drawProfiles(canvas, data.treeSets.map((_, set) => this.profile(set, row)));
   }
 
-  values(row) {
-    const { columns, sides } = this.data;
+  /** Returns a table of a row's values, with a column for each set and the main values first. */
+  valueTable(row) {
+    const { treeSets } = this.data;
     const table = element("table");
-    if (sides.length > 1) {
-      const titles = ["", ...sides.map((side) => side.title)];
+    if (treeSets.length > 1) {
+      const titles = ["", ...treeSets.map((treeSet) => treeSet.title)];
       table.append(element("tr", {}, ...titles.map((title) => element("th", {}, title))));
     }
-    const own = columns.filter((column) => column.side !== null || sides.length === 1);
-    own.sort((one, other) => other.main - one.main);
-    for (const name of new Set(own.map((column) => column.name))) {
-      const named = own.filter((column) => column.name === name);
-      const cells = sides.map((_, side) => {
-        const column = named.find((one) => (one.side ?? 0) === side);
+    const columns = this.data.columns.filter(({ set }) => set !== null || treeSets.length === 1);
+    columns.sort((a, b) => b.isMain - a.isMain);
+    for (const name of new Set(columns.map((column) => column.name))) {
+      const sameName = columns.filter((column) => column.name === name);
+      const cells = treeSets.map((_, set) => {
+        const column = sameName.find((candidate) => (candidate.set ?? 0) === set);
         const className = column?.labels ? "text" : "";
         return element("td", { className }, column ? cellText(column, row) : "");
       });
       if (cells.some((cell) => cell.textContent)) {
-        const className = named[0].main ? "" : "minor";
-        table.append(element("tr", { className }, element("td", {}, named[0].title), ...cells));
+        const { isMain, title } = sameName[0];
+        const className = isMain ? "" : "minor";
+        table.append(element("tr", { className }, element("td", {}, title), ...cells));
       }
     }
     return table;
   }
 
-  /** In metres. Dots are east of the top, and above the ground or else the lowest of them. */
-  tree(side, row) {
-    const { x, places, views, title } = this.data.sides[side];
-    if (Number.isNaN(x[row])) return { title, absent: true, top: 0, reach: 0 };
-    const value = (name) => valueAt(this.data, name, side, row);
-    const [height, place, dots] = [value("height_m"), places[row], []];
-    const hasDots = views && views.counts[place] > 0;
-    const top = height || (hasDots ? views.depth[place] : 0);
-    if (hasDots) {
-      for (let at = this.starts[side][place]; at < this.starts[side][place + 1]; at++) {
-        const across = (views.across[at] / 63 - 1) * views.reach[place];
-        dots.push([across, top - (views.down[at] / 255) * views.depth[place]]);
-      }
+  /**
+   * Returns a tree's profile in metres. Each point is its distance east of the top, and its height
+   * above the ground. For a tree without a height, the lowest point stands in for the ground.
+   */
+  profile(set, row) {
+    const { x, shapeIndices, sideViews, title } = this.data.treeSets[set];
+    const points = [];
+    if (Number.isNaN(x[row])) return { title, isAbsent: true, top: 0, reach: 0, points };
+    const value = (name) => cellValue(this.data, name, set, row);
+    const height = value("height_m");
+    const index = shapeIndices[row];
+    if (!sideViews?.counts[index]) {
+      const top = height || 0;
+      const reach = value("crown_diameter_m") / 2 || top / 8;
+      return { title, height, top, reach, points, crownBase: value("crown_base_m") };
     }
-    const reach = hasDots ? views.reach[place] : value("crown_diameter_m") / 2 || top / 8;
-    return { title, height, top, reach, dots, base: value("crown_base_m") };
-  }
-
-  draw(canvas, trees) {
-    const [width, height, left, head] = [canvas.clientWidth, canvas.clientHeight, 36, 12];
-    const floor = height - 22;
-    Object.assign(canvas, { width: 2 * width, height: 2 * height });
-    const pen = canvas.getContext("2d");
-    pen.scale(2, 2);
-    const lane = (width - left) / trees.length;
-    const tallest = Math.max(...trees.map((tree) => tree.top), 2);
-    const widest = Math.max(...trees.map((tree) => tree.reach), 0.5);
-    const scale = Math.min((floor - head) / tallest, (lane / 2 - 4) / widest);
-    const step = roundStep((floor - head) / scale / 7);
-    Object.assign(pen, { font: "11px system-ui, sans-serif", textAlign: "right" });
-    for (let count = 0; count * step * scale <= floor - 6; count++) {
-      const y = Math.round(floor - count * step * scale);
-      pen.fillStyle = count ? "#e6e9e3" : "#8b948d";
-      pen.fillRect(left, y, width, 1);
-      pen.fillStyle = "#5f6b64";
-      pen.fillText(`${+(count * step).toFixed(1)} m`, left - 4, y + 4);
+    const reach = sideViews.reach[index];
+    const depth = sideViews.depth[index];
+    const top = height || depth;
+    for (let point = this.offsets[set][index]; point < this.offsets[set][index + 1]; point++) {
+      const east = (sideViews.east[point] / EAST_STEPS - 1) * reach;
+      points.push([east, top - (sideViews.down[point] / DOWN_STEPS) * depth]);
     }
-    trees.forEach((tree, side) => {
-      pen.save();
-      pen.translate(left + (side + 0.5) * lane, floor);
-      Object.assign(pen, { fillStyle: SIDE_COLOURS[side], textAlign: "center" });
-      pen.fillText(caption(tree), 0, 16, lane);
-      pen.scale(scale, -scale);
-      if (tree.dots?.length) drawDots(pen, tree.dots, scale);
-      else if (tree.top) drawSketch(pen, tree);
-      pen.restore();
-    });
+    return { title, height, top, reach, points };
   }
 }
 
-function caption({ title, absent, height, dots }) {
-  if (absent) return `${title}: none`;
-  if (!height) return title ? `${title}: no height` : "No ground was seen, so it has no height";
-  if (title) return dots.length ? title : `${title}: a sketch`;
-  return dots.length ? "Its points, seen from the south" : "A sketch from its sizes";
+/** Draws profiles side by side at one scale, over a grid of heights. */
+function drawProfiles(canvas, profiles) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  const { left } = PROFILE_MARGIN;
+  const ground = height - PROFILE_MARGIN.bottom;
+  const plotHeight = ground - PROFILE_MARGIN.top;
+  // Twice the resolution keeps the drawing sharp on paper and on dense screens.
+  Object.assign(canvas, { width: 2 * width, height: 2 * height });
+  const context = canvas.getContext("2d");
+  context.scale(2, 2);
+  const laneWidth = (width - left) / profiles.length;
+  const tallest = Math.max(...profiles.map((profile) => profile.top), 2);
+  const widest = Math.max(...profiles.map((profile) => profile.reach), 0.5);
+  const scale = Math.min(plotHeight / tallest, (laneWidth / 2 - 4) / widest);
+  const step = roundStep(plotHeight / scale / MAX_GRID_LINES);
+  Object.assign(context, { font: "11px system-ui, sans-serif", textAlign: "right" });
+  for (let line = 0; line * step * scale <= ground - PROFILE_MARGIN.top / 2; line++) {
+    const y = Math.round(ground - line * step * scale);
+    context.fillStyle = line ? "#e6e9e3" : "#8b948d";
+    context.fillRect(left, y, width, 1);
+    context.fillStyle = "#5f6b64";
+    context.fillText(`${Number((line * step).toFixed(1))} m`, left - 4, y + 4);
+  }
+  profiles.forEach((profile, set) => {
+    context.save();
+    context.translate(left + (set + 0.5) * laneWidth, ground);
+    Object.assign(context, { fillStyle: SET_COLOURS[set], textAlign: "center" });
+    context.fillText(caption(profile), 0, 16, laneWidth);
+    context.scale(scale, -scale);
+    if (profile.points.length) drawPoints(context, profile.points, scale);
+    else if (profile.top) drawSketch(context, profile);
+    context.restore();
+  });
 }
 
-/** The outline of dots that run from the top down, as if wrapped in a cloth. */
-function drawEnvelope(pen, dots) {
+function caption({ title, isAbsent, height, points }) {
+  if (isAbsent) return `${title}: no tree`;
+  if (!height) return title ? `${title}: no height` : "No height, because no ground was seen";
+  if (title) return points.length ? title : `${title}: a sketch`;
+  return points.length ? "The tree's points, seen from the south" : "A sketch from the tree's sizes";
+}
+
+/** Returns the convex hull of points that are sorted from the top down, by the monotone chain. */
+function convexHull(points) {
   const flank = (sign) => {
-    const kept = [];
-    for (const [x, z] of dots) {
-      while (kept.length > 1) {
-        const [[ax, az], [bx, bz]] = kept.slice(-2);
+    const chain = [];
+    for (const [x, z] of points) {
+      while (chain.length > 1) {
+        const [[ax, az], [bx, bz]] = chain.slice(-2);
         if (sign * ((bx - ax) * (z - az) - (bz - az) * (x - ax)) > 0) break;
-        kept.pop();
+        chain.pop();
       }
-      kept.push([x, z]);
+      chain.push([x, z]);
     }
-    return kept;
+    return chain;
   };
-  pen.globalAlpha = 0.12;
-  pen.beginPath();
-  for (const dot of [...flank(1), ...flank(-1).reverse()]) pen.lineTo(...dot);
-  pen.fill();
+  return [...flank(1), ...flank(-1).reverse()];
 }
 
-function drawDots(pen, dots, scale) {
-  const radius = (dots.length > 300 ? 1.3 : dots.length > 80 ? 1.8 : 2.4) / scale;
-  drawEnvelope(pen, dots);
-  pen.globalAlpha = 0.7;
-  for (const [x, z] of dots) {
-    pen.beginPath();
-    pen.arc(x, z, radius, 0, 2 * Math.PI);
-    pen.fill();
+/** Draws points over their faint convex hull. The fewer the points, the larger each dot. */
+function drawPoints(context, points, scale) {
+  context.globalAlpha = 0.12;
+  context.beginPath();
+  for (const [x, z] of convexHull(points)) context.lineTo(x, z);
+  context.fill();
+  let radiusPixels = 2.4;
+  if (points.length > 80) radiusPixels = 1.8;
+  if (points.length > 300) radiusPixels = 1.3;
+  context.globalAlpha = 0.7;
+  for (const [x, z] of points) {
+    context.beginPath();
+    context.arc(x, z, radiusPixels / scale, 0, 2 * Math.PI);
+    context.fill();
   }
 }
 
-function drawSketch(pen, { top, base, reach }) {
-  const low = base < top ? base : top / 2;
-  pen.globalAlpha = 0.5;
-  pen.fillRect(-top / 150, 0, top / 75, low);
-  pen.beginPath();
-  pen.moveTo(-reach, low);
-  pen.quadraticCurveTo(-reach * 0.7, top - (top - low) * 0.15, 0, top);
-  pen.quadraticCurveTo(reach * 0.7, top - (top - low) * 0.15, reach, low);
-  pen.fill();
+/** Draws a trunk and a pointed crown, for a tree whose points are not in the page. */
+function drawSketch(context, { top, crownBase, reach }) {
+  const base = crownBase < top ? crownBase : top / 2;
+  const trunkWidth = top / 75;
+  const [shoulderX, shoulderZ] = [0.7 * reach, top - 0.15 * (top - base)];
+  context.globalAlpha = 0.5;
+  context.fillRect(-trunkWidth / 2, 0, trunkWidth, base);
+  context.beginPath();
+  context.moveTo(-reach, base);
+  context.quadraticCurveTo(-shoulderX, shoulderZ, 0, top);
+  context.quadraticCurveTo(shoulderX, shoulderZ, reach, base);
+  context.fill();
 }

@@ -1,99 +1,75 @@
-"""The scores of `evaluate`: as a part of a page, or as a page of their own."""
+"""The scores of `evaluate`: as sections of a segmentation's report, or as a report of their own."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pc3d.io.folder import EVALUATION_FILE
 from pc3d.io.frame import Frame
-from pc3d.io.results import read_json, read_result_table
-from pc3d.reporting.page import charts, markup, wording
-from pc3d.reporting.page.document import Page, Side
-from pc3d.reporting.page.wording import number, title_of
-
-_SIZES = "height", "crown_diameter"
-
-
-def read(folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
-    scores = read_json(folder / EVALUATION_FILE, "reference_file", "f1", "by_height", "by_layer")
-    numbers = "tree_id", "x", "y", "reference_x", "reference_y"
-    return scores, read_result_table(folder / "matches.csv", *numbers)
+from pc3d.io.records import EvaluationRecord
+from pc3d.io.results import read_result_table
+from pc3d.io.schema import read_json
+from pc3d.reporting.page import charts, elements
+from pc3d.reporting.page.document import ReportPage, TreeSet
+from pc3d.reporting.page.formatting import file_name, format_number, settings_section
+from pc3d.reporting.score_summary import SCORE_HEADINGS, score_rows
 
 
-def evaluation_page(folder: Path) -> Page:
-    scores, matches = read(folder)
-    nowhere = np.full(len(matches), -1)
-    headline = {
-        "F1": number(scores["f1"], ".2f"),
-        "of found trees are right": number(scores["precision"], ".0%"),
-        "of reference trees are found": number(scores["recall"], ".0%"),
+def read_evaluation(folder: Path) -> tuple[EvaluationRecord, pd.DataFrame]:
+    """Return the scores and the table of matches that `evaluate` wrote in a folder."""
+    scores, path = read_json(folder / EVALUATION_FILE, EvaluationRecord), folder / "matches.csv"
+    return scores, read_result_table(path, "tree_id", "x", "y", "reference_x", "reference_y")
+
+
+def evaluation_page(folder: Path) -> ReportPage:
+    """Return the report for a folder that holds only an evaluation."""
+    scores, matches = read_evaluation(folder)
+    figures = {
+        "F1": format_number(scores["f1"], ".2f"),
+        "of found trees are right": format_number(scores["precision"], ".0%"),
+        "of reference trees are found": format_number(scores["recall"], ".0%"),
     }
     for outcome in "matched", "missed", "extra":
-        headline[outcome] = number(int((matches["outcome"] == outcome).sum()))
-    spreads = (
-        charts.histogram(
-            title_of(name), {"reference": matches[f"reference_{name}"], "found": matches[name]}
-        )
-        for name in (f"{size}_m" for size in _SIZES)
-    )
-    return Page(
-        "Accuracy of a tree inventory",
-        f"Against {wording.file_name(scores['reference_file'])}",
-        f"{scores['reference']:,} reference trees, given as {scores['kind']}",
-        matches,
-        [Side("Found", "", nowhere), Side("Reference", "reference_", nowhere)],
-        Frame.from_json(scores["frame"]) if "frame" in scores else Frame(),
-        [markup.figures(headline)],
-        [scores_section(scores, matches), markup.section("Sizes", markup.side_by_side(*spreads))],
-        [markup.section("Settings", markup.facts(wording.settings_of(scores["settings"])))],
+        figures[f"{outcome} trees"] = f"{(matches['outcome'] == outcome).sum():,}"
+    reference = matches.filter(regex="^reference_")
+    reference.columns = reference.columns.str.removeprefix("reference_")
+    sizes = charts.size_section({"reference": reference, "found": matches}, charts.SIZES)
+    no_shapes = np.full(len(matches), -1)
+    return ReportPage(
+        kind="Accuracy of a tree inventory",
+        title=f"Scores against {file_name(scores['reference_file'])}",
+        subtitle=f"The reference has {scores['reference']:,} trees, given as {scores['kind']}.",
+        table=matches,
+        tree_sets=[TreeSet("Found", "", no_shapes), TreeSet("Reference", "reference_", no_shapes)],
+        frame=Frame.from_json(scores["frame"]) if "frame" in scores else Frame(),
+        above_map=[elements.key_figures(figures)],
+        below_map=[score_sections(scores, matches), sizes],
+        below_table=[settings_section(scores["settings"])],
     )
 
 
-def scores_section(scores: dict[str, Any], matches: pd.DataFrame) -> str:
-    groups = {"All trees": scores, **scores["by_height"], **scores["by_layer"]}
+def score_sections(scores: EvaluationRecord, matches: pd.DataFrame) -> str:
+    """Return the section on accuracy, after the ranking of methods if there is one."""
     text = (
-        f"Scored against {scores['reference']:,} trees ({scores['kind']}) in "
-        f"{wording.file_name(scores['reference_file'])}. Precision is the share of found trees "
-        "that are right, recall the share of reference trees that are found, and F1 joins the two. "
-        f"The same trees, shifted at random, score an F1 of {scores['chance_f1']:.2f}."
+        f"The trees were scored against {scores['reference']:,} reference trees ({scores['kind']}) "
+        f"in {file_name(scores['reference_file'])}. Precision is the share of found trees that are "
+        "right. Recall is the share of reference trees that were found. F1 combines the two, and "
+        f"is 1 at best. Shifted at random, the same trees score an F1 of {scores['chance_f1']:.2f}."
     )
     if outside := scores.get("reference_outside"):
-        text += f" {outside:,} reference trees lie outside the cloud."
-    plots = (
-        charts.scatter(
-            title_of(f"{size}_m"),
-            matches[f"reference_{size}_m"],
-            matches[f"{size}_m"],
-            ("Reference", "Found"),
-            error_note(error),
-        )
-        for size in _SIZES
-        if (error := scores[f"{size}_error_m"])
-    )
-    table = _score_table({name.capitalize(): one for name, one in groups.items()})
-    accuracy = markup.section(
-        "Accuracy", markup.paragraph(text), table, markup.side_by_side(*plots)
-    )
-    if not (ran := {one["method"]: one for one in scores.get("ranking", ()) if "f1" in one}):
-        return accuracy
-    shown = markup.paragraph("The rest of this page is about the first of these.")
-    return markup.section("Methods", _score_table(ran), shown) + accuracy
-
-
-def _score_table(groups: dict[str, dict[str, Any]]) -> str:
-    rows = (
-        [
-            name,
-            *(number(one[key]) for key in ("reference", "found", "recalled")),
-            *(number(one[key], ".2f") for key in ("precision", "recall", "f1")),
-        ]
-        for name, one in groups.items()
-    )
-    return markup.table(("", "Reference", "Found", "Matched", "Precision", "Recall", "F1"), rows)
-
-
-def error_note(error: dict[str, Any]) -> str:
-    note = f"bias {number(error['bias'], '+.2f')}, RMSE {number(error['rmse'], '.2f')}"
-    return note + (f", R² {number(error['r2'], '.2f')}" if error.get("r2") is not None else "")
+        text += f" {outside:,} reference trees lie outside the cloud, and are left out."
+    classes = scores["by_height"] | scores["by_layer"]
+    groups = {"All trees": scores} | {name.capitalize(): group for name, group in classes.items()}
+    table = elements.table(SCORE_HEADINGS, score_rows(groups, decimals=2))
+    errors = {
+        "height_m": scores["height_error_m"],
+        "crown_diameter_m": scores["crown_diameter_error_m"],
+    }
+    plots = charts.error_plots(matches, errors, {"Reference": "reference_", "Found": ""})
+    html = elements.section("Accuracy", elements.paragraph(text), table, elements.columns(plots))
+    if methods := {entry["method"]: entry for entry in scores.get("ranking", []) if "f1" in entry}:
+        ranking = elements.table(SCORE_HEADINGS, score_rows(methods, decimals=2))
+        remark = elements.paragraph("The rest of this page shows the results of the best method.")
+        html = elements.section("Methods", ranking, remark) + html
+    return html

@@ -1,92 +1,99 @@
-// Joins the parts of the page.
+// Starts the page: decodes the data, and connects the map, the table, the panel and the controls.
 
-function rampKey(title, { stops, ends }) {
+function rampEntry(title, { stops, limits }) {
   const bar = element("i", { className: "ramp" });
   bar.style.background = `linear-gradient(to right, ${stops})`;
-  const [low, high] = [`${ends[0]}`.replace("-", "−"), `${ends[1]} m`];
+  const [low, high] = [`${limits[0]}`.replace("-", "−"), `${limits[1]} m`];
   return element("span", {}, title, element("small", {}, low), bar, element("small", {}, high));
 }
 
-function labelKey([label, colour, count]) {
+function labelEntry([label, colour, count]) {
   const swatch = element("i");
   swatch.style.background = colour;
   return element("span", {}, swatch, label, element("small", {}, count ? withCommas(count) : ""));
 }
 
-function showLegend(data, { colouring, backdrop, crowns }) {
-  const keys = [];
-  if (crowns !== "hidden") {
-    if (colouring.ramp) keys.push(rampKey("Tree height", colouring.ramp));
-    keys.push(...colouring.keys.map(labelKey));
+function showLegend({ missed }, { colourScheme, basemap, crownStyle }) {
+  const entries = [];
+  if (crownStyle !== "hidden") {
+    if (colourScheme.ramp) entries.push(rampEntry("Tree height", colourScheme.ramp));
+    entries.push(...colourScheme.legend.map(labelEntry));
   }
-  if (colouring.name === "outcome" && data.missed.x.length) {
-    keys.push(labelKey(["missed", data.palette.red, data.missed.x.length]));
+  if (colourScheme.name === "outcome" && missed.x.length) {
+    entries.push(labelEntry(["missed", missed.colour, missed.x.length]));
   }
-  if (backdrop?.ramp) keys.push(rampKey(backdrop.title, backdrop.ramp));
-  byId("legend").replaceChildren(...keys);
+  if (basemap?.ramp) entries.push(rampEntry(basemap.title, basemap.ramp));
+  byId("legend").replaceChildren(...entries);
 }
 
-function loadImage(backdrop) {
+/** Replaces the data URL of a basemap with the loaded image. */
+function loadImage(basemap) {
   return new Promise((resolve, reject) => {
-    backdrop.image = element("img", { onload: resolve, onerror: reject, src: backdrop.image });
+    basemap.image = element("img", { onload: resolve, onerror: reject, src: basemap.image });
   });
 }
 
-/** The row that the page opens on: the tallest tree that every side has. */
-function tallest(data) {
-  const heights = data.sides.map((_, side) => findColumn(data, "height_m", side)?.values ?? []);
-  let [best, most] = [0, 0];
-  for (let row = 0; row < data.count; row++) {
+/** Returns the row of the tallest tree that is in every set. The page opens on that row. */
+function tallestRow(data) {
+  const heights = data.treeSets.map((_, set) => findColumn(data, "height_m", set)?.values ?? []);
+  let [tallest, maxHeight] = [0, 0];
+  for (let row = 0; row < data.rowCount; row++) {
     const height = Math.min(...heights.map((values) => values[row]));
-    if (height > most) [best, most] = [row, height];
+    if (height > maxHeight) [tallest, maxHeight] = [row, height];
   }
-  return best;
+  return tallest;
 }
 
 async function start() {
-  byId("waiting").textContent = "Opening the map…";
-  const data = await unpack(JSON.parse(byId("data").textContent));
-  await Promise.all(data.backdrops.map(loadImage));
+  byId("status").textContent = "Opening the map…";
+  const data = await decode(JSON.parse(byId("data").textContent));
+  await Promise.all(data.basemaps.map(loadImage));
   document.body.classList.add("ready");
 
-  const choose = (row, goThere) => {
-    map.choose(row, goThere);
-    table.choose(row);
+  const select = (row) => {
+    map.select(row);
+    table.select(row);
     detail.show(row);
-    if (goThere) byId("map").scrollIntoView({ block: "nearest", behavior: "smooth" });
   };
-  const map = new CrownMap(byId("map"), data, (row) => choose(row, false));
-  const table = new TreeTable(byId("trees"), data, (row) => choose(row, true));
-  const detail = new Detail(byId("detail"), data);
+  const selectAndReveal = (row) => {
+    map.centreOn(row);
+    select(row);
+    byId("map").scrollIntoView({ block: "nearest", behavior: "smooth" });
+  };
+  const map = new CrownMap(byId("map"), data, select);
+  const table = new TreeTable(byId("trees"), data, selectAndReveal);
+  const detail = new DetailPanel(byId("detail"), data);
 
-  const offer = (id, titles) => byId(id).append(...titles.map((title) => new Option(title)));
-  offer("colouring", data.colourings.map((one) => one.title));
-  offer("backdrop", [...data.backdrops.map((one) => one.title), "Nothing"]);
-  const restyle = () => {
+  const schemeMenu = byId("colour-scheme");
+  const basemapMenu = byId("backdrop");
+  const crownMenu = byId("crown-style");
+  schemeMenu.append(...data.colourSchemes.map(({ title }) => new Option(title)));
+  basemapMenu.append(...data.basemaps.map(({ title }) => new Option(title)), new Option("Nothing"));
+  const applyStyle = () => {
     const style = {
-      colouring: data.colourings[byId("colouring").selectedIndex],
-      backdrop: data.backdrops[byId("backdrop").selectedIndex],
-      crowns: byId("crowns").value,
+      colourScheme: data.colourSchemes[schemeMenu.selectedIndex],
+      basemap: data.basemaps[basemapMenu.selectedIndex],
+      crownStyle: crownMenu.value,
     };
-    map.restyle(style);
+    map.setStyle(style);
     showLegend(data, style);
   };
-  for (const id of ["colouring", "backdrop", "crowns"]) byId(id).onchange = restyle;
+  for (const menu of [schemeMenu, basemapMenu, crownMenu]) menu.onchange = applyStyle;
   byId("zoom-in").onclick = () => map.zoom(2);
   byId("zoom-out").onclick = () => map.zoom(0.5);
   byId("zoom-all").onclick = () => map.fit();
   byId("search").oninput = (event) => table.search(event.target.value);
   byId("all-columns").onchange = (event) => table.showColumns(event.target.checked);
-  restyle();
-  if (data.count) {
-    const row = tallest(data);
-    map.choose(row, false);
+  applyStyle();
+  if (data.rowCount) {
+    const row = tallestRow(data);
+    map.select(row);
     detail.show(row);
   }
 }
 
 start().catch((error) => {
   document.body.classList.remove("ready");
-  byId("waiting").textContent = "This browser cannot show the map. Try a newer one.";
+  byId("status").textContent = "This browser cannot show the map. Please try a newer browser.";
   throw error;
 });

@@ -1,12 +1,20 @@
-// The map: crowns over a backdrop, on a canvas.
+// The map: crowns over a basemap, on a canvas.
 
-const MOST_OUTLINES = 20000; // in view; any more are too small to tell from dots
-const MOST_SCALE = 150; // pixels a metre
+const MAX_SCALE = 150; // pixels per metre
+const SELECTION_SCALE = 6; // pixels per metre, at least, for a tree that is selected in the table
+const MIN_EDGE_SCALE = 2.5; // pixels per metre from which filled crowns get a dark edge
+const MAX_OUTLINES = 20000; // in view; if there are more, they are too small to tell from dots
+const MIN_OUTLINE_SIZE = 2.5; // pixels; a smaller crown is drawn as a square dot
+const FIT_SHARE = 0.97; // of the map that the trees fill when all are shown
+const PICK_TOLERANCE = 8; // pixels by which a click may miss a crown
+const MIN_SCALE_BAR = 60; // pixels
+const FAST_PAINT_MS = 20; // a map that is painted faster than this is repainted for every frame
+const REPAINT_DELAY_MS = 150; // a slower map is repainted once it has been still for this long
 
-/** What the map shows: its middle in metres, its pixels a metre, and its size in pixels. */
-class View {
-  constructor(x, y, scale, width, height) {
-    Object.assign(this, { x, y, scale, width, height });
+/** The part of the map in view: its centre in metres, its pixels per metre and its pixel size. */
+class Viewport {
+  constructor(width, height) {
+    Object.assign(this, { x: 0, y: 0, scale: 1, width, height });
   }
 
   toPixels(x, y) {
@@ -22,194 +30,211 @@ class View {
   }
 
   /** Draws an image that covers a box in metres. */
-  lay(pen, image, [west, south, east, north]) {
-    const size = [(east - west) * this.scale, (north - south) * this.scale];
-    pen.drawImage(image, ...this.toPixels(west, north), ...size);
+  drawImage(context, image, [west, south, east, north]) {
+    const [left, top] = this.toPixels(west, north);
+    context.drawImage(image, left, top, (east - west) * this.scale, (north - south) * this.scale);
   }
 }
 
+/** The interactive map. It calls `onSelect` with the row of a crown that the reader clicks. */
 class CrownMap {
-  constructor(canvas, data, onPick) {
-    Object.assign(this, { canvas, data, onPick, chosen: -1, style: {} });
+  constructor(canvas, data, onSelect) {
+    Object.assign(this, { canvas, data, onSelect, selectedRow: -1, style: {} });
     this.crowns = new Crowns(data);
     this.bounds = this.findBounds();
-    // While the map moves, the last painting is moved with it, since a new one can be slow.
-    this.painting = { canvas: element("canvas"), box: null, milliseconds: 0 };
-    this.view = new View(0, 0, 1, canvas.clientWidth, canvas.clientHeight);
+    // Painting can be slow, so the map is painted into a buffer that moves with a drag or a zoom.
+    this.buffer = { canvas: element("canvas"), box: null, milliseconds: 0 };
+    this.viewport = new Viewport(canvas.clientWidth, canvas.clientHeight);
     this.fit();
     new ResizeObserver(() => this.resize()).observe(canvas);
     listenForGestures(canvas, this);
   }
 
+  /** Returns the box around all crowns. Without crowns, it is the box of the basemap. */
   findBounds() {
     const box = [Infinity, Infinity, -Infinity, -Infinity];
-    const add = (x, y, reach) => {
+    this.crowns.radius.forEach((radius, row) => {
+      const x = this.crowns.x[row], y = this.crowns.y[row];
       if (Number.isNaN(x + y)) return;
-      box[0] = Math.min(box[0], x - reach);
-      box[1] = Math.min(box[1], y - reach);
-      box[2] = Math.max(box[2], x + reach);
-      box[3] = Math.max(box[3], y + reach);
-    };
-    this.crowns.x.forEach((x, row) => add(x, this.crowns.y[row], this.crowns.radius[row]));
+      box[0] = Math.min(box[0], x - radius);
+      box[1] = Math.min(box[1], y - radius);
+      box[2] = Math.max(box[2], x + radius);
+      box[3] = Math.max(box[3], y + radius);
+    });
     if (box[0] < Infinity) return box;
-    return this.data.backdrops[0]?.box ?? [0, 0, 100, 100];
+    return this.data.basemaps[0]?.box ?? [0, 0, 100, 100];
   }
 
-  get wholeScale() {
+  /** The scale at which all crowns are in view. */
+  get fitScale() {
     const [west, south, east, north] = this.bounds;
-    const scales = [this.view.width / (east - west), this.view.height / (north - south)];
-    return Math.min(0.97 * Math.min(...scales), MOST_SCALE) || 1;
+    const { width, height } = this.viewport;
+    const scale = FIT_SHARE * Math.min(width / (east - west), height / (north - south));
+    return Math.min(scale, MAX_SCALE) || 1;
   }
 
   fit() {
     const [west, south, east, north] = this.bounds;
-    this.moveTo((west + east) / 2, (south + north) / 2, this.wholeScale);
+    this.moveTo((west + east) / 2, (south + north) / 2, this.fitScale);
   }
 
   resize() {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    const isSame = width === this.view.width && height === this.view.height;
-    if (isSame || !width || matchMedia("print").matches) return;
-    const wasWhole = this.view.scale === this.wholeScale;
-    Object.assign(this.view, { width, height });
-    if (wasWhole) this.fit();
+    const isUnchanged = width === this.viewport.width && height === this.viewport.height;
+    if (isUnchanged || !width || matchMedia("print").matches) return;
+    const wasFitted = this.viewport.scale === this.fitScale;
+    Object.assign(this.viewport, { width, height });
+    if (wasFitted) this.fit();
     this.paint();
   }
 
   pan(right, down) {
-    const { x, y, scale } = this.view;
+    const { x, y, scale } = this.viewport;
     this.moveTo(x - right / scale, y + down / scale, scale);
   }
 
-  zoom(factor, left = this.view.width / 2, top = this.view.height / 2) {
-    const [x, y] = this.view.toMetres(left, top);
-    const scale = Math.min(Math.max(this.view.scale * factor, this.wholeScale / 2), MOST_SCALE);
-    const kept = this.view.scale / scale;
-    this.moveTo(x + (this.view.x - x) * kept, y + (this.view.y - y) * kept, scale);
+  /** Zooms by a factor, and keeps the place under one pixel where it is. */
+  zoom(factor, left = this.viewport.width / 2, top = this.viewport.height / 2) {
+    const { viewport } = this;
+    const [x, y] = viewport.toMetres(left, top);
+    const scale = clamp(viewport.scale * factor, this.fitScale / 2, MAX_SCALE);
+    const ratio = viewport.scale / scale;
+    this.moveTo(x + (viewport.x - x) * ratio, y + (viewport.y - y) * ratio, scale);
   }
 
   moveTo(x, y, scale) {
     const [west, south, east, north] = this.bounds;
-    this.view.x = Math.min(Math.max(x, west), east);
-    this.view.y = Math.min(Math.max(y, south), north);
-    this.view.scale = scale;
-    if (!this.painting.box) return;
+    Object.assign(this.viewport, { x: clamp(x, west, east), y: clamp(y, south, north), scale });
+    if (!this.buffer.box) return;
     clearTimeout(this.timer);
     cancelAnimationFrame(this.frame);
-    const isQuick = this.painting.milliseconds < 20;
-    this.frame = requestAnimationFrame(() => (isQuick ? this.paint() : this.show()));
-    if (!isQuick) this.timer = setTimeout(() => this.paint(), 150);
+    const isFast = this.buffer.milliseconds < FAST_PAINT_MS;
+    this.frame = requestAnimationFrame(() => (isFast ? this.paint() : this.show()));
+    if (!isFast) this.timer = setTimeout(() => this.paint(), REPAINT_DELAY_MS);
   }
 
-  /** Marks a row. If `goThere`, it is brought into view, large enough to see. */
-  choose(row, goThere) {
-    this.chosen = row;
-    if (goThere) this.moveTo(this.crowns.x[row], this.crowns.y[row], Math.max(this.view.scale, 6));
+  /** Highlights the crowns of a row. */
+  select(row) {
+    this.selectedRow = row;
     this.show();
   }
 
-  /** Picks the smallest crown under a pixel, or else the nearest that is within a few pixels. */
-  pick(left, top) {
-    const { crowns, view } = this;
-    const [x, y] = view.toMetres(left, top);
-    const slack = 8 / view.scale;
-    const near = crowns.within([x - slack, y - slack, x + slack, y + slack]);
-    const pen = element("canvas").getContext("2d");
-    const under = near.filter((row) => {
-      pen.beginPath();
-      crowns.trace(pen, view, row);
-      return pen.isPointInPath(left, top);
-    });
-    const away = (row) => Math.hypot(crowns.x[row] - x, crowns.y[row] - y);
-    under.sort((one, other) => crowns.radius[one] - crowns.radius[other]);
-    near.sort((one, other) => away(one) - away(other));
-    const row = under[0] ?? near.find((one) => away(one) < slack + crowns.radius[one]);
-    if (row !== undefined) this.onPick(row);
+  /** Brings the crown of a row into view, large enough to see. */
+  centreOn(row) {
+    const scale = Math.max(this.viewport.scale, SELECTION_SCALE);
+    this.moveTo(this.crowns.x[row], this.crowns.y[row], scale);
   }
 
-  /** `style` has a colouring, a backdrop or none, and how crowns are drawn. */
-  restyle(style) {
+  /** Selects the smallest crown under a pixel, or else the nearest crown within a few pixels. */
+  pick(left, top) {
+    const { crowns, viewport } = this;
+    const [x, y] = viewport.toMetres(left, top);
+    const tolerance = PICK_TOLERANCE / viewport.scale;
+    const nearby = crowns.rowsWithin([x - tolerance, y - tolerance, x + tolerance, y + tolerance]);
+    const context = element("canvas").getContext("2d");
+    const hits = nearby.filter((row) => {
+      context.beginPath();
+      crowns.trace(context, viewport, row);
+      return context.isPointInPath(left, top);
+    });
+    const distance = (row) => Math.hypot(crowns.x[row] - x, crowns.y[row] - y);
+    hits.sort((a, b) => crowns.radius[a] - crowns.radius[b]);
+    nearby.sort((a, b) => distance(a) - distance(b));
+    const picked = hits[0] ?? nearby.find((row) => distance(row) < tolerance + crowns.radius[row]);
+    if (picked !== undefined) this.onSelect(picked);
+  }
+
+  /** `style` has a `colourScheme`, a `basemap` or none, and a `crownStyle`. */
+  setStyle(style) {
     this.style = style;
     this.paint();
   }
 
+  /** Paints the basemap and the crowns into the buffer, and shows the buffer. */
   paint() {
     const started = performance.now();
-    const { colouring, backdrop, crowns } = this.style;
-    const pen = this.cleared(this.painting.canvas);
-    if (backdrop) this.view.lay(pen, backdrop.image, backdrop.box);
-    if (crowns !== "hidden") this.paintCrowns(pen);
-    if (colouring.name === "outcome") this.paintMissed(pen);
-    this.painting.box = this.view.box;
+    const { colourScheme, basemap, crownStyle } = this.style;
+    const context = this.clear(this.buffer.canvas);
+    if (basemap) this.viewport.drawImage(context, basemap.image, basemap.box);
+    if (crownStyle !== "hidden") this.paintCrowns(context);
+    if (colourScheme.name === "outcome") this.paintMissedTrees(context);
+    this.buffer.box = this.viewport.box;
     this.show();
-    this.painting.milliseconds = performance.now() - started;
+    this.buffer.milliseconds = performance.now() - started;
   }
 
-  paintCrowns(pen) {
-    const { crowns, view } = this;
-    const { codes, colours } = this.style.colouring;
-    const rows = crowns.within(view.box);
-    const isFilled = this.style.crowns === "filled";
-    const hasEdges = view.scale > 2.5;
-    pen.lineJoin = "round";
-    pen.lineWidth = isFilled ? 0.7 : Math.min(1.8, view.scale / 2.5);
-    pen.strokeStyle = "#14201a";
-    pen.globalAlpha = isFilled ? (hasEdges ? 0.72 : 0.9) : 1;
+  paintCrowns(context) {
+    const { crowns, viewport } = this;
+    const { indices, colours } = this.style.colourScheme;
+    const rows = crowns.rowsWithin(viewport.box);
+    const isFilled = this.style.crownStyle === "filled";
+    const hasEdges = viewport.scale > MIN_EDGE_SCALE;
+    const fillOpacity = hasEdges ? 0.72 : 0.9;
+    context.lineJoin = "round";
+    context.lineWidth = isFilled ? 0.7 : Math.min(1.8, viewport.scale / MIN_EDGE_SCALE);
+    context.strokeStyle = "#14201a";
+    context.globalAlpha = isFilled ? fillOpacity : 1;
     for (const row of rows) {
-      const colour = colours[codes[row]];
-      const side = Math.max(1.77 * crowns.radius[row] * view.scale, 1); // of a square as large
-      if (side < 2.5 || rows.length > MOST_OUTLINES) {
-        const [left, top] = view.toPixels(crowns.x[row], crowns.y[row]);
-        const shown = isFilled ? side : 1;
-        pen.fillStyle = colour;
-        pen.fillRect(left - shown / 2, top - shown / 2, shown, shown);
+      const colour = colours[indices[row]];
+      // This is the side of a square that has the same area as the crown.
+      const size = Math.max(Math.sqrt(Math.PI) * crowns.radius[row] * viewport.scale, 1);
+      if (size < MIN_OUTLINE_SIZE || rows.length > MAX_OUTLINES) {
+        const [left, top] = viewport.toPixels(crowns.x[row], crowns.y[row]);
+        const dotSize = isFilled ? size : 1;
+        context.fillStyle = colour;
+        context.fillRect(left - dotSize / 2, top - dotSize / 2, dotSize, dotSize);
         continue;
       }
-      pen.beginPath();
-      crowns.trace(pen, view, row);
-      pen[isFilled ? "fillStyle" : "strokeStyle"] = colour;
-      if (isFilled) pen.fill();
-      if (hasEdges || !isFilled) pen.stroke();
+      context.beginPath();
+      crowns.trace(context, viewport, row);
+      context[isFilled ? "fillStyle" : "strokeStyle"] = colour;
+      if (isFilled) context.fill();
+      if (hasEdges || !isFilled) context.stroke();
     }
-    pen.globalAlpha = 1;
+    context.globalAlpha = 1;
   }
 
-  paintMissed(pen) {
-    const { missed, palette } = this.data;
-    const radius = Math.min(Math.max(0.6 * this.view.scale, 1.5), 6);
-    Object.assign(pen, { fillStyle: palette.red, strokeStyle: "#fff", lineWidth: radius / 4 });
-    missed.x.forEach((x, at) => {
-      pen.beginPath();
-      pen.arc(...this.view.toPixels(x, missed.y[at]), radius, 0, 2 * Math.PI);
-      pen.fill();
-      pen.stroke();
+  /** Paints a dot for each reference tree that pc3d did not find. */
+  paintMissedTrees(context) {
+    const { missed } = this.data;
+    const radius = clamp(0.6 * this.viewport.scale, 1.5, 6); // 0.6 m, but 1.5 to 6 pixels
+    Object.assign(context, { fillStyle: missed.colour, strokeStyle: "#fff", lineWidth: radius / 4 });
+    missed.x.forEach((x, index) => {
+      const [left, top] = this.viewport.toPixels(x, missed.y[index]);
+      context.beginPath();
+      context.arc(left, top, radius, 0, 2 * Math.PI);
+      context.fill();
+      context.stroke();
     });
   }
 
+  /** Copies the buffer to the screen, and adds the selection and the scale bar. */
   show() {
-    const pen = this.cleared(this.canvas);
-    this.view.lay(pen, this.painting.canvas, this.painting.box);
-    pen.lineJoin = "round";
-    this.data.sides.forEach((_, side) => {
-      if (this.chosen < 0 || !this.crowns.has(side, this.chosen)) return;
-      pen.beginPath();
-      this.crowns.trace(pen, this.view, this.chosen, side);
-      Object.assign(pen, { strokeStyle: "#111", lineWidth: 5 }).stroke();
-      Object.assign(pen, { strokeStyle: side ? "#ffa53d" : "#fff", lineWidth: 2.5 }).stroke();
+    const { viewport, selectedRow } = this;
+    const context = this.clear(this.canvas);
+    viewport.drawImage(context, this.buffer.canvas, this.buffer.box);
+    context.lineJoin = "round";
+    this.data.treeSets.forEach((_, set) => {
+      if (selectedRow < 0 || !this.crowns.hasTree(set, selectedRow)) return;
+      context.beginPath();
+      this.crowns.trace(context, viewport, selectedRow, set);
+      Object.assign(context, { strokeStyle: "#111", lineWidth: 5 }).stroke();
+      Object.assign(context, { strokeStyle: set ? "#ffa53d" : "#fff", lineWidth: 2.5 }).stroke();
     });
-    const metres = roundStep(60 / this.view.scale);
+    const metres = roundStep(MIN_SCALE_BAR / viewport.scale);
     const bar = byId("scale");
     bar.textContent = metres < 1000 ? `${metres} m` : `${metres / 1000} km`;
-    // As a share of the map, so that it stays true when the map is shrunk onto paper.
-    bar.style.width = `${(100 * metres * this.view.scale) / this.view.width}cqw`;
+    // The width is a share of the map's width, so it stays true when the map is shrunk onto paper.
+    bar.style.width = `${(100 * metres * viewport.scale) / viewport.width}cqw`;
   }
 
-  cleared(canvas) {
+  /** Clears a canvas, sizes it for the screen's resolution, and returns its context. */
+  clear(canvas) {
     const ratio = Math.min(devicePixelRatio, 2);
-    canvas.width = Math.max(this.view.width * ratio, 1);
-    canvas.height = Math.max(this.view.height * ratio, 1);
-    const pen = canvas.getContext("2d");
-    pen.scale(ratio, ratio);
-    return pen;
+    canvas.width = Math.max(this.viewport.width * ratio, 1);
+    canvas.height = Math.max(this.viewport.height * ratio, 1);
+    const context = canvas.getContext("2d");
+    context.scale(ratio, ratio);
+    return context;
   }
 }

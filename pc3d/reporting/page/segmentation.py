@@ -1,84 +1,74 @@
-"""The page for the results of `segment`."""
+"""The report on the results of `segment`."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pc3d.io.folder import EVALUATION_FILE
+from pc3d.io.records import RunRecord
 from pc3d.io.results import StoredResult, read_result_table
 from pc3d.profile import format_significant
-from pc3d.reporting.page import backdrops, charts, crowns, evaluation, markup, wording
-from pc3d.reporting.page.document import Page, Side
-from pc3d.reporting.page.packing import decimals_of
-from pc3d.reporting.page.wording import number, title_of
+from pc3d.reporting.page import basemaps, charts, elements, evaluation, formatting, tree_shapes
+from pc3d.reporting.page.document import ReportPage, TreeSet
+from pc3d.reporting.page.encoding import count_decimals
+from pc3d.reporting.page.formatting import column_title, format_number
+from pc3d.reporting.summary import M2_PER_HECTARE, MAX_FAILURES_SHOWN, format_hectares
 
-_SPREADS = "height_m", "crown_diameter_m", "dbh_cm"
 
-
-def segmentation_page(folder: Path, ortho: Path | None) -> Page:
-    stored = StoredResult.read(folder)
-    run, trees, left_out = stored.run, stored.trees(), list[str]()
-    with ThreadPoolExecutor(1) as pool:  # the points take longest
-        views = pool.submit(crowns.side_views, stored, trees)
-        pictures = backdrops.orthophotos(stored, ortho, left_out) + backdrops.canopy(stored)
-        outlines = crowns.outlines(stored, trees)
-        side = Side("", "", np.arange(len(trees)), outlines, views.result())
-    spreads = (
-        charts.histogram(title_of(name), {"": trees[name]}) for name in _SPREADS if name in trees
-    )
-    between = [markup.section("Sizes", markup.side_by_side(*spreads)), _kinds(trees)]
-    between.append(_plots(folder / "plots.csv"))
-    missed = np.empty((0, 2))
+def segmentation_page(folder: Path, ortho: Path | None) -> ReportPage:
+    """Return the report for a segmentation. `ortho` is the new path of a moved orthophoto."""
+    result = StoredResult.read(folder)
+    run, trees = result.run, result.trees()
+    with ThreadPoolExecutor(1) as pool:  # reading the points takes longest, so it starts first
+        side_views = pool.submit(tree_shapes.encode_side_views, result, trees, share=1)
+        orthophotos, omissions = basemaps.orthophotos(result, ortho)
+        canopy = basemaps.height_raster(folder / "chm.tif", result.frame, "Canopy height")
+        outlines = tree_shapes.encode_outlines(result, trees)
+    sizes = charts.size_section({"": trees}, [*charts.SIZES, "dbh_cm"])
+    sections = [sizes, _label_section(trees), _plot_section(folder / "plots.csv")]
+    missed_xy = np.empty((0, 2))
     if (folder / EVALUATION_FILE).is_file():
-        scores, matches = evaluation.read(folder)
-        between.append(evaluation.scores_section(scores, matches))
-        outcomes = matches.dropna(subset="tree_id").drop_duplicates("tree_id").set_index("tree_id")
-        trees["outcome"] = trees["tree_id"].map(outcomes["outcome"])
-        missed = matches.query("outcome == 'missed'")[["reference_x", "reference_y"]].to_numpy()
-    return Page(
-        "Tree inventory",
-        wording.name_of(run.get("input")),
-        f"Processed on {run['date'][:10]}" if "date" in run else "",
-        trees,
-        [side],
-        stored.frame,
-        [warning(run), markup.figures(_headline(run, trees))],
-        between,
-        [
-            markup.section("Notes", markup.sentences(notes_of(run))),
-            markup.section("Survey", markup.facts(survey_facts(run))),
-            markup.section("Settings", markup.facts(wording.settings_of(run["settings"]))),
+        scores, matches = evaluation.read_evaluation(folder)
+        sections.append(evaluation.score_sections(scores, matches))
+        by_tree = matches.dropna(subset="tree_id").drop_duplicates("tree_id").set_index("tree_id")
+        trees["outcome"] = trees["tree_id"].map(by_tree["outcome"])
+        missed_xy = matches.query("outcome == 'missed'")[["reference_x", "reference_y"]].to_numpy()
+    return ReportPage(
+        kind="Tree inventory",
+        title=formatting.input_name(run["input"]),
+        subtitle=f"Processed on {run['date'][:10]}" if "date" in run else "",
+        table=trees,
+        tree_sets=[TreeSet("", "", np.arange(len(trees)), outlines, side_views.result())],
+        frame=result.frame,
+        above_map=[failure_warning([run]), _key_figures(run, trees)],
+        below_map=sections,
+        below_table=[
+            _note_section(run),
+            elements.section("Survey", elements.definition_list(survey_facts(run))),
+            formatting.settings_section(run["settings"]),
         ],
-        pictures,
-        missed,
-        left_out,
+        basemaps=orthophotos + canopy,
+        missed_xy=missed_xy,
+        omissions=omissions,
     )
 
 
-def warning(run: dict[str, Any]) -> str:
-    text = "These results are incomplete: parts of the survey failed. The notes say which."
-    return markup.paragraph(text * bool(run.get("failed")), "warning")
+def failure_warning(runs: list[RunRecord]) -> str:
+    """Return a warning if a file or a tile failed in any of the runs."""
+    text = "These results are incomplete, because parts of the survey failed. See the notes below."
+    return elements.paragraph(text, "warning") if any(run.get("failed") for run in runs) else ""
 
 
-def notes_of(run: dict[str, Any]) -> list[str]:
-    notes = [*(f"Missing: {one}" for one in run.get("failed", ())[:20]), *run.get("notes", ())]
-    # A file that failed is named only at the start of its own message.
-    failed = [one.partition(": ")[0] for one in run.get("failed", ())[:20]]
-    named = (run.get(key) for key in ("input", "inputs", "settings"))
-    return wording.without_folders(notes, failed, *named)
-
-
-def survey_facts(run: dict[str, Any]) -> dict[str, str]:
-    detected, files = run["detected"], len(run.get("inputs", ()))
+def survey_facts(run: RunRecord) -> dict[str, str]:
+    """Return the names and values that describe the input of a run."""
+    detected, file_count = run["detected"], len(run.get("inputs", []))
+    name, density = formatting.input_name(run["input"]), format_significant(detected["density"], 3)
     facts = {
-        "Input": wording.name_of(run.get("input")) + f" ({files:,} files)" * (files > 1),
-        "Points": number(run["counts"]["points"]),
-        "Density": f"{format_significant(detected['density'], 3)} points/m²"
-        if detected["area"]
-        else "",
+        "Input": f"{name} ({file_count:,} files)" if file_count > 1 else name,
+        "Points": format_number(run["counts"]["points"]),
+        "Density": f"{density} points/m²" if detected["area"] else "",
         "Coordinate system": detected["crs"] or "not stated",
         "Unit of x and y": detected["xy_unit"],
         "Unit of ground z": detected["z_unit"],
@@ -86,53 +76,52 @@ def survey_facts(run: dict[str, Any]) -> dict[str, str]:
     }
     if fit := run.get("allometry_fit"):
         facts["DBH fitted to"] = f"{fit['matched']:,} field stems"
-        facts["DBH error (RMSE)"] = f"{fit['held_out_rmse_cm']:.1f} cm on stems left out"
+        facts["DBH error (RMSE)"] = f"{fit['held_out_rmse_cm']:.1f} cm on stems left out of the fit"
     return facts
 
 
-def _headline(run: dict[str, Any], trees: pd.DataFrame) -> dict[str, str]:
-    hectares, heights = (
-        run.get("area_m2", run["detected"]["area"]) / 1e4,
-        trees["height_m"].dropna(),
-    )
-    values = {"trees found": number(len(trees))}
-    if hectares:
-        values["area surveyed"] = f"{hectares:,.2f} ha"
-        values["trees a hectare"] = number(len(trees) / hectares, ",.0f")
+def _note_section(run: RunRecord) -> str:
+    failures = run.get("failed", [])[:MAX_FAILURES_SHOWN]
+    notes = [f"Missing: {failure}" for failure in failures] + run.get("notes", [])
+    # The path of a file that failed is stored only at the start of its message.
+    failed_paths = [failure.partition(": ")[0] for failure in failures]
+    paths = [failed_paths, run["input"], run.get("inputs"), run["settings"]]
+    return elements.section("Notes", elements.bullet_list(formatting.strip_folders(notes, paths)))
+
+
+def _key_figures(run: RunRecord, trees: pd.DataFrame) -> str:
+    figures, heights = {"trees found": f"{len(trees):,}"}, trees["height_m"].dropna()
+    if area := run.get("area_m2", run["detected"]["area"]):
+        figures["area surveyed"] = format_hectares(area)
+        figures["trees per hectare"] = f"{len(trees) / area * M2_PER_HECTARE:,.0f}"
     if len(heights):
-        values["median height"] = f"{heights.median():.1f} m"
-        values["tallest tree"] = f"{heights.max():.1f} m"
-    if blank := len(trees) - len(heights):
-        values["trees without a height"] = number(blank)
-    return values
+        figures["median height"] = f"{heights.median():.1f} m"
+        figures["tallest tree"] = f"{heights.max():.1f} m"
+    if len(heights) < len(trees):
+        figures["trees without a height"] = f"{len(trees) - len(heights):,}"
+    return elements.key_figures(figures)
 
 
-def _kinds(trees: pd.DataFrame) -> str:
+def _label_section(trees: pd.DataFrame) -> str:
     names = [name for name in ("species", "health") if name in trees and trees[name].notna().any()]
     tables = []
     for name in names:
         groups = trees["height_m"].groupby(trees[name], dropna=False).agg(["size", "median"])
-        rows = (
-            (
-                "no label" if pd.isna(label) else wording.label_of(label),
-                number(count),
-                f"{count / len(trees):.0%}",
-                number(height, ".1f"),
-            )
-            for label, count, height in groups.sort_values("size", ascending=False).itertuples()
-        )
-        tables.append(markup.table((title_of(name), "Trees", "Share", "Median height (m)"), rows))
-    return markup.section(" and ".join(names).capitalize(), markup.side_by_side(*tables))
+        rows = []
+        for label, count, height in groups.sort_values("size", ascending=False).itertuples():
+            text = "no label" if pd.isna(label) else formatting.label_text(label)
+            share = f"{count / len(trees):.0%}"
+            rows.append([text, f"{count:,}", share, format_number(height, ".1f")])
+        tables.append(elements.table((name.title(), "Trees", "Share", "Median height (m)"), rows))
+    return elements.section(" and ".join(names).capitalize(), elements.columns(tables))
 
 
-def _plots(path: Path) -> str:
+def _plot_section(path: Path) -> str:
     if not path.is_file():
         return ""
-    plots = read_result_table(path)
-    if "species" in plots:
-        plots["species"] = plots["species"].fillna("all")
+    plots = read_result_table(path).fillna({"species": "all"})
     for name in plots.select_dtypes("number"):
-        form = f",.{decimals_of(plots[name].to_numpy(float))}f"
-        plots[name] = [number(one, form) for one in plots[name]]
+        spec = f",.{count_decimals(plots[name].to_numpy(float))}f"
+        plots[name] = [format_number(value, spec) for value in plots[name]]
     rows = plots.fillna("").astype(str).itertuples(index=False)
-    return markup.section("Plots", markup.table([*map(title_of, plots)], rows))
+    return elements.section("Plots", elements.table(list(map(column_title, plots)), rows))
