@@ -1,1 +1,1 @@
-"""Matching found trees with reference trees, and scoring the matches."""
+"""The matching of predicted trees with reference trees, and the scores of the matches."""

@@ -1,4 +1,4 @@
-"""Spatial blocks, so that no tree is scored beside the ones that a choice was made on."""
+"""Spatial blocks, so that no tree is scored next to the trees that a choice was based on."""
 
 from dataclasses import dataclass
 
@@ -7,28 +7,30 @@ import pandas as pd
 
 from pc3d.errors import Pc3dError
 
-MIN_BLOCK_TREES = 10  # trees in a block
+MIN_BLOCK_TREES = 10  # the fewest trees that a block may hold
 
 
 @dataclass(frozen=True)
 class Strips:
-    """Strips across the longer side of a plot."""
+    """A division of a plot into strips across its longer side."""
 
-    axis: int
+    axis: int  # 0 if the cuts are values of x, and 1 if they are values of y
     cuts: np.ndarray
 
     @classmethod
     def sharing(cls, name: str, trees: pd.DataFrame, shares: list[float]) -> "Strips":
-        """Strips that hold the given shares of the trees."""
-        if len(trees) < (needed := int(np.ceil(MIN_BLOCK_TREES / min(shares)))):
+        """Return strips that hold these shares of the trees. Errors name the file `name`."""
+        needed = int(np.ceil(MIN_BLOCK_TREES / min(shares)))
+        if len(trees) < needed:
             raise Pc3dError(
                 f"{name}: {len(trees)} trees are too few to split into {len(shares)} blocks, "
-                f"so that some are kept for an honest score; it takes {needed}"
+                f"which an independent score needs; give at least {needed} trees"
             )
         xy = trees[["x", "y"]].to_numpy()
         axis = int(np.ptp(xy, axis=0).argmax())
         return cls(axis, np.quantile(xy[:, axis], np.cumsum(shares)[:-1]))
 
-    def of(self, places: pd.DataFrame | np.ndarray) -> np.ndarray:
-        xy = places[["x", "y"]].to_numpy() if isinstance(places, pd.DataFrame) else places
+    def of(self, positions: pd.DataFrame | np.ndarray) -> np.ndarray:
+        """Return the index of the strip that holds each position."""
+        xy = positions[["x", "y"]].to_numpy() if isinstance(positions, pd.DataFrame) else positions
         return np.searchsorted(self.cuts, xy[:, self.axis])

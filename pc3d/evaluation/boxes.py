@@ -1,22 +1,20 @@
-"""Matching boxes in a picture's pixels."""
+"""The matching of boxes in an image. A box is its left, top, right and bottom, in pixels."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 
-def box_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(n, m) overlaps over union of boxes that are left, top, right, bottom."""
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the (n, m) intersections over union of n boxes with m other boxes."""
     first, second = first.reshape(-1, 1, 4), second.reshape(1, -1, 4)
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
-        first[..., :2], second[..., :2]
-    )
-    shared = sides.clip(0).prod(2)
-    areas = sum((one[..., 2:] - one[..., :2]).prod(2) for one in (first, second))
-    return shared / np.maximum(areas - shared, 1e-9)
+    sides = np.minimum(first, second)[..., 2:] - np.maximum(first, second)[..., :2]
+    intersection = sides.clip(0).prod(2)
+    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (first, second))
+    return intersection / np.maximum(areas - intersection, 1e-9)
 
 
-def pair_boxes(true: np.ndarray, found: np.ndarray, least: float) -> np.ndarray:
-    """(k, 2) rows of both that match one to one, with an overlap over union of `least` or more."""
-    overlaps = box_overlaps(true, found)
-    pairs = np.column_stack(linear_sum_assignment(overlaps * (overlaps >= least), maximize=True))
-    return pairs[overlaps[*pairs.T] >= least]
+def pair_boxes(reference: np.ndarray, predicted: np.ndarray, min_iou: float) -> np.ndarray:
+    """Return the (k, 2) indices of the boxes that match one to one with at least this IoU."""
+    iou = box_iou(reference, predicted)
+    pairs = np.column_stack(linear_sum_assignment(np.where(iou >= min_iou, iou, 0), maximize=True))
+    return pairs[iou[pairs[:, 0], pairs[:, 1]] >= min_iou]

@@ -1,4 +1,4 @@
-"""Pairing found trees with reference trees, by the standard rule for each kind of reference."""
+"""The pairing of predicted trees with reference trees, by the usual rule for each reference."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,176 +17,204 @@ from pc3d.grid import group_argmax
 from pc3d.io.layers import BOX_COLUMNS
 from pc3d.options import Options, option
 
-_LOWEST = 2  # metres; points below are not scored
-_FEWEST = 10  # points; a reference tree with fewer counts as unlabelled
+_DEFAULT_IOU = {"points": 0.5, "crowns": 0.5, "boxes": 0.4}
+_MIN_POINT_HEIGHT_M = 2  # lower points are not scored
+_MIN_TREE_POINTS = 10  # a reference tree with fewer points counts as unlabelled
+_IDENTICAL_M = 0.001  # two clouds whose points all agree this well need no neighbour search
+_MIN_COMMON_POINTS = 0.05  # a reference with a smaller share in the result is of another cloud
+_OUTSIDE_MARGIN_M = 2  # a reference tree that is farther outside the result is not scored
+_PARTLY_DRAWN_RATIO = 3  # a result with this many times the outlines' area is only partly drawn
 
-Move = Callable[[np.ndarray], np.ndarray]  # (n, 2) places to other places
+Displacement = Callable[[np.ndarray], np.ndarray]  # moves (n, 2) positions
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatchOptions(Options):
+    """The options that decide which predicted tree matches which reference tree."""
+
     kind: str = option(
         "auto",
-        "What the reference is taken for. A table with both x, y and a box is stems by default.",
+        "The kind of reference. By default, a table with both x, y and a box is read as stems.",
         choices=("auto", "points", "crowns", "boxes", "stems"),
     )
     iou: float | None = option(
         None,
-        "The overlap over union that a match must exceed. By default 0.5, and 0.4 for boxes.",
+        "The intersection over union (IoU) that a match must exceed. "
+        "The default is 0.5, or 0.4 for boxes.",
         within=(0.05, 0.95),
     )
     tolerance: float = option(
         TOLERANCE,
-        "How far a top may be from its stem's, before height is added.",
+        "How far a tree's top may be from its field stem. --tolerance-slope adds to this distance.",
         unit="m",
         within=(0.1, 20),
     )
     tolerance_slope: float = option(
-        TOLERANCE_SLOPE, "What each metre of the stem's height adds to that.", within=(0, 1)
+        TOLERANCE_SLOPE, "The metres added to --tolerance for each metre of height.", within=(0, 1)
     )
 
 
 @dataclass(frozen=True)
 class Matching:
-    partner: np.ndarray  # for each reference tree: a row of the found trees, or -1
+    """The pairs of reference trees and predicted trees, and the trees that count in a score."""
+
+    partner: np.ndarray  # for each reference tree: the row of its predicted tree, or -1
     scored: np.ndarray  # for each reference tree: whether it counts
-    counted: np.ndarray  # for each found tree: whether it counts
+    counted: np.ndarray  # for each predicted tree: whether it counts
 
 
-# Given a move, a matcher scores the found trees as if they had been moved so.
-Matcher = Callable[[Move | None], Matching]
+# With a displacement, a matcher pairs the predicted trees as if they had been moved by it.
+Matcher = Callable[[Displacement | None], Matching]
 
 
-def matcher_for(found: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
+def match_trees(prediction: Prediction, reference: Reference, options: MatchOptions) -> Matching:
+    """Pair the predicted trees with the reference trees."""
+    return matcher_for(prediction, reference, options)(None)
+
+
+def matcher_for(prediction: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
+    """Return a function that pairs the trees. Work that all displacements share is done once."""
     rule = {"points": _by_points, "stems": _by_distance}.get(reference.kind, _by_outline)
-    match, inside = rule(found, reference, options), ~lie_outside(found, reference)
+    match_by_rule, inside = rule(prediction, reference, options), ~is_outside(prediction, reference)
 
-    def within(move: Move | None) -> Matching:
-        matching = match(move)
-        return replace(matching, scored=matching.scored & (inside | (matching.partner >= 0)))
+    def match(displace: Displacement | None) -> Matching:
+        matching = match_by_rule(displace)
+        # A tree that has a partner always counts.
+        is_matched, counted = matching.partner >= 0, matching.counted.copy()
+        counted[matching.partner[is_matched]] = True
+        return replace(matching, scored=matching.scored & (inside | is_matched), counted=counted)
 
-    return within
-
-
-def lie_outside(found: Prediction, reference: Reference) -> np.ndarray:
-    """The reference trees that are well outside the result, as those of other plots are."""
-    xy, bounds = reference.trees[["x", "y"]].to_numpy(), found.bounds
-    return ((xy < bounds[:2] - 2) | (xy > bounds[2:] + 2)).any(1) & np.isfinite(bounds).all()
+    return match
 
 
-def _by_points(found: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
-    """A match shares more than half of the two trees' points."""
-    truth, result = reference.points, found.points()
+def is_outside(prediction: Prediction, reference: Reference) -> np.ndarray:
+    """Mark the reference trees that lie well outside the result, as those of other plots do."""
+    xy, bounds = reference.trees[["x", "y"]].to_numpy(), prediction.bounds
+    beyond = (xy < bounds[:2] - _OUTSIDE_MARGIN_M) | (xy > bounds[2:] + _OUTSIDE_MARGIN_M)
+    return beyond.any(1) & np.isfinite(bounds).all()
+
+
+def _by_points(prediction: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
+    """Match trees by the intersection over union of their points."""
+    xyz, true_labels, predicted_labels = _label_pairs(prediction, reference)
+    shape = len(reference.trees) + 1, len(prediction.trees) + 1  # label 0 stands for no tree
+    scored = np.bincount(true_labels, minlength=shape[0]) >= _MIN_TREE_POINTS
+    true_labels = np.where(scored[true_labels], true_labels, 0)
+    true_sizes = np.bincount(true_labels)
+
+    def match(displace: Displacement | None) -> Matching:
+        labels = _displace_labels(xyz, predicted_labels, displace) if displace else predicted_labels
+        shared = sparse.coo_array((np.ones(len(labels)), (true_labels, labels)), shape)
+        shared.sum_duplicates()
+        sizes = np.bincount(labels, minlength=shape[1])
+        iou = shared.data / (true_sizes[shared.row] + sizes[shared.col] - shared.data)
+        hit = (iou > (options.iou or _DEFAULT_IOU["points"])) & (shared.row > 0) & (shared.col > 0)
+        partner = pair_greedily(shared.row[hit] - 1, shared.col[hit] - 1, -iou[hit], shape[0] - 1)
+        # A segment that is mostly unlabelled may be a real tree that no one labelled.
+        unlabelled = np.bincount(labels[true_labels == 0], minlength=shape[1])
+        counted = (unlabelled <= sizes / 2) & (sizes > 0)
+        return Matching(partner, scored[1:], counted[1:])
+
+    return match
+
+
+def _label_pairs(prediction: Prediction, reference: Reference) -> tuple[np.ndarray, ...]:
+    """Return the reference's scored points, with the true and the predicted label of each.
+
+    Both labels are rows of their tree tables, counted from 1.
+    """
+    truth, result = reference.points, prediction.points()
     assert truth is not None
-    if truth.xyz.shape == result.xyz.shape and (abs(truth.xyz - result.xyz) < 1e-3).all():
-        same, nearest = np.ones(len(truth.xyz), bool), np.arange(len(truth.xyz))
+    if truth.xyz.shape == result.xyz.shape and (abs(truth.xyz - result.xyz) < _IDENTICAL_M).all():
+        in_result, nearest = np.ones(len(truth.xyz), bool), np.arange(len(truth.xyz))
     else:
         distance, nearest = KDTree(result.xyz).query(truth.xyz)
-        same = distance < SAME_POINT
-        if same.mean() < 0.05:
-            raise Pc3dError(f"{reference.name}: its points are not those that were segmented")
+        in_result = distance < SAME_POINT
+        if in_result.mean() < _MIN_COMMON_POINTS:
+            raise Pc3dError(f"{reference.name}: these are not the points that were segmented")
     heights = truth.heights
     if heights is None:
         if result.heights is None:
-            raise Pc3dError(f"{reference.name}: neither it nor the result has HeightAboveGround")
-        heights = np.where(same, result.heights[nearest], np.where(truth.labels, np.nan, 0))
-    high = ~(heights < _LOWEST)
-    true = truth.labels[high]
-    scored = np.bincount(true, minlength=len(reference.trees) + 1) >= _FEWEST
-    true = true * scored[true]
-    ids = found.trees["tree_id"].to_numpy(int)
-    row_of = np.zeros(max(ids.max(initial=0), result.labels.max(initial=0)) + 1, int)
-    row_of[ids] = np.arange(1, len(ids) + 1)
-    own = np.where(same, row_of[result.labels[nearest]], 0)[high]
-
-    def match(move: Move | None) -> Matching:
-        rows = _seen_from_above(truth.xyz[high], own, move) if move else own
-        table = sparse.coo_array((np.ones(len(true)), (true, rows)), (len(scored), len(ids) + 1))
-        table.sum_duplicates()
-        sizes = np.bincount(rows, minlength=len(ids) + 1)
-        iou = table.data / (np.bincount(true)[table.row] + sizes[table.col] - table.data)
-        hit = (iou > (options.iou or 0.5)) & (table.row > 0) & (table.col > 0)
-        partner = pair_greedily(table.row[hit] - 1, table.col[hit] - 1, -iou[hit], len(scored) - 1)
-        # A segment that is mostly unlabelled may be a real tree that no one labelled.
-        counted = (np.bincount(rows[true == 0], minlength=len(sizes)) <= sizes / 2) & (sizes > 0)
-        return Matching(partner, scored[1:], _with(counted[1:], partner))
-
-    return match
+            raise Pc3dError(f"{reference.name}: this file and the result lack HeightAboveGround")
+        heights = np.where(in_result, result.heights[nearest], np.where(truth.labels, np.nan, 0))
+    is_high = ~(heights < _MIN_POINT_HEIGHT_M)  # a point of unknown height is scored
+    ids = prediction.trees["tree_id"].to_numpy(int)
+    row_of_id = np.zeros(max(ids.max(initial=0), result.labels.max(initial=0)) + 1, int)
+    row_of_id[ids] = np.arange(1, len(ids) + 1)
+    predicted_labels = np.where(in_result, row_of_id[result.labels[nearest]], 0)
+    return truth.xyz[is_high], truth.labels[is_high], predicted_labels[is_high]
 
 
-def _seen_from_above(xyz: np.ndarray, labels: np.ndarray, move: Move) -> np.ndarray:
-    """For each point, the label of the highest point in the 1 m cell that `move` takes it to."""
-    places = np.floor(np.r_[xyz[:, :2], move(xyz[:, :2])]).astype(np.int64) @ [1, 2**32]
-    cells, cell_of = np.unique(places, return_inverse=True)
-    top = group_argmax(
-        cell_of[: len(xyz)].astype(np.int32), len(cells), xyz[:, 2].astype(np.float32)
-    )
-    return np.append(labels, 0)[top[cell_of[len(xyz) :]]]
+def _displace_labels(xyz: np.ndarray, labels: np.ndarray, displace: Displacement) -> np.ndarray:
+    """Give each point the label of the highest point in the 1 m cell that it is displaced to."""
+    keys = np.floor(np.r_[xyz[:, :2], displace(xyz[:, :2])]).astype(np.int64) @ [1, 2**32]
+    cells, cell_index = np.unique(keys, return_inverse=True)
+    source_cell, target_cell = np.split(cell_index, 2)
+    highest = group_argmax(source_cell.astype(np.int32), len(cells), xyz[:, 2].astype(np.float32))
+    return np.append(labels, 0)[highest[target_cell]]  # an empty cell has -1, and so the label 0
 
 
-def _by_outline(found: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
-    """One to one, by the most shared area. Outlines are drawn on photos, which hide understory."""
-    truth, tops = reference.shapes, found.trees[["x", "y"]].to_numpy()
-    assert truth is not None
-    boxes = shapely.box(*found.trees[BOX_COLUMNS].to_numpy().T)
-    shapes = boxes if reference.kind == "boxes" else found.crowns()
-    least = options.iou or (0.4 if reference.kind == "boxes" else 0.5)
-    heights = found.trees["height_m"].to_numpy()
+def _by_outline(prediction: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
+    """Match crowns or boxes one to one, so that the pairs share the most area."""
+    outlines, tops = reference.shapes, prediction.trees[["x", "y"]].to_numpy()
+    assert outlines is not None
+    boxes = shapely.box(*prediction.trees[BOX_COLUMNS].to_numpy().T)
+    shapes = boxes if reference.kind == "boxes" else prediction.crowns()
+    min_iou = options.iou or _DEFAULT_IOU[reference.kind]
+    # Outlines are drawn on photos, which do not show an understory tree under a taller one.
+    heights = prediction.trees["height_m"].to_numpy()
     below, above = shapely.STRtree(boxes).query(shapely.points(tops), "intersects")
     visible = np.ones(len(tops), bool)
     visible[below[heights[below] < heights[above]]] = False
-    visible |= np.asarray(found.trees.get("layer") != "understory")
-    # Where only a part of the survey was drawn, the trees outside that part say nothing.
-    drawn = shapely.box(*shapely.total_bounds(truth))
-    partial = shapely.area(shapely.box(*found.bounds)) > 3 * drawn.area
-    index = shapely.STRtree(truth)
+    visible |= np.asarray(prediction.trees.get("layer") != "understory")
+    # Where only a part of the survey was drawn, the trees outside that part are not errors.
+    drawn = shapely.box(*shapely.total_bounds(outlines))
+    partly_drawn = shapely.area(shapely.box(*prediction.bounds)) > _PARTLY_DRAWN_RATIO * drawn.area
+    index = shapely.STRtree(outlines)
 
-    def match(move: Move | None) -> Matching:
-        places, moved = move(tops) if move else tops, shapes
-        if move:
-            steps = (places - tops).repeat(shapely.get_num_coordinates(shapes), axis=0)
-            moved = shapely.transform(shapes, lambda xy: xy + steps)
-        rows, trees = index.query(moved, "intersects")
-        rows, trees = rows[visible[rows]], trees[visible[rows]]
-        shared = shapely.area(shapely.intersection(moved[rows], truth[trees]))
-        iou = shared / (shapely.area(moved)[rows] + shapely.area(truth)[trees] - shared)
-        partner = _most_shared(trees, rows, shared, len(truth), len(moved))
-        partner[trees[(partner[trees] == rows) & ~(iou > least + 1e-9)]] = -1
-        counted = visible & (shapely.intersects_xy(drawn, places) | (not partial))
-        return Matching(partner, np.ones(len(truth), bool), _with(counted, partner))
+    def match(displace: Displacement | None) -> Matching:
+        xy, crowns = tops, shapes
+        if displace:
+            xy = displace(tops)
+            offsets = (xy - tops).repeat(shapely.get_num_coordinates(shapes), axis=0)
+            crowns = shapely.transform(shapes, lambda vertices: vertices + offsets)
+        crown, outline = index.query(crowns, "intersects")
+        crown, outline = crown[visible[crown]], outline[visible[crown]]
+        shared = shapely.area(shapely.intersection(crowns[crown], outlines[outline]))
+        iou = shared / (shapely.area(crowns)[crown] + shapely.area(outlines)[outline] - shared)
+        partner = _pair_by_weight(outline, crown, shared, len(outlines), len(crowns))
+        too_small = ~(iou > min_iou + 1e-9)  # rounding must not lift an IoU over the limit
+        partner[outline[(partner[outline] == crown) & too_small]] = -1
+        counted = visible & shapely.intersects_xy(drawn, xy) if partly_drawn else visible
+        return Matching(partner, np.ones(len(outlines), bool), counted)
 
     return match
 
 
-def _by_distance(found: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
+def _by_distance(prediction: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
+    """Match field stems with the nearest tree tops."""
     stems = reference.trees.reindex(columns=["x", "y", "height_m"]).to_numpy(float)
-    tops = found.trees[["x", "y", "height_m"]].to_numpy()
+    tops, heights = prediction.trees[["x", "y"]].to_numpy(), prediction.trees["height_m"].to_numpy()
     surveyed = shapely.convex_hull(shapely.multipoints(stems[:, :2]))
-    shortest = stems[:, 2].min()  # NaN if any was not measured
+    too_short = heights < stems[:, 2].min()  # no tree is too short if any stem lacks a height
 
-    def match(move: Move | None) -> Matching:
-        places = move(tops[:, :2]) if move else tops[:, :2]
-        moved = np.c_[places, tops[:, 2]]
-        partner = pair_stems(stems, moved, options.tolerance, options.tolerance_slope)
-        counted = shapely.intersects_xy(surveyed, places) & ~(tops[:, 2] < shortest)
-        return Matching(partner, np.ones(len(stems), bool), _with(counted, partner))
+    def match(displace: Displacement | None) -> Matching:
+        xy = displace(tops) if displace else tops
+        partner = pair_stems(stems, np.c_[xy, heights], options.tolerance, options.tolerance_slope)
+        counted = shapely.intersects_xy(surveyed, xy) & ~too_short
+        return Matching(partner, np.ones(len(stems), bool), counted)
 
     return match
 
 
-def _most_shared(
-    trees: np.ndarray, rows: np.ndarray, shared: np.ndarray, count: int, choices: int
+def _pair_by_weight(
+    left: np.ndarray, right: np.ndarray, weights: np.ndarray, left_count: int, right_count: int
 ) -> np.ndarray:
-    # Each tree also gets a column of its own, which stands for no partner.
-    alone = np.arange(count)
-    places = np.r_[trees, alone], np.r_[rows, choices + alone]
-    table = sparse.csr_array((np.r_[shared + 1, np.ones(count)], places), (count, choices + count))
+    """Return each left item's partner, or -1, in the pairing that has the most weight."""
+    # Each left item also gets a column of its own, which stands for no partner.
+    items = np.arange(left_count)
+    rows, columns = np.r_[left, items], np.r_[right, right_count + items]
+    values = np.r_[weights + 1, np.ones(left_count)]
+    table = sparse.csr_array((values, (rows, columns)), (left_count, right_count + left_count))
     partner = min_weight_full_bipartite_matching(table, maximize=True)[1]
-    return np.where(partner < choices, partner, -1)
-
-
-def _with(counted: np.ndarray, partner: np.ndarray) -> np.ndarray:
-    """A tree that has a partner always counts."""
-    counted = counted.copy()
-    counted[partner[partner >= 0]] = True
-    return counted
+    return np.where(partner < right_count, partner, -1)

@@ -1,5 +1,7 @@
-"""The scores of one result against a reference, and the table of their matches."""
+"""All the scores of a prediction against a reference, and the table of their matches."""
 
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,123 +9,140 @@ import pandas as pd
 import shapely
 
 from pc3d.errors import Pc3dError
-from pc3d.evaluation.matching import Matcher, Matching, MatchOptions, lie_outside, matcher_for
+from pc3d.evaluation.matching import Matcher, Matching, MatchOptions, is_outside, matcher_for
 from pc3d.evaluation.prediction import Prediction
 from pc3d.evaluation.reference import Reference
-from pc3d.evaluation.scores import HEIGHT_CLASSES, errors, height_class, score
+from pc3d.evaluation.scores import HEIGHT_CLASSES, TREE_LAYERS, bias_and_rmse, height_class, score
 from pc3d.io.frame import Frame, describe_box
 
-_SHIFTS = 12
+_TREE_COLUMNS = ["x", "y", "height_m", "crown_diameter_m", "layer"]
+_COVER_RATIO = 1.15  # a stem is understory if the canopy over it is this many times its height,
+_COVER_MARGIN_M = 1  # and this much more
+_CHANCE_SHIFTS = 12  # the number of random shifts that the chance score is averaged over
+_CHANCE_SHIFTS_IF_LARGE = 2  # for a reference with more than the trees or points below
+_LARGE_TREES = 2000
+_LARGE_POINTS = 500_000
+_SHIFT_RANGE = 0.15, 0.85  # shares of the result's extent; smaller shifts leave trees in place
 
-Judged = tuple[dict[str, Any], pd.DataFrame]  # the scores, and the matches
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The result of `pc3d.evaluate`. If methods were ranked, it describes the best method."""
+
+    scores: dict[str, Any]  # as in evaluation.json
+    matches: pd.DataFrame = field(repr=False)  # as in matches.csv
 
 
-def judge(found: Prediction, truth: Reference, options: MatchOptions) -> Judged:
-    outside = check_overlap(found, truth)
-    match = matcher_for(found, truth, options)
-    matching, true, own = match(None), _completed(truth, found), _comparable(found, truth.kind)
-    paired = matching.partner >= 0
-    mine = found.trees.reindex(columns=["dbh_cm", "dbh_source"]).assign(**own)
-    mine = mine.iloc[matching.partner[paired]]
-    theirs = truth.trees.reindex(columns=["height_m", "crown_diameter_m", "dbh_cm"])[paired]
-    theirs = theirs.where(theirs > 0)
-
-    def error_in(column: str, some: Any = slice(None)) -> dict[str, float] | None:
-        return errors(*(one[column].to_numpy(float)[some] for one in (mine, theirs)))
-
-    measured = (mine["dbh_source"] == "measured").to_numpy(bool)
+def assess(prediction: Prediction, reference: Reference, options: MatchOptions) -> Evaluation:
+    """Match the predicted trees with the reference trees, and compute every score."""
+    outside_count = check_overlap(prediction, reference)
+    matcher = matcher_for(prediction, reference, options)
+    matching = matcher(None)
+    true = _with_heights_and_layers(reference, prediction)
+    predicted = prediction.trees.reindex(columns=["tree_id", *_TREE_COLUMNS])
+    if reference.kind in ("boxes", "points"):  # such a reference measures a crown by its box
+        predicted["crown_diameter_m"] = prediction.trees.eval("(xmax - xmin + ymax - ymin) / 2")
+    diameters = prediction.trees.reindex(columns=["dbh_cm", "dbh_source"])
+    heights = [height_class(trees["height_m"].to_numpy()) for trees in (true, predicted)]
+    predicted_layers = np.where(predicted["layer"] == "understory", "understory", "canopy")
     scores = {
         **score(matching).as_json(),
-        "chance_f1": round(_by_chance(match, found.bounds, truth), 4),
-        "height_error_m": error_in("height_m"),
-        "crown_diameter_error_m": error_in("crown_diameter_m"),
-        "measured_dbh_error_cm": error_in("dbh_cm", measured),
-        "modelled_dbh_error_cm": error_in("dbh_cm", ~measured),
-        "by_height": _by_height(matching, true["height_m"].to_numpy(), own["height_m"].to_numpy()),
-        "by_layer": _by_layer(matching, true["layer"].to_numpy(), own["layer"].to_numpy()),
-        "reference_outside": outside,
+        "chance_f1": round(_chance_f1(matcher, prediction.bounds, reference), 4),
+        **_measurement_errors(matching, reference.trees, diameters.assign(**predicted)),
+        "by_height": _by_group(matching, HEIGHT_CLASSES, heights[0], heights[1]),
+        "by_layer": _by_group(matching, TREE_LAYERS, true["layer"].to_numpy(), predicted_layers),
+        "reference_outside": outside_count,
     }
-    return scores, _matches(matching, true, own, found.frame)
+    return Evaluation(scores, _match_table(matching, true, predicted, prediction.frame))
 
 
-def check_overlap(found: Prediction, truth: Reference) -> int:
-    """How many reference trees lie well outside the result. All of them is an error."""
-    xy, bounds = truth.trees[["x", "y"]].to_numpy(), found.bounds
-    outside = lie_outside(found, truth)
+def check_overlap(prediction: Prediction, reference: Reference) -> int:
+    """Return how many reference trees lie well outside the result. Raise an error if all do."""
+    outside = is_outside(prediction, reference)
     if outside.all():
-        boxes = found.frame.shapes_to_map(np.array([shapely.multipoints(xy), shapely.box(*bounds)]))
-        own, cloud = map(describe_box, shapely.bounds(boxes))
+        positions = shapely.multipoints(reference.trees[["x", "y"]].to_numpy())
+        extents = prediction.frame.shapes_to_map([positions, shapely.box(*prediction.bounds)])
+        reference_box, cloud_box = map(describe_box, shapely.bounds(extents))
         raise Pc3dError(
-            f"{truth.name}: it does not overlap the cloud: it covers {own}, and the cloud {cloud}"
+            f"{reference.name}: the reference does not overlap the cloud; "
+            f"the reference covers {reference_box}, and the cloud covers {cloud_box}"
         )
     return int(outside.sum())
 
 
-def _completed(truth: Reference, found: Prediction) -> pd.DataFrame:
-    """The reference trees, with the heights and layers that it lacks read off the canopy model."""
-    trees = truth.trees.reindex(columns=["x", "y", "height_m", "crown_diameter_m", "layer"])
-    places = found.frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
-    canopy = found.chm.nearest(*places) if found.chm else np.nan
-    covered = (canopy > 1.15 * trees["height_m"] + 1) & (truth.shapes is None)
-    stated = trees["layer"].isin(["canopy", "understory"])
-    trees["layer"] = np.where(stated, trees["layer"], np.where(covered, "understory", "canopy"))
+def _with_heights_and_layers(reference: Reference, prediction: Prediction) -> pd.DataFrame:
+    """Return the reference trees, with missing heights and layers taken from the canopy model."""
+    trees = reference.trees.reindex(columns=_TREE_COLUMNS)
+    x, y = prediction.frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
+    canopy = prediction.chm.nearest(x, y) if prediction.chm else np.nan
+    covered = canopy > _COVER_RATIO * trees["height_m"] + _COVER_MARGIN_M
+    layers = np.where(covered & (reference.shapes is None), "understory", "canopy")
+    trees["layer"] = np.where(trees["layer"].isin(TREE_LAYERS), trees["layer"], layers)
     trees["height_m"] = np.where(trees["height_m"].isna(), canopy, trees["height_m"])
     return trees
 
 
-def _comparable(found: Prediction, kind: str) -> pd.DataFrame:
-    """The found trees, with crown diameters measured as the reference's are."""
-    trees = found.trees.reindex(
-        columns=["tree_id", "x", "y", "height_m", "crown_diameter_m", "layer"]
-    )
-    if kind in ("boxes", "points"):
-        trees["crown_diameter_m"] = found.trees.eval("(xmax - xmin + ymax - ymin) / 2")
-    return trees
+def _measurement_errors(
+    matching: Matching, true: pd.DataFrame, predicted: pd.DataFrame
+) -> dict[str, Any]:
+    """Return the errors in height, crown diameter and DBH over the matched trees."""
+    is_matched = matching.partner >= 0
+    predicted = predicted.iloc[matching.partner[is_matched]]
+    true = true.reindex(columns=["height_m", "crown_diameter_m", "dbh_cm"])[is_matched]
+    true = true.where(true > 0)
+    is_measured = (predicted["dbh_source"] == "measured").to_numpy(bool)
+
+    def error(column: str, rows: Any = slice(None)) -> dict[str, Any] | None:
+        values, true_values = predicted[column].to_numpy(float), true[column].to_numpy(float)
+        return bias_and_rmse(values[rows], true_values[rows])
+
+    return {
+        "height_error_m": error("height_m"),
+        "crown_diameter_error_m": error("crown_diameter_m"),
+        "measured_dbh_error_cm": error("dbh_cm", is_measured),
+        "modelled_dbh_error_cm": error("dbh_cm", ~is_measured),
+    }
 
 
-def _by_chance(match: Matcher, bounds: np.ndarray, truth: Reference) -> float:
-    """The mean F1 of the same trees, shifted at random and wrapped around the result's extent."""
+def _chance_f1(matcher: Matcher, bounds: np.ndarray, reference: Reference) -> float:
+    """Return the mean F1 of the trees when shifted at random and wrapped around their extent."""
     corner, size = bounds[:2], bounds[2:] - bounds[:2]
     if not np.isfinite(size).all():
         return 0.0
-    many = len(truth.trees) > 2000 or (truth.points and len(truth.points.labels) > 500_000)
-    shifts = np.random.default_rng(0).uniform(0.15, 0.85, (2 if many else _SHIFTS, 2)) * size
-    shifted = (match(lambda xy, by=by: (xy - corner + by) % size + corner) for by in shifts)  # type: ignore[misc]
-    return float(np.mean([score(matching).f1 for matching in shifted]))
 
+    def wrap(shift: np.ndarray, xy: np.ndarray) -> np.ndarray:
+        return (xy - corner + shift) % size + corner
 
-def _by_height(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
-    return _by_group(matching, HEIGHT_CLASSES, height_class(true), height_class(own))
-
-
-def _by_layer(matching: Matching, true: np.ndarray, own: np.ndarray) -> dict[str, Any]:
-    return _by_group(
-        matching, ["canopy", "understory"], true, np.where(own == "understory", own, "canopy")
-    )
+    point_count = len(reference.points.labels) if reference.points else 0
+    is_large = len(reference.trees) > _LARGE_TREES or point_count > _LARGE_POINTS
+    count = _CHANCE_SHIFTS_IF_LARGE if is_large else _CHANCE_SHIFTS
+    shifts = np.random.default_rng(0).uniform(*_SHIFT_RANGE, size=(count, 2)) * size
+    return float(np.mean([score(matcher(partial(wrap, shift))).f1 for shift in shifts]))
 
 
 def _by_group(
-    matching: Matching, names: list[str], true: np.ndarray, own: np.ndarray
+    matching: Matching, names: list[str], true_groups: np.ndarray, predicted_groups: np.ndarray
 ) -> dict[str, Any]:
-    """A tree with a partner is in its partner's group."""
-    own, paired = own.copy(), matching.partner >= 0
-    own[matching.partner[paired]] = true[paired]
-    scores = {name: score(matching, true == name, own == name) for name in names}
-    return {name: one.as_json() for name, one in scores.items() if one.reference or one.found}
+    """Score each group that has trees. A matched tree counts in its reference tree's group."""
+    groups, is_matched = predicted_groups.copy(), matching.partner >= 0
+    groups[matching.partner[is_matched]] = true_groups[is_matched]
+    scores = {name: score(matching, true_groups == name, groups == name) for name in names}
+    return {name: part.as_json() for name, part in scores.items() if part.reference or part.found}
 
 
-def _matches(
-    matching: Matching, true: pd.DataFrame, own: pd.DataFrame, frame: Frame
+def _match_table(
+    matching: Matching, true: pd.DataFrame, predicted: pd.DataFrame, frame: Frame
 ) -> pd.DataFrame:
-    true, own = (one.round(3) for one in (true, own))
-    for trees in true, own:
-        places = frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
-        trees["x"], trees["y"] = np.round(places, frame.digits)
+    """Return the content of `matches.csv`: a row for each matched, missed or extra tree."""
+    true, predicted = true.round(3), predicted.round(3)
+    for trees in true, predicted:
+        xy = frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
+        trees["x"], trees["y"] = np.round(xy, frame.digits)
     true = true.add_prefix("reference_").assign(row=matching.partner)
     true.insert(0, "reference_number", np.arange(1, len(true) + 1))
-    own = own.assign(row=np.arange(len(own)))
-    table = true[matching.scored].merge(own[matching.counted], "outer", "row", indicator="outcome")
-    names = {"both": "matched", "left_only": "missed", "right_only": "extra"}
-    table.insert(0, "outcome", table.pop("outcome").astype(str).map(names))
+    predicted = predicted.assign(row=np.arange(len(predicted)))[matching.counted]
+    table = true[matching.scored].merge(predicted, "outer", "row", indicator="outcome")
+    outcomes = {"both": "matched", "left_only": "missed", "right_only": "extra"}
+    table.insert(0, "outcome", table.pop("outcome").astype(str).map(outcomes))
     table = table.drop(columns="row").astype({"reference_number": "Int64", "tree_id": "Int64"})
     return table.sort_values(["reference_number", "tree_id"], ignore_index=True)

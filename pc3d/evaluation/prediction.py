@@ -1,9 +1,7 @@
-"""The result that is being scored, from a folder or from memory."""
+"""The segmentation that is being scored, from a folder or from memory."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import pandas as pd
 import shapely
 
 from pc3d.errors import Pc3dError
-from pc3d.evaluation.reference import LabelledPoints, labelled_points, read_reference
+from pc3d.evaluation.reference import LabelledPoints, read_labelled_points
 from pc3d.io.folder import RUN_FILE
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Source, list_inputs
@@ -19,25 +17,26 @@ from pc3d.io.layers import BOX_COLUMNS
 from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import read_raster
 from pc3d.io.reading import read_clouds
-from pc3d.options import PathLike
+from pc3d.io.results import TREES_FILE, StoredResult
 from pc3d.result import Segmentation
 
-_HELD = 50_000_000  # bytes of LAZ
+_MAX_PRELOAD_BYTES = 50_000_000  # a larger LAZ file is not held in memory between runs
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """In metres, but for the canopy model."""
+    """A segmentation in metres. Only the canopy height model is in the coordinates of the map."""
 
     trees: pd.DataFrame
     frame: Frame
     chm: Mosaic | None
-    # Slow to read, and needed by one kind of reference each:
+    # Crowns and points are slow to read, and each is needed by only one kind of reference.
     crowns: Callable[[], np.ndarray]
     points: Callable[[], LabelledPoints]
 
     @property
     def bounds(self) -> np.ndarray:
+        """The west, south, east and north sides of the segmented area."""
         if self.chm:
             return np.array(self.frame.shapes_to_metres(shapely.box(*self.chm.bounds)).bounds)
         boxes = self.trees[BOX_COLUMNS].to_numpy()
@@ -45,74 +44,58 @@ class Prediction:
 
 
 def preload(source: Source) -> Source:
-    """A plot that will be segmented again and again, decompressed only once."""
+    """Decompress a small LAZ file that will be segmented many times. Return others unchanged."""
     first, *others = list_inputs(source)
     if others or not first.path or first.path.suffix.lower() != ".laz":
         return source
-    return next(read_clouds(source)) if first.path.stat().st_size < _HELD else source
+    return next(read_clouds(source)) if first.path.stat().st_size < _MAX_PRELOAD_BYTES else source
 
 
 def prediction_from_result(result: Segmentation, source: Source | None = None) -> Prediction:
-    frame = Frame.from_json(result.run["frame"])
+    """Prepare a result for scoring. `source` supplies the points if they came from memory."""
+    frame = Frame.from_json(dict(result.run["frame"]))
+
+    def crowns() -> np.ndarray:
+        return frame.shapes_to_metres(result.crowns)
 
     def points() -> LabelledPoints:
-        files = [one["file"] for one in result.run["inputs"]]
-        if source is None and not all(files):
+        files = [entry["file"] or "" for entry in result.run["inputs"]]
+        clouds = files if all(files) else source
+        if clouds is None:
             raise Pc3dError(
-                "to score points, segment a file, or write the result and give its folder"
+                "a result that was made from an array cannot be scored against labelled points; "
+                "segment a file, or write the result and give its folder"
             )
-        clouds = read_clouds(files if source is None or all(files) else source)
-        xyz = frame.xyz_to_metres(np.concatenate([las.xyz for las in clouds]))
+        xyz = frame.xyz_to_metres(np.concatenate([las.xyz for las in read_clouds(clouds)]))
         return LabelledPoints(xyz, result.labels, result.heights)
 
-    trees = _in_metres(result.trees, frame)
-    return Prediction(
-        trees, frame, result.chm, lambda: frame.shapes_to_metres(result.crowns), points
-    )
+    return Prediction(_in_metres(result.trees, frame), frame, result.chm, crowns, points)
 
 
-def prediction_from_folder(folder: PathLike) -> Prediction:
-    folder = Path(folder)
-    table = folder / "trees.csv"
-    if not table.is_file():
-        raise Pc3dError(f"{folder}: not a folder with a trees.csv from `pc3d segment`")
-    try:
-        trees = pd.read_csv(
-            table,
-            dtype=dict.fromkeys(["x", "y", "height_m", "crown_diameter_m", *BOX_COLUMNS], float),
-        )
-    except ValueError as error:
-        raise Pc3dError(f"{table}: not as `pc3d segment` wrote it") from error
-    if missing := [name for name in ("x", "y", "height_m", *BOX_COLUMNS) if name not in trees]:
-        raise Pc3dError(f"{table}: not as `pc3d segment` wrote it: no {', '.join(missing)}")
-    chm, crs = read_raster(folder / "chm.tif") if (folder / "chm.tif").exists() else (None, None)
-    try:
-        run = json.loads((folder / RUN_FILE).read_bytes())
-    except (OSError, ValueError):
-        run = {}
-    # Without these two keys, a result is of one file, in metres.
-    frame = Frame.from_json(run["frame"]) if "frame" in run else Frame(crs)
-    clouds = [
-        folder / (one["output"] or "points.laz") for one in run.get("inputs", [{"output": None}])
-    ]
+def prediction_from_folder(folder: Path) -> Prediction:
+    """Prepare a result folder for scoring. The folder may hold only a tree table."""
+    is_bare = (folder / TREES_FILE).is_file() and not (folder / RUN_FILE).exists()
+    stored = StoredResult.without_record(folder) if is_bare else StoredResult.read(folder)
+    trees, frame = stored.trees(*BOX_COLUMNS), stored.frame
+    chm = read_raster(folder / "chm.tif")[0] if (folder / "chm.tif").exists() else None
 
     def crowns() -> np.ndarray:
         if not len(trees):
             return np.empty(0, object)
-        shapes = read_reference(folder / "crowns.gpkg", frame=frame).shapes
-        assert shapes is not None
-        return shapes[trees["tree_id"].to_numpy(int) - 1]
+        return frame.shapes_to_metres(stored.crowns(trees["tree_id"].to_numpy(int)))
 
-    points = partial(labelled_points, clouds, frame)
+    def points() -> LabelledPoints:
+        clouds = [folder / (entry["output"] or "points.laz") for entry in stored.inputs]
+        return read_labelled_points(clouds, frame)
+
     return Prediction(_in_metres(trees, frame), frame, chm, crowns, points)
 
 
 def _in_metres(trees: pd.DataFrame, frame: Frame) -> pd.DataFrame:
     if frame.is_metric:
         return trees
+    x, y = frame.to_metres(trees["x"].to_numpy(), trees["y"].to_numpy())
     boxes = frame.shapes_to_metres(shapely.box(*trees[BOX_COLUMNS].to_numpy().T))
-    places = (
-        *frame.to_metres(trees["x"].to_numpy(), trees["y"].to_numpy()),
-        *shapely.bounds(boxes).T,
-    )
-    return trees.assign(**dict(zip(("x", "y", *BOX_COLUMNS), places, strict=True)))
+    trees = trees.assign(x=x, y=y)
+    trees[BOX_COLUMNS] = shapely.bounds(boxes)
+    return trees

@@ -1,7 +1,6 @@
-"""The truth to score against: labelled points, crown polygons, boxes or field stems."""
+"""The reference to score against: labelled points, crown polygons, boxes or field stems."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,85 +11,70 @@ import shapely
 
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.field_stems import measured_heights
+from pc3d.io import layers
 from pc3d.io.frame import Frame
-from pc3d.io.layers import (
-    BOX_COLUMNS,
-    LAYER_SUFFIXES,
-    LON_LAT,
-    POINT_COLUMNS,
-    TABLE_SUFFIXES,
-    read_layer,
-)
 from pc3d.io.reading import read_clouds
 from pc3d.options import PathLike
 
 CLOUD_SUFFIXES = ".las", ".laz"
-SAME_POINT = 0.05  # metres within which a labelled point is a cloud's point
+SAME_POINT = 0.05  # metres within which a labelled point counts as a point of the cloud
 
-_LAYERS = "crowns", "stems", "trees"
+_SUFFIXES = *CLOUD_SUFFIXES, *layers.LAYER_SUFFIXES, *layers.TABLE_SUFFIXES
+_LAYER_NAMES = "crowns", "stems", "trees"
+_OPTIONAL_COLUMNS = "height_m", "crown_diameter_m", "dbh_cm", "layer"
 _ID_FIELDS = "treeid", "tree", "instance", "instanceid", "label"
 
 
 @dataclass(frozen=True)
 class LabelledPoints:
+    """Points that each carry the id of their tree."""
+
     xyz: np.ndarray
-    labels: np.ndarray  # a tree from 1, or 0
-    heights: np.ndarray | None  # above ground
+    labels: np.ndarray  # tree ids from 1, or 0 for no tree
+    heights: np.ndarray | None  # metres above ground
 
 
 @dataclass(frozen=True)
 class Reference:
-    """In metres."""
+    """The reference trees of a plot, in metres."""
 
     name: str
     kind: str  # points, crowns, boxes or stems
-    trees: pd.DataFrame  # x and y; height_m, crown_diameter_m, dbh_cm and layer if known
-    shapes: np.ndarray | None = None  # for crowns and boxes
-    points: LabelledPoints | None = None  # whose labels are the rows of `trees`, from 1
+    trees: pd.DataFrame  # x and y, and those of the optional columns that are known
+    shapes: np.ndarray | None = None  # only for crowns and boxes
+    points: LabelledPoints | None = None  # their labels are the rows of `trees`, counted from 1
 
 
 def read_reference(
     path: PathLike, kind: str = "auto", frame: Frame | None = None, boxes_first: bool = False
 ) -> Reference:
-    """It is on the map of `frame`, unless it is a layer that names its own system.
+    """Read a reference. It is in the coordinates of `frame`, unless it names its own system.
 
-    A table with both places and boxes is taken for stems, unless `boxes_first`.
+    A table with both positions and boxes is read as stems, unless `boxes_first` is true.
     """
     path, frame = Path(path), frame or Frame()
-    if path.is_file() and path.suffix.lower() not in (
-        *CLOUD_SUFFIXES,
-        *LAYER_SUFFIXES,
-        *TABLE_SUFFIXES,
-    ):
-        raise Pc3dError(
-            f"{path}: a reference must be one of {', '.join((*CLOUD_SUFFIXES, *LAYER_SUFFIXES, *TABLE_SUFFIXES))}"
-        )
-    is_cloud = path.suffix.lower() in CLOUD_SUFFIXES
-    either = (
-        [BOX_COLUMNS, POINT_COLUMNS, LON_LAT]
-        if boxes_first
-        else [POINT_COLUMNS, BOX_COLUMNS, LON_LAT]
-    )
-    forms = {"boxes": [BOX_COLUMNS], "stems": [POINT_COLUMNS, LON_LAT]}.get(kind, either)
-    reference = _from_cloud(path, frame) if is_cloud else _from_layer(path, forms, frame)
+    if path.is_file() and path.suffix.lower() not in _SUFFIXES:
+        raise Pc3dError(f"{path}: a reference must be of one of the types {', '.join(_SUFFIXES)}")
+    if path.suffix.lower() in CLOUD_SUFFIXES:
+        reference = _from_cloud(path, frame)
+    else:
+        reference = _from_layer(path, _coordinate_columns(kind, boxes_first), frame)
     if kind == "boxes" and reference.shapes is not None:
         reference = replace(reference, kind=kind, shapes=shapely.envelope(reference.shapes))
     if kind not in ("auto", reference.kind):
-        raise Pc3dError(f"{path}: it holds {reference.kind}, not {kind}")
+        raise Pc3dError(f"{path}: the file holds {reference.kind}, not {kind}; check --kind")
     if not len(reference.trees):
-        raise Pc3dError(f"{path}: it holds no trees")
-    if "height_m" in reference.trees and not is_cloud:
-        heights = reference.trees["height_m"].to_numpy()
-        reference.trees["height_m"] = measured_heights(str(path), heights)
+        raise Pc3dError(f"{path}: the file holds no trees")
     return reference
 
 
-def labelled_points(paths: list[Path], frame: Frame) -> LabelledPoints:
-    parts = [_labelled(path, las) for path in paths for las in read_clouds(path)]
-    heights = [one.heights for one in parts if one.heights is not None]
+def read_labelled_points(paths: list[Path], frame: Frame) -> LabelledPoints:
+    """Read clouds that have a field of tree ids, and join their points, in metres."""
+    parts = [_labelled_points(path, las) for path in paths for las in read_clouds(path)]
+    heights = [part.heights for part in parts if part.heights is not None]
     return LabelledPoints(
-        frame.xyz_to_metres(np.concatenate([one.xyz for one in parts])),
-        np.concatenate([one.labels for one in parts]),
+        frame.xyz_to_metres(np.concatenate([part.xyz for part in parts])),
+        np.concatenate([part.labels for part in parts]),
         np.concatenate(heights) if len(heights) == len(parts) else None,
     )
 
@@ -102,25 +86,25 @@ def label_field(point_format: laspy.PointFormat) -> str | None:
 
 
 def _extra_fields(point_format: laspy.PointFormat) -> dict[str, str]:
+    """Return the names of the extra fields, keyed by their letters in lower case."""
     return {re.sub("[^a-z]", "", name.lower()): name for name in point_format.extra_dimension_names}
 
 
-def _labelled(path: Path, las: laspy.LasData) -> LabelledPoints:
-    fields, name = _extra_fields(las.point_format), label_field(las.point_format)
-    if name is None:
-        have = ", ".join(fields.values()) or "none"
-        raise Pc3dError(f"{path}: no treeID field; its extra fields are: {have}")
-    ids = np.asarray(las[name])
-    # lidR marks no tree by the largest integer, or by the smallest double.
-    labels = np.where((ids >= 1) & (ids < 2**31 - 1), ids, 0).astype(np.int64)
-    heights = (
-        np.asarray(las[fields["heightaboveground"]]) if "heightaboveground" in fields else None
-    )
-    return LabelledPoints(las.xyz, labels, heights)
+def _labelled_points(path: Path, las: laspy.LasData) -> LabelledPoints:
+    fields, id_field = _extra_fields(las.point_format), label_field(las.point_format)
+    if id_field is None:
+        listed = ", ".join(fields.values()) or "none"
+        raise Pc3dError(f"{path}: the cloud has no treeID field; its extra fields are: {listed}")
+    ids = np.asarray(las[id_field])
+    # lidR marks a point without a tree by the largest integer, or by the smallest double.
+    labels = np.where((ids >= 1) & (ids < np.iinfo(np.int32).max), ids, 0).astype(np.int64)
+    height_field = fields.get("heightaboveground")
+    return LabelledPoints(las.xyz, labels, np.asarray(las[height_field]) if height_field else None)
 
 
 def _from_cloud(path: Path, frame: Frame) -> Reference:
-    points = labelled_points([path], frame)
+    points = read_labelled_points([path], frame)
+    # The trees are renumbered from 1. The appended 0 keeps that number for unlabelled points.
     labels = np.unique(np.append(points.labels, 0), return_inverse=True)[1][:-1]
     table = pd.DataFrame(points.xyz, columns=["x", "y", "z"])[labels > 0]
     table["height_m"] = np.nan if points.heights is None else points.heights[labels > 0]
@@ -128,34 +112,36 @@ def _from_cloud(path: Path, frame: Frame) -> Reference:
     trees = table.loc[by_tree["z"].idxmax(), ["x", "y"]].reset_index(drop=True)
     trees["height_m"] = by_tree["height_m"].max().to_numpy(float)
     trees["crown_diameter_m"] = (by_tree.max() - by_tree.min())[["x", "y"]].mean(axis=1).to_numpy()
-    return Reference(
-        str(path), "points", trees, points=LabelledPoints(points.xyz, labels, points.heights)
-    )
+    return Reference(str(path), "points", trees, points=replace(points, labels=labels))
 
 
-def _from_layer(path: Path, forms: Sequence[Sequence[str]], frame: Frame) -> Reference:
-    layer = read_layer(path, ("height_m", "crown_diameter_m", "dbh_cm", "layer"), _LAYERS, forms)
+def _coordinate_columns(kind: str, boxes_first: bool) -> list[list[str]]:
+    """Return the sets of columns that may place the trees of a table, the preferred set first."""
+    box, xy, lon_lat = layers.BOX_COLUMNS, layers.POINT_COLUMNS, layers.LON_LAT
+    any_kind = [box, xy, lon_lat] if boxes_first else [xy, box, lon_lat]
+    return {"boxes": [box], "stems": [xy, lon_lat]}.get(kind, any_kind)
+
+
+def _from_layer(path: Path, coordinate_columns: list[list[str]], frame: Frame) -> Reference:
+    layer = layers.read_layer(path, _OPTIONAL_COLUMNS, _LAYER_NAMES, coordinate_columns)
     shapes = layer.in_metres(frame)
     placed = ~shapely.is_empty(shapes)
     if len(placed) and not placed.any():
-        raise Pc3dError(
-            f"{path}: its coordinates are not in the cloud's system, {frame.crs and frame.crs.name}"
-        )
+        system = frame.crs and frame.crs.name
+        raise Pc3dError(f"{path}: the file's coordinates are not in the cloud's system, {system}")
     trees = pd.DataFrame(layer.columns, range(len(shapes)))[placed].reset_index(drop=True)
+    shapes = shapes[placed]
     if "layer" in trees:
-        trees["layer"] = [one.lower() for one in trees["layer"]]
-    if layer.has_polygons:
-        kind = "crowns" if path.suffix.lower() in LAYER_SUFFIXES else "boxes"
-        return _with_shapes(path, kind, trees, shapes[placed])
-    trees[["x", "y"]] = shapely.get_coordinates(shapes)
-    return Reference(str(path), "stems", trees)
-
-
-def _with_shapes(path: Path, kind: str, trees: pd.DataFrame, shapes: np.ndarray) -> Reference:
+        trees["layer"] = [name.lower() for name in trees["layer"]]
+    if "height_m" in trees:
+        trees["height_m"] = measured_heights(str(path), trees["height_m"].to_numpy())
+    if not layer.has_polygons:
+        trees[["x", "y"]] = shapely.get_coordinates(shapes)
+        return Reference(str(path), "stems", trees)
     bounds = shapely.bounds(shapes)
     trees["x"], trees["y"] = (bounds[:, :2] + bounds[:, 2:]).T / 2
-    widths = (bounds[:, 2:] - bounds[:, :2]).mean(1)
-    trees["crown_diameter_m"] = (
-        widths if kind == "boxes" else 2 * np.sqrt(shapely.area(shapes) / np.pi)
-    )
-    return Reference(str(path), kind, trees, shapes)
+    if path.suffix.lower() in layers.LAYER_SUFFIXES:
+        trees["crown_diameter_m"] = 2 * np.sqrt(shapely.area(shapes) / np.pi)
+        return Reference(str(path), "crowns", trees, shapes)
+    trees["crown_diameter_m"] = (bounds[:, 2:] - bounds[:, :2]).mean(1)
+    return Reference(str(path), "boxes", trees, shapes)

@@ -46,7 +46,7 @@ class InputRecord(TypedDict):
     """An input file, and the labelled cloud that was written for it."""
 
     file: str | None
-    points: int
+    points: NotRequired[int]
     output: str | None
 
 

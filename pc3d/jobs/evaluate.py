@@ -1,55 +1,49 @@
-"""The `evaluate` job."""
+"""The `evaluate` job: score a result, or rank the methods on a cloud."""
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pc3d import __version__
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.evaluation.matching import MatchOptions
-from pc3d.evaluation.metrics import judge
-from pc3d.evaluation.prediction import prediction_from_folder, prediction_from_result
+from pc3d.evaluation.metrics import Evaluation, assess
+from pc3d.evaluation.prediction import Prediction, prediction_from_folder, prediction_from_result
 from pc3d.evaluation.reference import read_reference
 from pc3d.io.folder import EVALUATION_FILE, RUN_FILE, result_folder
+from pc3d.io.frame import Frame
 from pc3d.io.inputs import Source, given_paths, list_inputs
 from pc3d.io.options import InputOptions
-from pc3d.jobs.ranking import method_names, rank
+from pc3d.io.results import TREES_FILE
+from pc3d.jobs.ranking import parse_methods, rank_methods
 from pc3d.options import OutputOptions, PathLike, option, with_two_sources_and_options
 from pc3d.result import Segmentation
 
-_MATCHES = "matches.csv"
-_MARKS = "trees.csv", RUN_FILE  # of a result
-FILES = EVALUATION_FILE, _MATCHES
+_MATCHES_FILE = "matches.csv"
+_OUTPUT_FILES = EVALUATION_FILE, _MATCHES_FILE
+_RESULT_FILES = TREES_FILE, RUN_FILE  # either shows that a folder is a result
 
 
 @dataclass(frozen=True, kw_only=True)
 class CloudOptions(InputOptions):
+    """The options of `evaluate` that apply only when it ranks the methods on a cloud."""
+
     methods: str | Sequence[str] | None = option(
-        None, "For a cloud: the methods to run and rank, with commas between. By default, all."
+        None, "The methods to run and rank on a cloud, separated by commas. The default is all."
     )
     config: PathLike | None = option(
-        None, "For a cloud: a TOML file with other options of `segment`, such as `dtm`."
+        None, "A TOML file with other options of `segment`, such as `dtm`, for ranking on a cloud."
     )
 
 
 @dataclass(frozen=True)
 class EvaluateOptions(MatchOptions, CloudOptions, OutputOptions):
-    pass
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The result of `pc3d.evaluate`. Of several methods, it is that of the best."""
-
-    scores: dict[str, Any]  # as in evaluation.json
-    matches: pd.DataFrame = field(repr=False)  # as in matches.csv
+    """The options of `pc3d.evaluate`."""
 
 
 @with_two_sources_and_options(EvaluateOptions)
@@ -58,60 +52,70 @@ def evaluate(
 ) -> Evaluation:
     """Score a result, or its folder, against labelled points, crowns, boxes or field stems.
 
-    Given a cloud instead, run several methods on it; `scores["ranking"]` has a row for each.
+    If `result` is a cloud, run several methods on it. `scores["ranking"]` has a row for each.
     """
-    truth_in, ranked = cache(partial(read_reference, reference, options.kind)), {}
-    given = {
-        one.name: value
-        for one in CloudOptions.declared()
-        if not np.array_equal(value := getattr(options, one.name), one.default)
+    if options.output is None:
+        return _evaluate(result, reference, options)[0]
+    with result_folder(
+        options.output, _OUTPUT_FILES, options.overwrite, [reference], last=EVALUATION_FILE
+    ) as staging:
+        evaluation, frame = _evaluate(result, reference, options)
+        evaluation.matches.to_csv(staging.path_for(_MATCHES_FILE), index=False)
+        record = evaluation.scores | {"frame": frame.as_json(), "files": _OUTPUT_FILES}
+        staging.path_for(EVALUATION_FILE).write_text(json.dumps(record, indent=2) + "\n", "utf-8")
+    return evaluation
+
+
+def _evaluate(
+    source: Source | Segmentation, reference_path: PathLike, options: EvaluateOptions
+) -> tuple[Evaluation, Frame]:
+    reference_in = cache(partial(read_reference, reference_path, options.kind))
+
+    def assess_prediction(prediction: Prediction) -> Evaluation:
+        return assess(prediction, reference_in(prediction.frame), options)
+
+    cloud_settings = {
+        declared.name: getattr(options, declared.name)
+        for declared in CloudOptions.declared()
+        if not np.array_equal(getattr(options, declared.name), declared.default)
     }
-    with ExitStack() as stack:
-        if options.output is not None:
-            place = options.output, FILES, options.overwrite, [reference]
-            staging = stack.enter_context(result_folder(*place, last=EVALUATION_FILE))
-        if isinstance(result, Segmentation) or _is_result(result):
-            for name in given:
-                raise OptionError(f"--{name.replace('_', '-')} is for a cloud, not for a result")
-            found = (
-                prediction_from_result(result)
-                if isinstance(result, Segmentation)
-                else prediction_from_folder(*given_paths(result))
+    if isinstance(source, Segmentation) or _is_result(source):
+        prediction = _open_result(source, cloud_settings)
+        evaluation = assess_prediction(prediction)
+    else:
+        methods = parse_methods(cloud_settings.pop("methods", None))
+        if options.output is not None and Path(options.output, RUN_FILE).exists():
+            raise Pc3dError(
+                f"{options.output}: this folder holds a result, and a ranking could be mistaken "
+                "for that result's scores; choose another folder with -o"
             )
-            figures, matches = judge(found, truth_in(found.frame), options)
-        else:
-            names = method_names(given.pop("methods", None))
-            if options.output is not None and Path(options.output, RUN_FILE).exists():
-                raise Pc3dError(
-                    f"{options.output}: a ranking here would pass for the scores of this folder's "
-                    "trees; choose another folder with -o"
-                )
-            read_reference(reference, options.kind)  # so that a bad file fails at once
-            found, (figures, matches), ranked["ranking"] = rank(
-                result, names, given, lambda one: judge(one, truth_in(one.frame), options)
-            )
-        truth = truth_in(found.frame)
-        scores = {
-            "pc3d_version": __version__,
-            "reference_file": truth.name,
-            "kind": truth.kind,
-            "settings": options.of(MatchOptions),
-            **ranked,
-            **figures,
-        }
-        if options.output is not None:
-            matches.to_csv(staging.path_for(_MATCHES), index=False)
-            stored = json.dumps(scores | {"frame": found.frame.as_json(), "files": FILES}, indent=2)
-            staging.path_for(EVALUATION_FILE).write_text(stored + "\n", encoding="utf-8")
-    return Evaluation(scores, matches)
+        read_reference(reference_path, options.kind)  # so that a bad file fails at once
+        prediction, evaluation = rank_methods(source, methods, cloud_settings, assess_prediction)
+    reference = reference_in(prediction.frame)
+    header = {
+        "pc3d_version": __version__,
+        "reference_file": reference.name,
+        "kind": reference.kind,
+        "settings": options.of(MatchOptions),
+    }
+    return replace(evaluation, scores=header | evaluation.scores), prediction.frame
+
+
+def _open_result(result: Source | Segmentation, cloud_settings: dict[str, Any]) -> Prediction:
+    if cloud_settings:
+        flag = "--" + next(iter(cloud_settings)).replace("_", "-")
+        raise OptionError(f"{flag} is only for a cloud; leave it out when you score a result")
+    if isinstance(result, Segmentation):
+        return prediction_from_result(result)
+    return prediction_from_folder(given_paths(result)[0])
 
 
 def _is_result(source: Source) -> bool:
-    """A folder with neither results nor clouds is taken for a result, whose error says more."""
+    """Tell a result from a cloud. An empty folder counts as a result, whose error says more."""
     paths = given_paths(source)
     if len(paths) != 1 or not paths[0].is_dir():
-        return any(one.name in _MARKS for one in paths)
+        return any(path.name in _RESULT_FILES for path in paths)
     try:
-        return any((paths[0] / one).exists() for one in _MARKS) or not list_inputs(source)
+        return any((paths[0] / name).exists() for name in _RESULT_FILES) or not list_inputs(source)
     except Pc3dError:
         return True

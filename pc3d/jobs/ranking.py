@@ -1,66 +1,70 @@
-"""Running several methods on one plot, to score each."""
+"""The ranking of several segmentation methods on one plot."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pc3d import progress
 from pc3d.errors import OptionError, UnsuitedError
-from pc3d.evaluation.metrics import Judged
+from pc3d.evaluation.metrics import Evaluation
 from pc3d.evaluation.prediction import Prediction, prediction_from_result, preload
 from pc3d.io.inputs import Source, given_paths
 from pc3d.io.models import open_model
 from pc3d.jobs.segment import segment
 from pc3d.methods import METHODS
+from pc3d.options import PathLike
 
-_SHOWN = "f1", "precision", "recall", "reference", "found", "recalled", "chance_f1"
+_RANKED_SCORES = "f1", "precision", "recall", "reference", "found", "recalled", "chance_f1"
 
 
-def method_names(given: str | Sequence[str] | None) -> list[str]:
-    text = given if isinstance(given, str) else ",".join(given or ())
-    names = [*dict.fromkeys(text.lower().replace(",", " ").split())]
+def parse_methods(methods: str | Sequence[str] | None) -> list[str]:
+    """Return the names that `--methods` lists, or the names of all methods."""
+    text = methods if isinstance(methods, str) else ",".join(methods or ())
+    names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
     if names in ([], ["all"]):
-        return [*METHODS]
+        return list(METHODS)
     for name in names:
         if name not in METHODS:
-            raise OptionError(f"--methods are among {', '.join(METHODS)}; not {name!r}")
+            raise OptionError(f"--methods must be among {', '.join(METHODS)}, not {name!r}")
     return names
 
 
-def rank(
+def rank_methods(
     source: Source,
-    names: list[str],
+    methods: list[str],
     settings: dict[str, Any],
-    judge: Callable[[Prediction], Judged],
-) -> tuple[Prediction, Judged, list[dict[str, Any]]]:
-    """The best method's result and its scores, and a row for each method, best first."""
+    assess: Callable[[Prediction], Evaluation],
+) -> tuple[Prediction, Evaluation]:
+    """Run and score each method. Return the best one's results, with the ranking in its scores."""
     rows: list[dict[str, Any]] = []
-    refused, best, cloud = [], None, source
-    for at, name in enumerate(names):
-        progress.report(f"Trying {name}", at / len(names))
-        cloud = preload(source) if at == 1 else cloud  # the first run's errors name the file
+    refusals, best, cloud = [], None, source
+    for index, method in enumerate(methods):
+        progress.report(f"Trying {method}", index / len(methods))
+        if index == 1:  # the first run reads the file itself, so that its errors name the file
+            cloud = preload(source)
         try:
             with progress.muted():
-                result = segment(cloud, method=name, **settings)
+                result = segment(cloud, method=method, **settings)
         except UnsuitedError as error:
-            refused.append({"method": name, "refusal": str(error)})
+            refusals.append({"method": method, "refusal": str(error)})
             continue
-        found = prediction_from_result(result, cloud)
-        scores, matches = judge(found)
-        row = {"method": name, **{key: scores[key] for key in _SHOWN}}
-        row["height_rmse_m"] = (scores["height_error_m"] or {}).get("rmse")
-        row["trained_on_it"] = _has_seen(result.run["settings"], source)
-        if all(row["f1"] > one["f1"] for one in rows):
-            best = found, (scores, matches)
+        prediction = prediction_from_result(result, cloud)
+        evaluation = assess(prediction)
+        row = {"method": method, **{key: evaluation.scores[key] for key in _RANKED_SCORES}}
+        row["height_rmse_m"] = (evaluation.scores["height_error_m"] or {}).get("rmse")
+        model = result.run["settings"].get("model")
+        row["trained_on_it"] = model is not None and was_trained_on(model, source)
+        if all(row["f1"] > earlier["f1"] for earlier in rows):
+            best = prediction, evaluation
         rows.append(row)
     if best is None:
-        raise UnsuitedError(refused[0]["refusal"])
-    return *best, sorted(rows, key=lambda row: -row["f1"]) + refused
+        raise UnsuitedError(refusals[0]["refusal"])
+    prediction, evaluation = best
+    ranking = sorted(rows, key=lambda row: -row["f1"]) + refusals
+    return prediction, replace(evaluation, scores={"ranking": ranking} | evaluation.scores)
 
 
-def _has_seen(settings: dict[str, Any], source: Source) -> bool:
-    """Whether the method's model names this plot among those that it was trained on."""
-    if "model" not in settings:
-        return False
-    card = open_model(settings["model"], "segmenter").card
-    trained = {one["file"] for one in card["split"]["train"]}
-    return any(path.name in trained for path in given_paths(source))
+def was_trained_on(model: PathLike, source: Source) -> bool:
+    """Tell whether a segmenter model lists this plot among its training plots."""
+    plots = open_model(model, "segmenter").card["split"]["train"]
+    return any(path.name == plot["file"] for path in given_paths(source) for plot in plots)

@@ -1,9 +1,8 @@
-"""The `tune` job: one setting at a time, until none helps."""
+"""The `tune` job: a search that changes one setting of a method at a time."""
 
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ import numpy as np
 from pc3d import progress
 from pc3d.errors import OptionError
 from pc3d.evaluation.blocks import Strips
-from pc3d.evaluation.matching import MatchOptions, matcher_for
+from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.metrics import check_overlap
 from pc3d.evaluation.prediction import prediction_from_result, preload
 from pc3d.evaluation.reference import read_reference
@@ -24,24 +23,28 @@ from pc3d.jobs.options import MACHINE_OPTIONS, SegmentOptions
 from pc3d.jobs.segment import segment
 from pc3d.options import PathLike, option, with_two_sources_and_options
 
-Setting = tuple[tuple[str, Any], ...]
+Settings = dict[str, Any]
 
-_ROUNDS = 3
-_NOISE = 0.005  # of F1; a smaller gain is no reason to leave a default
+_ROUNDS = 3  # the number of passes over all the settings
+_MIN_F1_GAIN = 0.005  # a smaller gain is no reason to leave a default
 
 
 @dataclass(frozen=True)
 class TuneOptions(MatchOptions, SegmentOptions):
+    """The options of `pc3d.tune`."""
+
     output: PathLike | None = option(None, "The settings file to write.")
     _: KW_ONLY
-    overwrite: bool = option(False, "Replace that file.")
+    overwrite: bool = option(False, "Replace the settings file if it exists.")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Return the options, if they leave at least one setting of the method to tune."""
         options = super().from_keywords(keywords)
-        if not _ranges(options):
+        if not _search_space(options):
             raise OptionError(
-                f"every setting of {options.segmenter.name} is given: none is left to tune"
+                f"every setting of {options.segmenter.name} has been given, so there is nothing "
+                "to tune; leave out the settings that you want tuned"
             )
         return options
 
@@ -52,8 +55,8 @@ class Tuning:
 
     settings: dict[str, Any]  # keywords for `pc3d.segment`
     default_f1: float
-    tuned_f1: float  # on the trees that it was tuned on, so too high
-    held_out_f1: float  # tuned on each half of the plot, and scored on the other
+    tuned_f1: float  # too high, since the settings were chosen for these very trees
+    held_out_f1: float  # tuned on each half of the plot, and scored on the other half
     sweeps: dict[str, list[tuple[Any, float]]]  # each setting's values and their F1, others at best
     importance: dict[str, float]  # the range of F1 in each sweep
     trials: int
@@ -61,105 +64,107 @@ class Tuning:
 
 @with_two_sources_and_options(TuneOptions)
 def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
-    """Search the method's settings. One that is given a value of its own is held at it."""
+    """Search for the settings of a method that score the best F1 against a reference.
+
+    A setting that is given a value other than its default keeps that value.
+    """
     inputs = [reference, *given_paths(source)]
     with result_file(options.output, options.overwrite, inputs) as target:
         tuning = _tune(source, reference, options)
-        remarks = [
+        comments = [
             f"Tuned against {Path(reference).name}, for `pc3d segment --config`.",
             f"F1 {tuning.default_f1:.3f} by default, {tuning.held_out_f1:.3f} tuned (held out).",
         ]
         if target:
-            target.write_text(config_text(tuning.settings, remarks), encoding="utf-8")
+            target.write_text(config_text(tuning.settings, comments), encoding="utf-8")
     return tuning
 
 
-def _tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
-    fixed, ranges = _stored(options), _ranges(options)
-    read_reference(reference, options.kind)  # so that a bad file fails at once
-    first = prediction_from_result(segment(source, **fixed), source)
-    truth = read_reference(reference, options.kind, first.frame)
-    check_overlap(first, truth)
+def _tune(source: Source, reference_path: PathLike, options: TuneOptions) -> Tuning:
+    fixed, space = _fixed_settings(options), _search_space(options)
+    defaults = {name: values[0] for name, values in space.items()}
+    read_reference(reference_path, options.kind)  # so that a bad file fails at once
+    baseline = prediction_from_result(segment(source, **fixed), source)
+    reference = read_reference(reference_path, options.kind, baseline.frame)
+    check_overlap(baseline, reference)
     cloud = preload(source)
-    halves = Strips.sharing(truth.name, truth.trees, [0.5, 0.5])
-    start = tuple((name, values[0]) for name, values in ranges.items())
-    expected = 2 * sum(map(len, ranges.values()))
+    halves = Strips.sharing(reference.name, reference.trees, [0.5, 0.5])
+    expected_trials = 2 * sum(map(len, space.values()))
+    trials: dict[tuple[Any, ...], list[Score]] = {}
 
-    @cache
-    def trial(setting: Setting) -> tuple[Score, Score]:
-        progress.report("Trying settings", min(trial.cache_info().currsize / expected, 1))
-        found = first
-        if setting != start:
-            with progress.muted():
-                found = prediction_from_result(segment(cloud, **fixed, **dict(setting)), cloud)
-        matching = matcher_for(found, truth, options)(None)
-        trees, rows = halves.of(truth.trees), halves.of(found.trees)
-        return score(matching, trees == 0, rows == 0), score(matching, trees == 1, rows == 1)
+    def score_halves(settings: Settings) -> list[Score]:
+        key = tuple(settings.values())
+        if key not in trials:
+            progress.report("Trying settings", min(len(trials) / expected_trials, 1))
+            prediction = baseline
+            if settings != defaults:
+                with progress.muted():
+                    prediction = prediction_from_result(segment(cloud, **fixed, **settings), cloud)
+            matching = match_trees(prediction, reference, options)
+            true, predicted = halves.of(reference.trees), halves.of(prediction.trees)
+            trials[key] = [score(matching, true == half, predicted == half) for half in (0, 1)]
+        return trials[key]
 
-    def overall(setting: Setting) -> float:
-        return sum(trial(setting), Score()).f1
+    def overall_f1(settings: Settings) -> float:
+        return sum(score_halves(settings), Score()).f1
 
-    best = _search(start, ranges, overall)
-    west = _search(start, ranges, lambda setting: trial(setting)[0].f1)
-    east = _search(start, ranges, lambda setting: trial(setting)[1].f1)
-    sweeps = {
-        name: [
-            (value, round(overall(_with(best, name, value)), 4))
-            for value in sorted(values, key=lambda value: value or 0)
-        ]
-        for name, values in ranges.items()
-    }
-    stored = {name: value for name, value in fixed.items() if name not in MACHINE_OPTIONS}
+    best = _search(defaults, space, overall_f1)
+    best_on_first = _search(defaults, space, lambda settings: score_halves(settings)[0].f1)
+    best_on_second = _search(defaults, space, lambda settings: score_halves(settings)[1].f1)
+    held_out = score_halves(best_on_first)[1] + score_halves(best_on_second)[0]
+    sweeps, importance = {}, {}
+    for name, values in space.items():
+        ascending = sorted(values, key=lambda value: value or 0)
+        sweeps[name] = [(value, round(overall_f1(best | {name: value}), 4)) for value in ascending]
+        importance[name] = round(float(np.ptp([f1 for _, f1 in sweeps[name]])), 4)
+    portable = {name: value for name, value in fixed.items() if name not in MACHINE_OPTIONS}
     return Tuning(
-        settings=stored | {name: value for name, value in best if value is not None},
-        default_f1=round(overall(start), 4),
-        tuned_f1=round(overall(best), 4),
-        held_out_f1=round((trial(west)[1] + trial(east)[0]).f1, 4),
+        settings=portable | {name: value for name, value in best.items() if value is not None},
+        default_f1=round(overall_f1(defaults), 4),
+        tuned_f1=round(overall_f1(best), 4),
+        held_out_f1=round(held_out.f1, 4),
         sweeps=sweeps,
-        importance={
-            name: round(float(np.ptp([f1 for _, f1 in one])), 4) for name, one in sweeps.items()
-        },
-        trials=trial.cache_info().currsize,
+        importance=importance,
+        trials=len(trials),
     )
 
 
-def _stored(options: TuneOptions) -> dict[str, Any]:
-    """The options of `segment` that are not at their defaults, with paths made absolute."""
-    own = {one.name: one for one in (*SegmentOptions.declared(), *options.segmenter.declared())}
-    given = {"method": options.segmenter.name} | options.given()
+def _fixed_settings(options: TuneOptions) -> Settings:
+    """Return the options of `segment` that are not at their defaults, with absolute paths."""
+    declarations = *SegmentOptions.declared(), *options.segmenter.declared()
+    kinds = {declared.name: declared.kind for declared in declarations}
+    settings = {"method": options.segmenter.name} | options.given()
     return {
-        name: _resolved(value) if own[name].kind is os.PathLike else value
-        for name, value in given.items()
-        if name in own and name != "chips"
+        name: _absolute(value) if kinds[name] is os.PathLike else value
+        for name, value in settings.items()
+        if name in kinds and name != "chips"
     }
 
 
-def _resolved(path: str | list[str]) -> Any:
+def _absolute(path: str | list[str]) -> Any:
     if isinstance(path, list):
-        return [*map(_resolved, path)]
+        return [_absolute(item) for item in path]
     return str(Path(path).resolve()) if Path(path).exists() else path
 
 
-def _ranges(options: TuneOptions) -> dict[str, list[Any]]:
-    """The values to try of each setting that is left open, its default first."""
-    given = _stored(options)
+def _search_space(options: TuneOptions) -> dict[str, list[Any]]:
+    """Return the values to try for each setting that is not fixed, its default first."""
+    fixed = _fixed_settings(options)
     return {
-        one.name: list(dict.fromkeys([one.default, *one.tries]))
-        for one in options.segmenter.declared()
-        if one.tries and one.name not in given
+        declared.name: list(dict.fromkeys([declared.default, *declared.tries]))
+        for declared in options.segmenter.declared()
+        if declared.tries and declared.name not in fixed
     }
 
 
 def _search(
-    start: Setting, ranges: dict[str, list[Any]], f1: Callable[[Setting], float]
-) -> Setting:
-    best = start
+    defaults: Settings, space: dict[str, list[Any]], f1: Callable[[Settings], float]
+) -> Settings:
+    """Return the settings that coordinate ascent reaches from the defaults."""
+    best = defaults
     for _ in range(_ROUNDS):
-        for name, values in ranges.items():
-            rival = max((_with(best, name, value) for value in values), key=f1)
-            best = rival if f1(rival) > f1(best) + _NOISE else best
+        for name, values in space.items():
+            candidate = max((best | {name: value} for value in values), key=f1)
+            if f1(candidate) > f1(best) + _MIN_F1_GAIN:
+                best = candidate
     return best
-
-
-def _with(setting: Setting, name: str, value: Any) -> Setting:
-    return tuple((key, value if key == name else old) for key, old in setting)

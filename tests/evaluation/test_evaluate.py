@@ -1,5 +1,6 @@
 import importlib.util
 
+import laspy
 import numpy as np
 import pandas as pd
 import pyogrio
@@ -16,7 +17,7 @@ def five(plot, tmp_path):
     return pc3d.segment(plot, tmp_path / "five", method="watershed")
 
 
-def truth():
+def reference_trees():
     """Four of the five cones, the first a metre taller, and a tree that is not in the cloud."""
     trees = pd.DataFrame(
         np.r_[TREES[[0, 2, 3, 4]], [(24, 22, 9, 2)]], columns=["x", "y", "height_m", "r"]
@@ -27,7 +28,7 @@ def truth():
 
 
 def write_reference(folder, kind):
-    trees = truth()
+    trees = reference_trees()
     discs = shapely.buffer(shapely.points(trees[["x", "y"]]), trees["r"].to_numpy())
     if kind == "stems":
         trees.to_csv(path := folder / "stems.csv")
@@ -47,19 +48,14 @@ def test_hits_misses_and_extras_are_counted(five, tmp_path, kind):
     reference = write_reference(tmp_path, kind)
     evaluation = pc3d.evaluate(five.folder, reference, five.folder)
     scores = evaluation.scores
-    assert (scores["kind"], scores["precision"], scores["recall"], scores["f1"]) == (
-        kind,
-        0.8,
-        0.8,
-        0.8,
-    )
+    assert scores["kind"] == kind
+    assert scores["precision"] == scores["recall"] == scores["f1"] == 0.8
     assert scores["chance_f1"] < 0.3
     assert sorted(evaluation.matches["outcome"]) == ["extra", *["matched"] * 4, "missed"]
-    assert sum(one["reference"] for one in scores["by_height"].values()) == 5
+    assert sum(group["reference"] for group in scores["by_height"].values()) == 5
     assert scores == pc3d.evaluate(five, reference).scores
-    assert {"evaluation.json", "matches.csv", "run.json"} < {
-        one.name for one in five.folder.iterdir()
-    }
+    files = {path.name for path in five.folder.iterdir()}
+    assert {"evaluation.json", "matches.csv", "run.json"} < files
     if kind == "stems":
         assert scores["height_error_m"]["bias"] == pytest.approx(-0.25, abs=0.1)
     else:
@@ -67,8 +63,6 @@ def test_hits_misses_and_extras_are_counted(five, tmp_path, kind):
 
 
 def test_points_in_any_order_with_a_merged_and_an_unlabelled_tree(five, tmp_path):
-    import laspy
-
     xyz, labels = cones()
     order = np.random.default_rng(0).permutation(len(xyz))
     las = make_las(xyz[order])
@@ -80,14 +74,14 @@ def test_points_in_any_order_with_a_merged_and_an_unlabelled_tree(five, tmp_path
 
 
 def test_stems_without_heights_are_matched_on_the_map(five, tmp_path):
-    truth()[["x", "y"]].to_csv(tmp_path / "stems.csv")
+    reference_trees()[["x", "y"]].to_csv(tmp_path / "stems.csv")
     assert pc3d.evaluate(five, tmp_path / "stems.csv").scores["recalled"] == 4
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("x,y\n10,20\n", "does not overlap the cloud: it covers x 10.*and the cloud x 500000"),
+        ("x,y\n10,20\n", "does not overlap the cloud.* covers x 10.*the cloud covers x 500000"),
         ("species,dbh\nfir,20\n", "no usable columns"),
         ("x,y\n", "no trees"),
     ],
@@ -125,17 +119,15 @@ def test_a_result_with_no_trees_scores_zero_and_old_scores_go(five, plot, tmp_pa
     reference = write_reference(tmp_path, kind)
     pc3d.evaluate(five.folder, reference, five.folder)
     pc3d.segment(plot, five.folder, min_height=50, overwrite=True)
-    assert (
-        not (five.folder / "evaluation.json").exists()
-        and not (five.folder / "matches.csv").exists()
-    )
+    assert not (five.folder / "evaluation.json").exists()
+    assert not (five.folder / "matches.csv").exists()
     assert pc3d.evaluate(five.folder, reference).scores["f1"] == 0
 
 
-def test_heights_that_no_tree_has(five, tmp_path):
-    truth().assign(height_m=[-9999, 0, 15, 25, 9]).to_csv(path := tmp_path / "stems.csv")
+def test_unmeasured_heights_are_skipped_and_impossible_ones_refused(five, tmp_path):
+    reference_trees().assign(height_m=[-9999, 0, 15, 25, 9]).to_csv(path := tmp_path / "stems.csv")
     assert pc3d.evaluate(five, path).scores["height_error_m"]["trees"] == 2
-    truth().eval("height_m = 10 * height_m").to_csv(path)
+    reference_trees().eval("height_m = 10 * height_m").to_csv(path)
     with pytest.raises(pc3d.Pc3dError, match="no tree is 250 m tall"):
         pc3d.evaluate(five, path)
 
@@ -145,3 +137,34 @@ def test_stems_of_other_plots_are_left_out(forest, segmented, tmp_path):
     pd.concat([stems, stems.assign(x=stems["x"] + 500)]).to_csv(tmp_path / "all.csv")
     scores = pc3d.evaluate(segmented, tmp_path / "all.csv").scores
     assert scores["reference"] == scores["reference_outside"] == len(stems)
+
+
+@pytest.mark.parametrize("kind", ["stems", "boxes"])
+@pytest.mark.parametrize("kept", [{"trees.csv"}, {"run.json", "crowns.gpkg"}])
+def test_a_folder_needs_only_its_trees(five, tmp_path, kind, kept):
+    for path in five.folder.iterdir():
+        if path.name not in kept:
+            path.unlink()
+    assert pc3d.evaluate(five.folder, write_reference(tmp_path, kind)).scores["recalled"] == 4
+
+
+def test_crowns_follow_the_ids_of_an_edited_table(five, tmp_path):
+    reference = write_reference(tmp_path, "crowns")
+    five.trees[::-1].to_csv(five.folder / "trees.csv", index=False)
+    assert pc3d.evaluate(five.folder, reference).scores["f1"] == 0.8
+    five.trees.eval("tree_id = tree_id + 1").to_csv(five.folder / "trees.csv", index=False)
+    with pytest.raises(pc3d.Pc3dError, match=r"crowns\.gpkg: .*no crown for tree 6"):
+        pc3d.evaluate(five.folder, reference)
+
+
+@pytest.mark.filterwarnings("ignore:.*crs.*")
+def test_a_result_in_feet_scores_the_same_from_its_folder(tmp_path):
+    foot = 0.3048
+    result = pc3d.segment(cones()[0] / foot, tmp_path / "feet", method="watershed", units="ft")
+    trees = result.trees
+    trees[["x", "y", "height_m"]].eval("x = x + 6").to_csv(tmp_path / "stems.csv")
+    wkb = shapely.to_wkb(result.crowns)
+    pyogrio.raw.write(tmp_path / "crowns.gpkg", wkb, [], [], geometry_type="Polygon", crs=None)
+    for name in "stems.csv", "crowns.gpkg":  # 6 feet are within the tolerance, but 6 m are not
+        scores = pc3d.evaluate(result.folder, tmp_path / name).scores
+        assert scores["f1"] == 1 and scores == pc3d.evaluate(result, tmp_path / name).scores

@@ -1,6 +1,11 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 import pc3d
+from pc3d.methods import METHODS
+from tests.helpers import cones
 
 
 def test_tuned_settings_give_the_tuned_score(forest, tmp_path):
@@ -22,6 +27,26 @@ def test_tuned_settings_give_the_tuned_score(forest, tmp_path):
 def test_a_given_setting_is_held(forest):
     tuning = pc3d.tune(forest.cloud, forest.folder / "forest.reference.laz", bandwidth=1.1)
     assert list(tuning.sweeps) == ["min_confidence"] and tuning.settings["bandwidth"] == 1.1
+
+
+def test_the_held_out_score_uses_the_settings_of_the_other_half(tmp_path, monkeypatch):
+    """Each of two windows finds one half of the plot, so tuning on the other half gains nothing."""
+    x, y = np.mgrid[4:48:8, 4:36:8].reshape(2, -1)
+    cloud = cones(np.c_[x, y, np.full(len(x), 12), np.full(len(x), 2.5)])[0]
+    whole = pc3d.segment(cloud, method="watershed")
+    trees = whole.trees
+    trees[["x", "y", "height_m"]].to_csv(tmp_path / "stems.csv")
+    windows = {option.name: option.tries for option in METHODS["watershed"].declared()}["window"]
+    is_west = trees["x"] < trees["x"].median()
+    halves = {windows[0]: trees[is_west], windows[-1]: trees[~is_west]}
+
+    def segment(source, window=None, **options):
+        return replace(whole, trees=halves.get(window, trees[:0]))
+
+    monkeypatch.setattr("pc3d.jobs.tune.segment", segment)
+    tuning = pc3d.tune(cloud, tmp_path / "stems.csv", method="watershed")
+    assert tuning.tuned_f1 == pytest.approx(2 / 3, abs=0.01)
+    assert tuning.default_f1 == tuning.held_out_f1 == 0
 
 
 def test_too_few_trees_to_split(forest, tmp_path):
