@@ -5,6 +5,7 @@ python -m tools.stems
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -15,30 +16,34 @@ import pc3d
 from pc3d.evaluation.scores import Score
 from tools.accuracy import STANDS
 
-STEM = ["stem_x", "stem_y"]
-_SIZE = 36
+_STEM_XY = ["stem_x", "stem_y"]
+_PLOT_SIZE_M = 36
+_SAME_STEM_M = 0.5  # a detected trunk this close to a true stem is that stem
 
 
-def score_stand(stand: str, density: int, seed: int, folder: Path) -> tuple[pd.DataFrame, Score]:
-    """The stems that stand in the plot, and the score of the trees' points."""
-    scan = {"stand": stand, "density": density, "size": _SIZE, "seed": seed}
-    forest = pc3d.simulate(folder, overwrite=True, sensor="uav", **scan)  # type: ignore[arg-type]
-    result = pc3d.segment(folder / "forest.laz", method="stems")
-    found, true = result.trees.dropna(subset=STEM), forest.trees
-    true = true[
-        (abs(true[STEM] - forest.cloud.xyz[:, :2].min(0) - _SIZE / 2) < _SIZE / 2).all(axis=1)
-    ]
-    apart, nearest = KDTree(found[STEM]).query(true[STEM])
-    matches = pc3d.evaluate(result, folder / "forest.reference.csv").matches
-    listed = np.isin(true.index + 1, matches.query("outcome == 'matched'")["reference_number"])
-    error = np.where(apart < 0.5, found["dbh_cm"].to_numpy()[nearest] - true["dbh_cm"], np.nan)
-    false = (KDTree(forest.trees[STEM]).query(found[STEM])[0] > 0.5).sum() / len(true)
-    stems = true.assign(seen=apart < 0.5, listed=listed, error=error, false=false)
-    points = pc3d.evaluate(result, folder / "forest.reference.laz").scores
-    return stems, Score.from_json(points)
+def score_stand(folder: str, **scan: Any) -> tuple[pd.DataFrame, Score]:
+    """Return what became of each true stem in a simulated plot, and the score of the points."""
+    forest = pc3d.simulate(folder, overwrite=True, sensor="uav", size=_PLOT_SIZE_M, **scan)
+    result = pc3d.segment(Path(folder, "forest.laz"), method="stems")
+    detected = result.trees.dropna(subset=_STEM_XY)
+    centre = forest.cloud.xyz[:, :2].min(0) + _PLOT_SIZE_M / 2
+    stems = forest.trees[(abs(forest.trees[_STEM_XY] - centre) < _PLOT_SIZE_M / 2).all(axis=1)]
+    distance, nearest = KDTree(detected[_STEM_XY]).query(stems[_STEM_XY])
+    matches = pc3d.evaluate(result, Path(folder, "forest.reference.csv")).matches
+    is_false = KDTree(forest.trees[_STEM_XY]).query(detected[_STEM_XY])[0] > _SAME_STEM_M
+    seen = distance < _SAME_STEM_M
+    stems = stems.assign(
+        seen=seen,
+        listed=np.isin(stems.index + 1, matches.query("outcome == 'matched'")["reference_number"]),
+        error=np.where(seen, detected["dbh_cm"].to_numpy()[nearest] - stems["dbh_cm"], np.nan),
+        false=is_false.sum() / len(stems),
+    )
+    scores = pc3d.evaluate(result, Path(folder, "forest.reference.laz")).scores
+    return stems, Score.from_json(scores)
 
 
 def describe(stems: pd.DataFrame, points: Score) -> str:
+    """Return one line on the detection of these stems and the error of their DBH."""
     thick = stems.query("dbh_cm >= 10")
     return (
         f"{len(stems)} stems, listed {stems['listed'].mean():.2f}, trunk seen "
@@ -51,19 +56,20 @@ def describe(stems: pd.DataFrame, points: Score) -> str:
 @click.command(help=__doc__)
 @click.option("--density", "densities", multiple=True, default=[300, 1000])
 def main(densities: list[int]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for density in densities:
-            tables: list[pd.DataFrame] = []
-            total = Score()
-            for seed, stand in enumerate(STANDS, 100):
-                try:
-                    stems, points = score_stand(stand, density, seed, Path(folder))
-                except pc3d.Pc3dError as error:
-                    click.echo(f"{density}/m2, {stand}: {error}")
-                    continue
-                tables, total = [*tables, stems], total + points
-                click.echo(f"{density}/m2, {stand}: {describe(stems, points)}")
-            click.echo(f"{density}/m2, all: {describe(pd.concat(tables), total)}")
+    """Score every kind of stand at each density."""
+    for density in densities:
+        tables, total = [], Score()
+        for seed, stand in enumerate(STANDS, 100):
+            try:
+                with tempfile.TemporaryDirectory() as folder:
+                    stems, points = score_stand(folder, stand=stand, density=density, seed=seed)
+            except pc3d.Pc3dError as error:
+                click.echo(f"{density}/m2, {stand}: {error}")
+                continue
+            tables.append(stems)
+            total += points
+            click.echo(f"{density}/m2, {stand}: {describe(stems, points)}")
+        click.echo(f"{density}/m2, all: {describe(pd.concat(tables), total)}")
 
 
 if __name__ == "__main__":

@@ -8,16 +8,16 @@ points of the small. Run it on a quiet machine. For jobs on images, see `tools.t
 """
 
 import shutil
-from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
-from tools.benchmark import FLOOR, timed
+from tools.benchmark import call_in_subprocess, mirror, time_floor, time_python
 
-# Each kind's scan, and the plots across its small mosaic.
+# For each kind of input: the options of `simulate`, and the plots across its small mosaic.
 KINDS: dict[str, tuple[dict[str, Any], int]] = {
     "sparse steep": ({"stand": "conifer", "size": 200, "density": 1.5, "slope": 35}, 2),
     "medium flat": ({"stand": "broadleaf", "size": 100, "density": 20, "slope": 0}, 1),
@@ -26,7 +26,7 @@ KINDS: dict[str, tuple[dict[str, Any], int]] = {
     "photogrammetry": ({"stand": "mixed", "size": 100, "sensor": "photo", "density": 30}, 1),
     "many files": ({"stand": "mixed", "size": 25, "density": 8}, 11),
 }
-# The function, its arguments, and its keywords.
+# For each row of the table: the function, its inputs and its keywords.
 JOBS: list[tuple[str, list[str], dict[str, Any]]] = [
     *(("segment", [kind], {}) for kind in KINDS),
     ("segment", ["dense"], {"method": "stems"}),
@@ -44,36 +44,34 @@ JOBS: list[tuple[str, list[str], dict[str, Any]]] = [
 
 
 def write_inputs(folder: Path, scale: int) -> None:
+    """Write each kind of input, with `scale` times the plots across of the small mosaic."""
     import laspy
-    import numpy as np
     import pandas as pd
 
     import pc3d
 
+    (folder / "many files").mkdir(parents=True, exist_ok=True)
     for kind, (scan, across) in KINDS.items():
         forest, size = pc3d.simulate(seed=77, **scan), scan["size"]
-        las, own = forest.cloud, forest.cloud.xyz[:, :2]
+        las, corner = forest.cloud, forest.cloud.xyz[:, :2].min(0).round()
+        xy, tops = las.xyz[:, :2] - corner, forest.trees[["x", "y"]].to_numpy() - corner
         if kind == "colour 1.4":
             las = laspy.convert(las, point_format_id=7, file_version="1.4")
             tint = np.random.default_rng(0).integers(5000, 30_000, len(las))
-            las.red, las.green, las.blue = tint, tint + 9000 * (forest.labels > 0), tint // 2
-        corner, parts, stems, labels = own.min(0).round(), [], [], []
+            las.red, las.blue = tint, tint // 2
+            las.green = np.where(forest.labels > 0, tint + 9000, tint)
+        records, stems, labels = [], [], []
         for number, cell in enumerate(np.array([*product(range(across * scale), repeat=2)])):
-            points, tops = (
-                corner + cell * size + np.where(cell % 2, corner + size - xy, xy - corner)
-                for xy in (own, forest.trees[["x", "y"]].to_numpy())
-            )
-            las.x, las.y = points.T
-            parts.append(las.points.array.copy())
-            stems.append(forest.trees[["height_m"]].assign(x=tops[:, 0], y=tops[:, 1]))
-            labels.append((forest.labels > 0) * (forest.labels + number * len(tops)))
+            las.x, las.y = (corner + mirror(xy, cell, size)).T
+            records.append(las.points.array.copy())
+            top_x, top_y = (corner + mirror(tops, cell, size)).T
+            stems.append(forest.trees[["height_m"]].assign(x=top_x, y=top_y))
+            labels.append(np.where(forest.labels > 0, forest.labels + number * len(tops), 0))
             if kind == "many files":
-                (folder / kind).mkdir(exist_ok=True)
                 las.write(folder / kind / f"{number}.laz")
-        if kind == "many files":
-            continue
-        las.points = laspy.PackedPointRecord(np.concatenate(parts), las.point_format)
-        las.write(folder / f"{kind}.laz")
+        if kind != "many files":
+            las.points = laspy.PackedPointRecord(np.concatenate(records), las.point_format)
+            las.write(folder / f"{kind}.laz")
         if kind == "medium flat":
             pd.concat(stems).to_csv(folder / "stems.csv", index=False)
             las.add_extra_dim(laspy.ExtraBytesParams("treeID", "i4"))
@@ -82,47 +80,42 @@ def write_inputs(folder: Path, scale: int) -> None:
     pc3d.segment(folder / "medium flat.laz", folder / "result", overwrite=True)
 
 
-def measure(folder: Path, job: str, names: list[str], keywords: dict[str, Any]) -> list[float]:
-    """Seconds and megabytes of the command, seconds of the function, and those of the floor."""
-    paths = [str(min(folder.glob(f"{name}*"))) for name in names]
-    out = folder / f"out{ {'tune': '.toml', 'report': '.html'}.get(job, '') }"
-    written = {} if job == "info" else {"output": str(out)}
-    flags = [f"--{name}={value}" for name, value in (keywords | written).items()]
-    call = f"import pc3d; pc3d.{job}(*{paths}, **{keywords | written})"
-    found = []
-    for words in ("-m", "pc3d", job, *paths, *flags), ("-c", call):
+def measure(folder: Path, job: str, inputs: list[str], keywords: dict[str, Any]) -> list[str]:
+    """Return a job's figures, in the order of the table's columns."""
+    paths = [str(min(folder.glob(f"{name}*"))) for name in inputs]
+    out = folder / {"tune": "out.toml", "report": "out.html"}.get(job, "out")
+    keywords = keywords if job == "info" else keywords | {"output": str(out)}
+    flags = [f"--{name}={value}" for name, value in keywords.items()]
+    call = f"import pc3d; pc3d.{job}(*{paths}, **{keywords})"
+    timings = []
+    for arguments in ["-m", "pc3d", job, *paths, *flags], ["-c", call]:
         shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
-        found.append(timed(*words))
-    named = (folder / name.replace("result", "medium flat") for name in names)
-    clouds = [
-        path for one in named for path in (*one.glob("*.laz"), *folder.glob(f"{one.name}.laz"))
-    ]
-    return [*found[0][:2], found[1][0], timed("-c", FLOOR, *clouds, folder / "floor.laz")[0]]
+        timings.append(time_python(*arguments))
+    command, function = timings
+    clouds = []
+    for name in inputs:
+        source = "medium flat" if name == "result" else name
+        clouds += [*folder.glob(f"{source}/*.laz"), *folder.glob(f"{source}.laz")]
+    figures = command.seconds, function.seconds, command.seconds / time_floor(clouds, folder)
+    return [*(f"{figure:.1f}" for figure in figures), f"{command.peak_mb:.0f}"]
 
 
 @click.command(help=__doc__)
-@click.argument("work", type=click.Path(path_type=Path))
-@click.option("--only", default="", help="The rows that have this word.")
+@click.argument("work", type=Path)
+@click.option("--only", default="", help="Time only the rows that contain this word.")
 def main(work: Path, only: str) -> None:
-    folders = {work / "small": 1, work / "large": 3}
-    for folder, scale in folders.items():
+    """Print a Markdown table with a row for each job."""
+    scales = {work / "small": 1, work / "large": 3}
+    for folder, scale in scales.items():
         if not (folder / "result").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with ProcessPoolExecutor(1) as pool:  # or its memory would count towards the peaks
-                pool.submit(write_inputs, folder, scale).result()
-    click.echo(
-        "| Job | Command, s | Function, s | Times the floor | Peak MB |\n" + "|---" * 5 + "|"
-    )
-    for job, names, keywords in JOBS:
-        label = " ".join([f"`{job}`", ", ".join(names), *(f"({one})" for one in keywords.values())])
+            call_in_subprocess(write_inputs, folder, scale)
+    click.echo("| Job | Command, s | Function, s | Times the floor | Peak MB |")
+    click.echo("|---|---|---|---|---|")
+    for job, inputs, keywords in JOBS:
+        label = " ".join([f"`{job}`", ", ".join(inputs), *map("({})".format, keywords.values())])
         if only in label:
-            small, large = (measure(folder, job, names, keywords) for folder in folders)
-            cells = (
-                f"{small[0]:.1f}, {large[0]:.1f}",
-                f"{small[2]:.1f}, {large[2]:.1f}",
-                f"{small[0] / small[3]:.1f}, {large[0] / large[3]:.1f}",
-                f"{small[1]:.0f}, {large[1]:.0f}",
-            )
+            small, large = (measure(folder, job, inputs, keywords) for folder in scales)
+            cells = [", ".join(pair) for pair in zip(small, large, strict=True)]
             click.echo(f"| {label} | {' | '.join(cells)} |")
 
 
