@@ -1,1 +1,1 @@
-"""Clouds, rasters, tables, coordinate systems and the result folder."""
+"""This package reads and writes clouds, rasters, tables, coordinate systems and result folders."""

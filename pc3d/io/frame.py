@@ -1,5 +1,6 @@
-"""Between a survey's own coordinates, its map, and the true metres that all the work is done in."""
+"""A frame converts between a survey's map coordinates and the true metres that pc3d works in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,71 +13,85 @@ XY = tuple[np.ndarray, np.ndarray]
 
 
 class Unit(NamedTuple):
+    """A unit of length, with its size in metres."""
+
     name: str
     metres: float
 
     @property
     def plural(self) -> str:
+        """Return the plural of the unit's name."""
         return self.name.replace("foot", "feet") if "foot" in self.name else f"{self.name}s"
 
 
-METRE, FOOT, US_FOOT = Unit("metre", 1.0), Unit("foot", 0.3048), Unit("US survey foot", 1200 / 3937)
-DEGREE = Unit("degree", 111_000.0)
+METRE = Unit("metre", 1.0)
+FOOT = Unit("foot", 0.3048)
+US_FOOT = Unit("US survey foot", 1200 / 3937)
+DEGREE = Unit("degree", 111_000.0)  # roughly, from south to north
 
 
 @dataclass(frozen=True)
 class Frame:
+    """A survey's coordinate system, and the units of its x and y and of its z."""
+
     crs: pyproj.CRS | None = None
     xy: Unit = METRE
     z: Unit = METRE
-    local: pyproj.CRS | None = None  # the system to work in, where no factor gives true metres
-    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)  # metres that points move as they are read
+    local: pyproj.CRS | None = None  # the projection to work in, if no factor gives true metres
+    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)  # metres added to points as they are read
 
     @property
     def is_metric(self) -> bool:
-        """Whether x and y need no converting."""
+        """Return whether x and y are true metres already."""
         return self.xy == METRE and self.local is None
 
     @property
     def is_unstated(self) -> bool:
+        """Return whether nothing names a coordinate system, or a unit other than the metre."""
         return self.crs is None and self.xy == self.z == METRE
 
     @property
     def working_crs(self) -> pyproj.CRS | None:
-        """The system of the metres, if they have one."""
+        """Return the coordinate system of the working metres, if they have one."""
         return self.local or (self.crs if self.xy == self.z == METRE else None)
 
     @property
     def digits(self) -> int:
-        """Decimals that keep a millimetre."""
+        """Return how many decimals a map coordinate needs to keep a millimetre."""
         return 9 if self.xy == DEGREE else 3
 
     def to_metres(self, x: np.ndarray, y: np.ndarray) -> XY:
+        """Convert map coordinates to working metres."""
         if self.local:
             return self._projection.transform(x, y)
         return x * self.xy.metres, y * self.xy.metres
 
     def to_map(self, x: np.ndarray, y: np.ndarray) -> XY:
+        """Convert working metres to map coordinates."""
         if self.local:
             return self._projection.transform(x, y, direction="INVERSE")
         return x / self.xy.metres, y / self.xy.metres
 
     def xyz_to_metres(self, xyz: np.ndarray) -> np.ndarray:
+        """Convert (n, 3) map coordinates to working metres."""
         if self.is_metric and self.z == METRE:
             return xyz
         return np.column_stack([*self.to_metres(xyz[:, 0], xyz[:, 1]), xyz[:, 2] * self.z.metres])
 
     def shapes_to_metres(self, shapes: Any) -> Any:
+        """Convert shapely geometries from map coordinates to working metres."""
         if self.is_metric:
             return shapes
         return shapely.transform(shapes, self.to_metres, interleaved=False)
 
     def shapes_to_map(self, shapes: Any) -> Any:
+        """Convert shapely geometries from working metres to map coordinates."""
         if self.is_metric:
             return shapes
         return shapely.transform(shapes, self.to_map, interleaved=False)
 
     def as_json(self) -> dict[str, Any]:
+        """Return the frame as `run.json` stores it."""
         return {
             "wkt": self.crs and self.crs.to_wkt(),
             "xy_unit": list(self.xy),
@@ -85,7 +100,8 @@ class Frame:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Frame":
+    def from_json(cls, stored: Mapping[str, Any]) -> "Frame":
+        """Return the frame that `as_json` described."""
         crs, local = (stored[key] and pyproj.CRS(stored[key]) for key in ("wkt", "worked_in_wkt"))
         return cls(crs, Unit(*stored["xy_unit"]), Unit(*stored["z_unit"]), local)
 
@@ -96,6 +112,7 @@ class Frame:
 
 
 def describe_box(bounds: Any) -> str:
-    digits = 4 if max(map(abs, bounds)) <= 360 else 0  # they may be degrees
+    """Return west, south, east and north in words, for a message."""
+    digits = 4 if max(map(abs, bounds)) <= 360 else 0  # such small coordinates may be degrees
     west, south, east, north = (f"{side:.{digits}f}" for side in bounds)
     return f"x {west} to {east}, y {south} to {north}"

@@ -1,4 +1,4 @@
-"""From what the user names (files, folders, virtual point clouds, arrays) to a list of clouds."""
+"""The files, folders, virtual point clouds or arrays that a user gives become a list of inputs."""
 
 import json
 import os
@@ -18,10 +18,10 @@ from pc3d.options import PathLike
 
 Source: TypeAlias = PathLike | Sequence[PathLike] | np.ndarray | laspy.LasData
 
-MOST_FILES = 1_000_000
+_MAX_FILES = 1_000_000
 
-# In a folder, text files and then rasters are taken only where nothing else is a cloud.
-_IN_FOLDERS = (
+# From a folder, only the first of these groups that has any files is taken.
+_SUFFIX_GROUPS = (
     (".las", ".laz", ".ply", ".pcd", ".e57", ".bpf"),
     (".xyz", ".pts"),
     (".txt", ".csv", ".tsv", ".asc"),
@@ -31,100 +31,114 @@ _IN_FOLDERS = (
 
 @dataclass(frozen=True)
 class Input:
-    name: str  # as the user would know it
-    source: Path | laspy.LasData  # an absolute path, so that any worker can open it
+    """One cloud of a survey, in a file or in memory."""
+
+    name: str  # what messages call the cloud
+    source: Path | laspy.LasData  # a path is absolute, so that any worker can open it
 
     @property
     def path(self) -> Path | None:
+        """Return the cloud's file, or None for a cloud in memory."""
         return self.source if isinstance(self.source, Path) else None
 
 
 def given_paths(source: Source) -> list[Path]:
-    """Empty for a cloud in memory."""
+    """Return the paths that the user gave. A cloud in memory has none."""
     if isinstance(source, str | os.PathLike):
         return [Path(source)]
-    if isinstance(source, Sequence) and all(isinstance(one, str | os.PathLike) for one in source):
+    if isinstance(source, Sequence) and all(isinstance(path, str | os.PathLike) for path in source):
         if not source:
-            raise Pc3dError("no input is given")
-        return [Path(one) for one in source]
+            raise Pc3dError("no input is given; name at least one file or folder")
+        return [Path(path) for path in source]
     return []
 
 
 def list_inputs(source: Source) -> list[Input]:
-    if not (given := given_paths(source)):
+    """Return each cloud of a source once, with folders and virtual point clouds expanded."""
+    if not (paths := given_paths(source)):
         las = source if isinstance(source, laspy.LasData) else las_from_array(np.asarray(source))
         return [Input("the cloud", las)]
-    once: dict[Path, Input] = {}
-    for path in (path for one in given for path in _expanded(one)):
-        once.setdefault(path.resolve(), Input(str(path), path.absolute()))
-    if len(once) > MOST_FILES:
-        raise Pc3dError(f"{given[0]}: {len(once):,} files; the limit is {MOST_FILES:,}")
-    return list(once.values())
+    files = unique_files(file for path in paths for file in _expand(path))
+    if len(files) > _MAX_FILES:
+        raise Pc3dError(f"{paths[0]}: there are {len(files):,} files; the limit is {_MAX_FILES:,}")
+    return [Input(str(file), file.absolute()) for file in files]
+
+
+def unique_files(paths: Iterable[Path]) -> list[Path]:
+    """Return the paths in their order, less any that lead to the same file as an earlier path."""
+    by_target: dict[Path, Path] = {}
+    for path in paths:
+        by_target.setdefault(path.resolve(), path)
+    return list(by_target.values())
 
 
 def source_name(source: Source) -> str:
-    """What messages call a survey."""
-    given = given_paths(source) or [Path("the cloud")]
-    return f"{given[0]} and {len(given) - 1} more" if len(given) > 1 else str(given[0])
+    """Return what messages call a survey."""
+    paths = given_paths(source) or [Path("the cloud")]
+    return f"{paths[0]} and {len(paths) - 1} more" if len(paths) > 1 else str(paths[0])
 
 
 def source_stem(path: PathLike) -> str:
-    path = Path(os.path.abspath(path))  # noqa: PTH100, as links keep their own names
-    return (
-        path.parent.name if path.name == "ept.json" else path.name if path.is_dir() else path.stem
-    )
+    """Return the name of an input's file without its suffix, or the name of its folder."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100, so that a link keeps its own name
+    if path.name == "ept.json":
+        return path.parent.name
+    return path.name if path.is_dir() else path.stem
 
 
 def output_names(inputs: list[Input]) -> list[str]:
-    """Where each input's points go in a result folder."""
+    """Return the file in a result folder that each input's points are written to."""
     if len(inputs) == 1:
         return ["points.laz"]
-    stems = (source_stem(one.name).removesuffix(".copc") for one in inputs)
+    stems = (source_stem(cloud.name).removesuffix(".copc") for cloud in inputs)
     return [f"points/{name}.laz" for name in unique_names(stems)]
 
 
 def unique_names(stems: Iterable[str]) -> list[str]:
-    """A name for each file's results that no other has, even where case does not count."""
+    """Return the stems, numbered where needed so that they differ even if case is ignored."""
     names: dict[str, str] = {}
     for stem in stems:
         name, number = stem, 1
         while name.casefold() in names:
-            name = f"{stem}_{(number := number + 1)}"
+            number += 1
+            name = f"{stem}_{number}"
         names[name.casefold()] = name
-    return [*names.values()]
+    return list(names.values())
 
 
-def _expanded(path: Path) -> list[Path]:
+def _expand(path: Path) -> list[Path]:
     try:
         path.stat()
         if path.is_dir():
-            return _in_folder(path)
-        return _in_virtual_cloud(path) if path.suffix.lower() == ".vpc" else [path]
+            return _list_folder(path)
+        return _list_virtual_cloud(path) if path.suffix.lower() == ".vpc" else [path]
     except OSError as error:
         raise Pc3dError(f"{path}: {cause_of(error)}") from error
 
 
-def _in_folder(folder: Path) -> list[Path]:
+def _list_folder(folder: Path) -> list[Path]:
     if (folder / "ept.json").is_file():
         return [folder / "ept.json"]
-    files = sorted(one for one in folder.iterdir() if one.name[0] != "." and not one.is_dir())
-    files = [one for one in files if not one.name.lower().startswith(("readme", "licen"))]
-    for suffixes in _IN_FOLDERS:
-        if clouds := [one for one in files if one.suffix.lower() in suffixes]:
+    files = sorted(path for path in folder.iterdir() if not path.is_dir())
+    files = [file for file in files if not file.name.lower().startswith((".", "readme", "licen"))]
+    for suffixes in _SUFFIX_GROUPS:
+        if clouds := [file for file in files if file.suffix.lower() in suffixes]:
             return clouds
-    raise Pc3dError(f"{folder}: no point clouds in this folder; folders inside it are not searched")
+    raise Pc3dError(f"{folder}: there are no point clouds here; subfolders are not searched")
 
 
-def _in_virtual_cloud(path: Path) -> list[Path]:
+def _list_virtual_cloud(path: Path) -> list[Path]:
     try:
-        assets = [one["assets"] for one in json.loads(path.read_bytes())["features"]]
-        links = [str(one.get("data", next(iter(one.values())))["href"]) for one in assets]
+        assets = [feature["assets"] for feature in json.loads(path.read_bytes())["features"]]
+        links = [str(asset.get("data", next(iter(asset.values())))["href"]) for asset in assets]
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration):
-        raise Pc3dError(f"{path}: not a virtual point cloud, or a damaged one") from None
+        raise Pc3dError(f"{path}: this is not a virtual point cloud, or it is damaged") from None
     if not links:
-        raise Pc3dError(f"{path}: it lists no files")
+        raise Pc3dError(f"{path}: the virtual point cloud lists no files")
     for link in links:
         if re.match(r"(?!file:)\w+://", link):
-            raise Pc3dError(f"{path}: it lists {link}, which is not a local file; download it")
-    links = [unquote(link[7:]) if link.startswith("file://") else link for link in links]
+            raise Pc3dError(f"{path}: the listed cloud {link} is not a local file; download it")
+    links = [
+        unquote(link[len("file://") :]) if link.startswith("file://") else link for link in links
+    ]
     return [path.parent / link.replace("\\", "/") for link in links]

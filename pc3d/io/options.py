@@ -1,4 +1,4 @@
-"""The options that say how to read a point cloud."""
+"""These options say how to read a point cloud."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,17 @@ from pc3d.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions(Options):
+    """The options of every command that reads a point cloud."""
+
     crs: str | None = option(
-        None, "The coordinate system, such as EPSG:32632, in place of what the file says."
+        None, "The cloud's coordinate system, such as EPSG:32632. This overrules the file's header."
     )
     units: Literal["auto", "m", "ft", "us-ft"] = option(
-        "auto", "The unit of the coordinates, whatever they or the file suggest."
+        "auto", "The unit of the cloud's coordinates. This overrules the file's header."
     )
-    z_units: Literal["auto", "m", "ft", "us-ft"] = option("auto", "The unit of Z, if it differs.")
+    z_units: Literal["auto", "m", "ft", "us-ft"] = option(
+        "auto", "The unit of Z, if it differs from the unit of X and Y."
+    )
     ignore_classes: Sequence[int] = option(
-        (6, 7, 9, 13, 14, 17, 18), "Classes that are never trees.", within=(0, 255)
+        (6, 7, 9, 13, 14, 17, 18), "Points of these LAS classes are never trees.", within=(0, 255)
     )

@@ -1,4 +1,4 @@
-"""GeoTIFFs: the canopy and terrain models out, and a user's rasters in."""
+"""The canopy and terrain models are written as GeoTIFFs, and a user's rasters are read."""
 
 import warnings
 from collections.abc import Iterator
@@ -20,29 +20,29 @@ from pc3d.io.mosaic import Mosaic, Patch
 from pc3d.io.watched import checked_writes
 from pc3d.options import PathLike
 
-NO_DATA = -9999.0
-
-_WINDOW = 1024  # cells; whole blocks of the file, so that none is compressed twice
+_NO_DATA = -9999.0
+_WINDOW_CELLS = 1024  # a window holds whole blocks of the file, so no block is compressed twice
+_STEPS_PER_UNIT = 1024  # heights are known to a millimetre, and rounding halves the file's size
+_GDAL_CACHE_BYTES = 16_000_000  # by default, GDAL would fill a twentieth of the machine's memory
 
 
 def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit) -> None:
-    rows, columns = mosaic.shape
-    west, north = mosaic.bounds[0], mosaic.bounds[3]
-    # GDAL would hold a twentieth of the machine's memory in blocks.
+    """Write a mosaic as a compressed GeoTIFF whose values are in `unit`."""
+    west, _, _, north = mosaic.bounds
     with (
         checked_writes() as opener,
-        rasterio.Env(GDAL_CACHEMAX=16_000_000),
+        rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
         rasterio.open(
             path,
             "w",
             driver="GTiff",
-            width=columns,
-            height=rows,
+            width=mosaic.shape[1],
+            height=mosaic.shape[0],
             count=1,
             dtype="float32",
             crs=crs and crs.to_wkt(),
             transform=Affine(mosaic.cell, 0, west, 0, -mosaic.cell, north),
-            nodata=NO_DATA,
+            nodata=_NO_DATA,
             tiled=True,
             compress="deflate",
             zlevel=1,
@@ -52,22 +52,19 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
         ) as raster,
     ):
         raster.units = [unit.name]
-        for down, across in mosaic.windows(_WINDOW):
-            # Millimetres are all that is known, and compress to half the size.
-            values = np.rint(mosaic.read(down, across) * 1024) / 1024
-            values[np.isnan(values)] = NO_DATA
-            raster.write(values, 1, window=Window(across[0], down[0], len(across), len(down)))
+        for rows, columns in mosaic.windows(_WINDOW_CELLS):
+            values = np.rint(mosaic.read(rows, columns) * _STEPS_PER_UNIT) / _STEPS_PER_UNIT
+            values[np.isnan(values)] = _NO_DATA
+            raster.write(values, 1, window=Window(columns[0], rows[0], len(columns), len(rows)))
 
 
 def read_raster(path: Path) -> tuple[Mosaic, pyproj.CRS | None]:
-    """A raster that `write_raster` wrote."""
+    """Return the values and the coordinate system of a raster that `write_raster` wrote."""
     with open_raster(path) as raster:
         cell = raster.res[0]
+        west, south = round(raster.bounds.left / cell), round(raster.bounds.bottom / cell)
         values = raster.read(1, masked=True).filled(np.nan)[::-1]
-        patch = Patch.of(
-            round(raster.bounds.left / cell), round(raster.bounds.bottom / cell), values
-        )
-        return Mosaic(cell, [patch]), pyproj.CRS(raster.crs) if raster.crs else None
+        return Mosaic(cell, [Patch.of(west, south, values)]), crs_of(raster)
 
 
 def read_terrain(
@@ -77,65 +74,62 @@ def read_terrain(
     shape: tuple[int, int],
     cell: float,
 ) -> np.ndarray:
-    """The raster on a grid in metres whose row 0 is in the south, NaN where it has no data."""
+    """Resample a raster to a grid in metres, with row 0 in the south and NaN for no data."""
     values = np.full(shape, np.nan, np.float32)
-    unsigned = raster.dtypes[0][0] == "u"
+    is_unsigned = raster.dtypes[0].startswith("u")
+    raster_crs, cloud_crs = crs_pair(raster, frame)
+    in_metres = [cell, 0, corner[0], 0, -cell, corner[1] + shape[0] * cell]
     reproject(
         rasterio.band(raster, 1),
         values,
-        src_nodata=NO_DATA if raster.nodata is None and not unsigned else raster.nodata,
+        src_crs=raster_crs,
+        src_nodata=_NO_DATA if raster.nodata is None and not is_unsigned else raster.nodata,
+        dst_crs=frame.local.to_wkt() if frame.local else cloud_crs,
+        dst_transform=Affine(*np.divide(in_metres, 1 if frame.local else frame.xy.metres)),
         dst_nodata=np.nan,
         resampling=Resampling.bilinear,
-        **placing(raster, frame, corner[0], corner[1] + shape[0] * cell, cell),
     )
     return values[::-1] * np.float32(raster.scales[0]) + np.float32(raster.offsets[0])
 
 
-def placing(
-    raster: rasterio.DatasetReader, frame: Frame, west: float, north: float, cell: float
-) -> dict[str, object]:
-    """The keywords that make `reproject` fill a grid in the frame's metres."""
-    own, cloud = systems_of(raster, frame)
-    unit = 1 if frame.local else frame.xy.metres
-    return {
-        "src_crs": own,
-        "dst_crs": frame.local.to_wkt() if frame.local else cloud,
-        "dst_transform": Affine(*np.divide([cell, 0, west, 0, -cell, north], unit)),
-    }
-
-
 def bounds_on_map(raster: rasterio.DatasetReader, frame: Frame) -> tuple[float, ...]:
-    corners = [0, 0, raster.height, raster.height], [0, raster.width] * 2
-    x, y = np.array(raster.xy(*corners, offset="ul"))
-    box, (own, cloud) = (x.min(), y.min(), x.max(), y.max()), systems_of(raster, frame)
-    return box if own == cloud else transform_bounds(own, cloud, *box)
+    """Return a raster's west, south, east and north in the cloud's coordinate system."""
+    rows, columns = [0, 0, raster.height, raster.height], [0, raster.width] * 2
+    x, y = np.array(raster.xy(rows, columns, offset="ul"))
+    bounds = x.min(), y.min(), x.max(), y.max()
+    raster_crs, cloud_crs = crs_pair(raster, frame)
+    return bounds if raster_crs == cloud_crs else transform_bounds(raster_crs, cloud_crs, *bounds)
 
 
 def height_units(raster: rasterio.DatasetReader, frame: Frame) -> list[Unit]:
-    """The unit that a raster states for its values; or those that it may have, likeliest first."""
-    said = (raster.units[0] or "").lower()
-    if "foot" in said or "f" in said[:1] or said == "us-ft":
-        return [US_FOOT if "us" in said else FOOT]
-    if said in ("m", "metre", "meter", "metres", "meters"):
+    """Return the unit that a raster states for its values, or else two guesses, likelier first."""
+    stated = (raster.units[0] or "").lower()
+    if "foot" in stated or stated.startswith("f") or stated == "us-ft":
+        return [US_FOOT if "us" in stated else FOOT]
+    if stated in ("m", "metre", "meter", "metres", "meters"):
         return [METRE]
-    across, up = units_of(pyproj.CRS(raster.crs)) if raster.crs else (frame.z, None)
-    if up:
-        return [up]
-    likeliest = METRE if across in (None, DEGREE) else across
-    assert likeliest
-    return [likeliest, METRE if likeliest != METRE else frame.z if frame.z != METRE else FOOT]
+    xy_unit, z_unit = units_of(crs_of(raster)) if raster.crs else (frame.z, None)
+    if z_unit:
+        return [z_unit]
+    if xy_unit and xy_unit not in (DEGREE, METRE):
+        return [xy_unit, METRE]
+    return [METRE, FOOT if frame.z == METRE else frame.z]
 
 
-def systems_of(raster: rasterio.DatasetReader, frame: Frame) -> tuple[str, str]:
-    """The raster's and the cloud's. Where only one names its system, both are taken to be in it."""
-    own = raster.crs and pyproj.CRS(raster.crs).to_2d().to_wkt()
-    cloud = frame.crs and frame.crs.to_2d().to_wkt()
-    return own or cloud or "EPSG:3857", cloud or own or "EPSG:3857"
+def crs_of(raster: rasterio.DatasetReader) -> pyproj.CRS | None:
+    """Return the coordinate system that a raster states, if any."""
+    return pyproj.CRS(raster.crs) if raster.crs else None
+
+
+def crs_pair(raster: rasterio.DatasetReader, frame: Frame) -> tuple[str, str]:
+    """Return the raster's and the cloud's system. If only one has a system, both share it."""
+    raster_crs, cloud_crs = (crs and crs.to_2d().to_wkt() for crs in (crs_of(raster), frame.crs))
+    return raster_crs or cloud_crs or "EPSG:3857", cloud_crs or raster_crs or "EPSG:3857"
 
 
 @contextmanager
 def open_raster(path: PathLike, placed: bool = True) -> Iterator[rasterio.DatasetReader]:
-    """If `placed`, it must have map coordinates."""
+    """Open a raster, and name it in any error. If `placed`, it must have map coordinates."""
     if not Path(path).exists():
         raise Pc3dError(f"{path}: no such file or directory")
     try:
@@ -146,9 +140,6 @@ def open_raster(path: PathLike, placed: bool = True) -> Iterator[rasterio.Datase
                 raise Pc3dError(f"{path}: this raster has no map coordinates")
             yield raster
     except RasterioError as error:
-        cause = (
-            f"this is a folder. {MOSAIC_ADVICE}"
-            if Path(path).is_dir()
-            else "not a raster, or a damaged one"
-        )
-        raise Pc3dError(f"{path}: {cause}") from error
+        if Path(path).is_dir():
+            raise Pc3dError(f"{path}: this is a folder. {MOSAIC_ADVICE}") from error
+        raise Pc3dError(f"{path}: the file is not a raster, or it is damaged") from error

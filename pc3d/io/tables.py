@@ -1,7 +1,8 @@
-"""Tables as CSV, and crowns and tops as a GeoPackage. Each can be written part by part."""
+"""Tables are written as CSV, and shapes as a GeoPackage. Both can be written part by part."""
 
 import contextlib
 import csv
+import math
 import re
 import sqlite3
 import warnings
@@ -14,88 +15,97 @@ import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
-_FAILED = "the GeoPackage came out short, as on a full disk"
+_INCOMPLETE = "the GeoPackage was not written completely; the disk may be full"
 _FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*$))")
 
 
 def append_csv(path: Path, columns: dict[str, np.ndarray]) -> None:
+    """Add rows to a CSV file, after a header if the file is new."""
     with path.open("a", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
         if not stream.tell():
             writer.writerow(columns)
-        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+        writer.writerows(zip(*map(_format_cells, columns.values()), strict=True))
 
 
-def _cells(values: np.ndarray) -> list[object]:
+def _format_cells(values: np.ndarray) -> list[object]:
     if values.dtype.kind == "f":
-        # Rounded values repeat, and writing one out is the slow part.
-        distinct, places = np.unique(values, return_inverse=True)
-        texts = ["" if one != one else repr(one + 0) for one in distinct.tolist()]
-        return np.array(texts, object).take(places).tolist()
+        # Formatting is the slow part, and rounded values repeat. Adding zero turns -0.0 into 0.0.
+        distinct, inverse = np.unique(values, return_inverse=True)
+        texts = ["" if math.isnan(value) else repr(value + 0) for value in distinct.tolist()]
+        return np.array(texts, object).take(inverse).tolist()
     cells = values.tolist()
     if values.dtype != object:
         return cells
-    # A spreadsheet would run a label that looks like a formula; after a quote mark it is text.
-    safe = {one: f"'{one}" for one in {*cells} if isinstance(one, str) and _FORMULA.match(one)}
-    return [safe.get(one, one) for one in cells] if safe else cells
+    # A spreadsheet would run a label that looks like a formula, unless a quote mark precedes it.
+    formulas = {cell for cell in set(cells) if isinstance(cell, str) and _FORMULA.match(cell)}
+    return [f"'{cell}" if cell in formulas else cell for cell in cells] if formulas else cells
 
 
 def unescape_formula(cell: str) -> str:
-    """A label from a CSV, without the quote mark that keeps it from being run."""
+    """Return a label from a CSV file without the quote mark that `append_csv` put before it."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
 def append_crowns(
     path: Path, columns: dict[str, np.ndarray], crowns: np.ndarray, crs: pyproj.CRS | None
 ) -> None:
-    """`crowns` are polygons as WKB."""
+    """Add trees to the layers "crowns" and "tops" of a GeoPackage. The crowns are WKB polygons."""
     tops = shapely.to_wkb(shapely.points(columns["x"], columns["y"]))
-    brief = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
-    more = path.exists()
-    write_layer(path, "crowns", "Polygon", crowns, columns, crs, more)
-    write_layer(path, "tops", "Point", tops, brief, crs, more)
+    top_columns = {name: columns[name] for name in ("tree_id", "height_m", "layer")}
+    append = path.exists()
+    write_layer(path, "crowns", "Polygon", crowns, columns, crs, append)
+    write_layer(path, "tops", "Point", tops, top_columns, crs, append)
 
 
 def write_layer(
     path: Path,
     layer: str,
-    kind: str,
+    geometry_type: str,
     shapes: np.ndarray,
     columns: dict[str, np.ndarray],
     crs: pyproj.CRS | None,
     append: bool = False,
 ) -> None:
-    named = path.with_name("unfinished.gpkg")  # GDAL complains of any other extension
+    """Write WKB shapes and their columns as a layer of a GeoPackage, or add them to the layer."""
+    draft = path.with_name("unfinished.gpkg")  # GDAL complains of any other suffix
     if path.exists():
-        path.replace(named)
-    how = {"driver": "GPKG", "dataset_options": {"VERSION": "1.3"}}  # older GIS warn of 1.4
-    about = {"layer": layer, "geometry_type": kind, "crs": crs and _for_gdal(crs.to_2d())}
+        path.replace(draft)
     try:
-        before = _count(named, layer) if append else 0
-        # The summary says so already. Unlike a block that hides it, a filter is safe in threads.
+        expected_rows = len(shapes) + (_count_rows(draft, layer) if append else 0)
+        # The summary has this warning already. A filter is thread-safe, unlike `catch_warnings`.
         warnings.filterwarnings("ignore", "'crs' was not provided")
         pyogrio.raw.write(
-            named, shapes, [*columns.values()], [*columns], append=append, **how, **about
+            draft,
+            shapes,
+            list(columns.values()),
+            list(columns),
+            layer=layer,
+            driver="GPKG",
+            geometry_type=geometry_type,
+            crs=crs and _crs_for_gdal(crs.to_2d()),
+            append=append,
+            dataset_options={"VERSION": "1.3"},  # older GIS programs warn of version 1.4
         )
         # GDAL does not raise every failure to write.
-        if _count(named, layer) != before + len(shapes):
-            raise OSError(_FAILED)
+        if _count_rows(draft, layer) != expected_rows:
+            raise OSError(_INCOMPLETE)
     except (DataLayerError, DataSourceError, sqlite3.Error) as error:
-        raise OSError(_FAILED) from error
-    named.replace(path)
+        raise OSError(_INCOMPLETE) from error
+    draft.replace(path)
 
 
 @lru_cache
-def _for_gdal(crs: pyproj.CRS) -> str:
-    if code := crs.to_epsg():  # GDAL prefers a code to its own wording of it
+def _crs_for_gdal(crs: pyproj.CRS) -> str:
+    if code := crs.to_epsg():  # GDAL prefers a code to another wording of the same system
         return f"EPSG:{code}"
     if not crs.utm_zone or crs.is_bound:
         return crs.to_wkt()
-    # It would give a UTM zone in feet the code of the zone in metres, unless it has one of its own.
-    own = crs.to_json_dict() | {"id": {"authority": "pc3d", "code": 100_000}}
-    return pyproj.CRS.from_json_dict(own).to_wkt()
+    # GDAL would give a UTM zone in feet the code of the zone in metres, unless it has its own code.
+    definition = crs.to_json_dict() | {"id": {"authority": "pc3d", "code": 100_000}}
+    return pyproj.CRS.from_json_dict(definition).to_wkt()
 
 
-def _count(path: Path, layer: str) -> int:
-    with contextlib.closing(sqlite3.connect(path)) as tables:
-        return tables.execute(f"SELECT coalesce(max(rowid), 0) FROM {layer}").fetchone()[0]
+def _count_rows(path: Path, layer: str) -> int:
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return database.execute(f"SELECT coalesce(max(rowid), 0) FROM {layer}").fetchone()[0]

@@ -1,4 +1,4 @@
-"""Files for libraries that would hide a failure to write, as GDAL and lazrs do."""
+"""These files report a failure to write, which libraries such as GDAL and lazrs would hide."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -8,21 +8,21 @@ from typing import Any
 
 @contextmanager
 def checked_writes() -> Iterator[Callable[..., Any]]:
-    """An `open` whose files take every write. The first real failure is raised at the end."""
+    """Yield an `open` whose files accept every write, and raise the first failure at the end."""
     failures: list[OSError] = []
 
-    class Watched(io.FileIO):
+    class CheckedFile(io.FileIO):
         def write(self, data: Any) -> int:
-            rest = memoryview(data)
+            unwritten = memoryview(data)
             try:
-                while rest and not failures:
-                    rest = rest[super().write(rest) :]
+                while unwritten and not failures:
+                    unwritten = unwritten[super().write(unwritten) :]
             except OSError as error:
                 failures.append(error)
             return len(data)
 
     try:
-        yield lambda name, mode="rb": Watched(name, mode.replace("t", ""))
+        yield lambda name, mode="rb": CheckedFile(name, mode.replace("t", ""))
     finally:
         if failures:
             raise failures[0]

@@ -1,4 +1,4 @@
-"""Writing the input's points back, with pc3d's fields beside their own."""
+"""The input's points are written back as LAZ, with pc3d's fields after their own fields."""
 
 import copy
 import io
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,63 +22,70 @@ from pc3d import __version__
 from pc3d.io.reading import Cloud
 from pc3d.io.watched import checked_writes
 
-AddedFields = dict[str, np.ndarray]  # `classes`, and the fields below
+AddedFields = dict[str, np.ndarray]  # "classes", and any of the fields below
 
-_FIELDS = {  # name: type, LAS data type, description, no-data
+_FIELDS = {  # name: NumPy type, LAS data type, description, no-data value
     "treeID": ("<i4", 6, "Tree number, as in trees.csv", [0]),
     "HeightAboveGround": ("<f4", 9, "Metres above the terrain", None),
 }
+_FIELD_BYTES = 4  # of each field above
+_MAX_UNTYPED_BYTES = 255  # that one description of extra bytes can cover
+_EXTRA_BYTES_VLR = "LASF_Spec", 4
+_WAVEFORM_VLR = "LASF_Spec", 65535
 
 
 @dataclass(frozen=True)
 class PointStatistics:
-    """What a header must say of its points."""
+    """The bounds and the counts that a LAS header must state."""
 
-    low: np.ndarray  # (3,)
-    high: np.ndarray
-    returns: np.ndarray  # (16,) points by return number
+    low: np.ndarray  # (3,) the smallest x, y and z
+    high: np.ndarray  # (3,) the largest x, y and z
+    returns: np.ndarray  # (16,) the number of points with each return number
 
 
 def write_points(
     path: Path,
     cloud: Cloud,
-    tally: PointStatistics,
+    statistics: PointStatistics,
     names: list[str],
     batches: Iterable[tuple[np.ndarray, AddedFields]],
     crs: pyproj.CRS | None,
 ) -> None:
-    """Write (n, size) bytes of records at a time, with the fields called `names`, as a LAZ file.
+    """Write a LAZ file of the cloud's records, with new classes and the fields called `names`.
 
-    `crs`, if given, replaces the input's.
+    Each batch holds (n, record size) bytes. If `crs` is given, it replaces the input's system.
     """
-    form = cloud.header.point_format.id
-    header, kept = _header_for(cloud.header, names, tally, crs)
-    settings = lazrs.LazVlr.new_for_compression(form, header.point_format.num_extra_bytes)
+    format_id = cloud.header.point_format.id
+    header, copied_bytes = _output_header(cloud.header, names, crs)
+    header.mins, header.maxs = statistics.low, statistics.high
+    header.number_of_points_by_return = statistics.returns[1:]
+    settings = lazrs.LazVlr.new_for_compression(format_id, header.point_format.num_extra_bytes)
     header.vlrs.append(LasZipVlr(settings.record_data()))
-    class_byte, flag_bits = (15, 0xE0) if form < 6 else (16, 0)
-    runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
+    # In the older point formats, three flags share the byte of the class.
+    class_byte, flag_bits = (15, 0xE0) if format_id < 6 else (16, 0)
+    runs = np.split(copied_bytes, np.flatnonzero(np.diff(copied_bytes) > 1) + 1)
     layout = [(f"run{i}", f"V{len(run)}") for i, run in enumerate(runs)]
     layout += [(name, _FIELDS[name][0]) for name in names]
 
-    def fill(records: np.ndarray, added: AddedFields, part: slice) -> np.ndarray:
-        records = records[part]
-        filled = np.empty(len(records), layout)
+    def pack(records: np.ndarray, added: AddedFields, rows: slice) -> np.ndarray:
+        records = records[rows]
+        packed = np.empty(len(records), layout)
         for i, run in enumerate(runs):
-            filled[f"run{i}"] = records[:, run[0] : run[-1] + 1].view(f"V{len(run)}")[:, 0]
+            packed[f"run{i}"] = records[:, run[0] : run[-1] + 1].view(f"V{len(run)}")[:, 0]
         for name in names:
-            filled[name] = added[name][part]
-        codes = filled.view(np.uint8).reshape(-1, filled.itemsize)[:, class_byte]
-        codes[:] = codes & flag_bits | added["classes"][part]
-        return filled.view(np.uint8)
+            packed[name] = added[name][rows]
+        classes = packed.view(np.uint8).reshape(-1, packed.itemsize)[:, class_byte]
+        classes[:] = classes & flag_bits | added["classes"][rows]
+        return packed.view(np.uint8)
 
-    # Not laspy's writer: that measures every batch again, and gets extra fields' ranges wrong.
-    with _watched(path) as stream, ThreadPoolExecutor(2) as pool:
+    # laspy's writer would measure every batch again, and get the ranges of extra fields wrong.
+    with _open_for_lazrs(path) as stream, ThreadPoolExecutor(2) as pool:
         header.write_to(stream, encoding_errors="ignore")
         compressor = lazrs.ParLasZipCompressor(stream, settings)
         for records, added in batches:
             halves = np.s_[: len(records) // 2], np.s_[len(records) // 2 :]
-            for filled in list(pool.map(fill, [records] * 2, [added] * 2, halves)):
-                compressor.compress_many(filled)
+            for packed in list(pool.map(partial(pack, records, added), halves)):
+                compressor.compress_many(packed)
         compressor.done()
         _append_trailing_records(stream, header, cloud)
         stream.seek(0)
@@ -85,8 +93,8 @@ def write_points(
 
 
 @contextmanager
-def _watched(path: Path) -> Iterator[BinaryIO]:
-    """lazrs turns whatever a write raises, Ctrl-C too, into an error that says nothing."""
+def _open_for_lazrs(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for lazrs, which hides whatever a write raises, even Ctrl-C, in its own error."""
     with checked_writes() as opener, io.BufferedWriter(opener(path, "wb")) as stream:
         try:
             yield stream
@@ -96,85 +104,75 @@ def _watched(path: Path) -> Iterator[BinaryIO]:
             raise KeyboardInterrupt from None
 
 
-def _header_for(
-    old: laspy.LasHeader, names: list[str], tally: PointStatistics, crs: pyproj.CRS | None
+def _output_header(
+    original: laspy.LasHeader, names: list[str], crs: pyproj.CRS | None
 ) -> tuple[laspy.LasHeader, np.ndarray]:
-    """The output's header, and the bytes of each input record that carry over."""
-    form = laspy.PointFormat(old.point_format.id)
-    described, kept = _carried_fields(old, form.size)
+    """Return the output's header, and the indices of the bytes to copy from each input record."""
+    point_format = laspy.PointFormat(original.point_format.id)
+    extra_vlr = ExtraBytesVlr()
+    extra_vlr.extra_bytes_structs, copied_bytes = _copied_fields(original, point_format.size)
     for name in names:
-        _, kind, description, no_data = _FIELDS[name]
-        field = ExtraBytesStruct(name.encode(), kind, description.encode(), no_data=no_data)
+        _, data_type, description, no_data = _FIELDS[name]
+        field = ExtraBytesStruct(name.encode(), data_type, description.encode(), no_data=no_data)
         field.options &= ~(field.MIN_BIT_MASK | field.MAX_BIT_MASK)
-        described.append(field)
-    extra = ExtraBytesVlr()
-    extra.extra_bytes_structs = described
-    form.add_extra_dimension(
-        laspy.ExtraBytesParams("all", f"{len(kept) - form.size + 4 * len(names)}u1")
-    )
+        extra_vlr.extra_bytes_structs.append(field)
+    extra_bytes = len(copied_bytes) - point_format.size + _FIELD_BYTES * len(names)
+    point_format.add_extra_dimension(laspy.ExtraBytesParams("all", f"{extra_bytes}u1"))
 
-    # A COPC index would be wrong for the new file, and laspy cannot write one.
-    def carried(records: VLRList | None) -> VLRList:
-        dropped = "copc", "laszip encoded"
-        return VLRList(
-            one
-            for one in records or []
-            if one.user_id not in dropped and (one.user_id, one.record_id) != ("LASF_Spec", 4)
-        )
-
-    header = copy.copy(old)
-    vars(header).update(_point_format=form, _vlrs=carried(old.vlrs))
-    header.global_encoding = laspy.header.GlobalEncoding(old.global_encoding.value)
-    header.evlrs, header.number_of_evlrs, header.start_of_first_evlr = carried(old.evlrs), 0, 0
-    header.version = max(old.version, laspy.header.Version(1, 1))
-    header.vlrs.append(extra)
+    header = copy.copy(original)
+    vars(header).update(_point_format=point_format, _vlrs=_copied_vlrs(original.vlrs))
+    header.global_encoding = laspy.header.GlobalEncoding(original.global_encoding.value)
+    header.evlrs = _copied_vlrs(original.evlrs)
+    header.number_of_evlrs = header.start_of_first_evlr = 0
+    header.version = max(original.version, laspy.header.Version(1, 1))
+    header.vlrs.append(extra_vlr)
     if crs:
-        header.evlrs = VLRList(one for one in header.evlrs if one.user_id != "LASF_Projection")
+        header.evlrs = VLRList(vlr for vlr in header.evlrs if vlr.user_id != "LASF_Projection")
         header.add_crs(crs, keep_compatibility=False)
     header.generating_software, header.are_points_compressed = f"pc3d {__version__}", True
-    header.mins, header.maxs, header.number_of_points_by_return = (
-        tally.low,
-        tally.high,
-        tally.returns[1:],
-    )
-    return header, kept
+    return header, copied_bytes
 
 
-def _carried_fields(
+def _copied_vlrs(vlrs: VLRList | None) -> VLRList:
+    # A COPC index would be wrong for the new file, and laspy cannot write a new index.
+    valid = (vlr for vlr in vlrs or [] if vlr.user_id not in ("copc", "laszip encoded"))
+    return VLRList(vlr for vlr in valid if (vlr.user_id, vlr.record_id) != _EXTRA_BYTES_VLR)
+
+
+def _copied_fields(
     header: laspy.LasHeader, start: int
 ) -> tuple[list[ExtraBytesStruct], np.ndarray]:
-    """The input's extra fields, less those of an earlier segmentation, and the bytes to keep."""
+    """Return the input's extra fields, less those of an earlier run, and the bytes to copy."""
     size = header.point_format.size
-    described, kept = [], np.ones(size, bool)
-    for record in header.vlrs.get("ExtraBytesVlr"):
-        for field in record.extra_bytes_structs:
+    fields, is_copied = [], np.ones(size, bool)
+    for vlr in header.vlrs.get("ExtraBytesVlr"):
+        for field in vlr.extra_bytes_structs:
             stop = start + field.dtype().itemsize
             if stop > size:
                 break
             if field.format_name() in _FIELDS:
-                kept[start:stop] = False
+                is_copied[start:stop] = False
             else:
-                described.append(field)
+                fields.append(field)
             start = stop
-    # Bytes that nothing describes must be described, or readers would misplace the new fields.
-    for first in range(start, size, 255):
-        described.append(ExtraBytesStruct(b"ExtraBytes", (0, min(size - first, 255))))
-    return described, np.flatnonzero(kept)
+    # Bytes without a description need one, or readers would misplace the new fields.
+    for offset in range(start, size, _MAX_UNTYPED_BYTES):
+        fields.append(ExtraBytesStruct(b"ExtraBytes", (0, min(size - offset, _MAX_UNTYPED_BYTES))))
+    return fields, np.flatnonzero(is_copied)
 
 
 def _append_trailing_records(stream: BinaryIO, header: laspy.LasHeader, cloud: Cloud) -> None:
-    waveforms, header.start_of_waveform_data_packet_record = (
-        header.start_of_waveform_data_packet_record,
-        0,
-    )
+    """Write the extended VLRs, or the waveforms of LAS 1.3, and note their place in the header."""
+    waveform_start = header.start_of_waveform_data_packet_record
+    header.start_of_waveform_data_packet_record = 0
     if header.evlrs:
         header.start_of_first_evlr, header.number_of_evlrs = stream.tell(), len(header.evlrs)
-        for record in header.evlrs:
-            if (record.user_id, record.record_id) == ("LASF_Spec", 65535):
+        for vlr in header.evlrs:
+            if (vlr.user_id, vlr.record_id) == _WAVEFORM_VLR:
                 header.start_of_waveform_data_packet_record = stream.tell()
-            VLRList([record]).write_to(stream, as_extended=True)
-    elif waveforms and header.version.minor == 3 and cloud.path:
+            VLRList([vlr]).write_to(stream, as_extended=True)
+    elif waveform_start and header.version.minor == 3 and cloud.path:
         header.start_of_waveform_data_packet_record = stream.tell()
         with cloud.path.open("rb") as source:
-            source.seek(waveforms)
+            source.seek(waveform_start)
             shutil.copyfileobj(source, stream)

@@ -6,17 +6,21 @@ import pytest
 from laspy.vlrs.vlrlist import VLRList
 
 import pc3d
-from tests.helpers import TREES, cones, make_las, write_las
+from tests.helpers import TREES, cones, make_las, share_found, write_las
 
 
 @pytest.mark.parametrize(
-    ("version", "form"), [("1.1", 0), ("1.2", 3), ("1.3", 1), ("1.4", 2), ("1.4", 6), ("1.4", 8)]
+    ("version", "point_format"),
+    [("1.1", 0), ("1.2", 3), ("1.3", 1), ("1.4", 2), ("1.4", 6), ("1.4", 8)],
 )
 @pytest.mark.parametrize("suffix", [".las", ".LAZ"])
-def test_every_point_and_field_is_written_back(tmp_path, version, form, suffix):
-    rng, las = np.random.default_rng(form), make_las(cones(density=3)[0], version, form)
+def test_every_point_and_field_is_written_back(tmp_path, version, point_format, suffix):
+    rng, las = (
+        np.random.default_rng(point_format),
+        make_las(cones(density=3)[0], version, point_format),
+    )
     extra = [("before", "u2"), ("treeID", "f8"), ("after", "3i2")]
-    las.add_extra_dims([laspy.ExtraBytesParams(*one) for one in extra])
+    las.add_extra_dims([laspy.ExtraBytesParams(name, dtype) for name, dtype in extra])
     for name in "intensity", "user_data", "before", "treeID", "after", "synthetic", "return_number":
         las[name] = rng.integers(0, 2, np.shape(las[name]))
     las.classification = rng.choice([0, 1, 5, 20], len(las))
@@ -26,26 +30,27 @@ def test_every_point_and_field_is_written_back(tmp_path, version, form, suffix):
     before = path.read_bytes()
 
     result = pc3d.segment(path, tmp_path / "out")
-    back = laspy.read(tmp_path / "out/points.laz")
+    written = laspy.read(tmp_path / "out/points.laz")
     assert path.read_bytes() == before
     for name in set(las.point_format.dimension_names) - {"classification", "treeID"}:
-        np.testing.assert_array_equal(back[name], las[name])
-    names = list(back.point_format.extra_dimension_names)
+        np.testing.assert_array_equal(written[name], las[name])
+    names = list(written.point_format.extra_dimension_names)
     assert names == ["before", "after", "treeID", "HeightAboveGround"]
-    assert back["treeID"].dtype == np.int32 and (back["treeID"] == result.labels).all()
-    assert back.vlrs.get("ExtraBytesVlr")[0].extra_bytes_structs[2].no_data == [0]
-    old, new = np.asarray(las.classification), np.asarray(back.classification)
+    assert written["treeID"].dtype == np.int32 and (written["treeID"] == result.labels).all()
+    assert written.vlrs.get("ExtraBytesVlr")[0].extra_bytes_structs[2].no_data == [0]
+    old, new = np.asarray(las.classification), np.asarray(written.classification)
     assert (new[old > 2] == old[old > 2]).all() and set(new[old <= 2]) == {1, 2}
-    assert back.vlrs.get_by_id("someone")[0].record_data == b"abc"
-    assert [one.record_data for one in back.evlrs or []] == [b"def"] * (version == "1.4")
-    np.testing.assert_allclose(back.header.maxs, las.xyz.max(0))
-    assert back.header.number_of_points_by_return[0] == np.sum(las.return_number == 1)
-    assert back.header.parse_crs().to_epsg() == 32632
+    assert written.vlrs.get_by_id("someone")[0].record_data == b"abc"
+    assert [vlr.record_data for vlr in written.evlrs or []] == [b"def"] * (version == "1.4")
+    np.testing.assert_allclose(written.header.maxs, las.xyz.max(0))
+    assert written.header.number_of_points_by_return[0] == np.sum(las.return_number == 1)
+    assert written.header.parse_crs().to_epsg() == 32632
 
 
 def test_its_own_output_gives_the_same_trees(segmented, tmp_path):
     again = pc3d.segment(segmented.folder / "points.laz", tmp_path, ground="csf")
     assert len(again.trees) == pytest.approx(len(segmented.trees), abs=1)
+    assert share_found(segmented.trees.query("layer == 'canopy'"), again.trees) >= 0.97
     assert len(list(laspy.read(tmp_path / "points.laz").point_format.extra_dimensions)) == 2
 
 
@@ -96,13 +101,15 @@ def test_a_bad_array_is_refused(bad):
 def test_any_version_format_unit_and_order_gives_the_same_trees(tmp_path, seed):
     rng, (xyz, _) = np.random.default_rng(seed), cones(density=5)
     version = f"1.{rng.integers(1, 5)}"
-    form = int(rng.integers({"1.1": 2, "1.2": 4, "1.3": 6, "1.4": 11}[version]))
+    point_format = int(rng.integers({"1.1": 2, "1.2": 4, "1.3": 6, "1.4": 11}[version]))
     crs, factor = [("EPSG:32632", 1), (None, 1), ("EPSG:2992", 0.3048)][rng.integers(3)]
     if crs == "EPSG:2992":
         xyz -= [100_000, 5_200_000, 0]
     stored = np.r_[xyz, xyz[: rng.integers(2) * 3000]]  # some of them twice
     path = tmp_path / f"plot{rng.choice(['.las', '.laz'])}"
-    write_las(path, rng.permutation(stored) / factor, version=version, point_format=form, crs=crs)
+    write_las(
+        path, rng.permutation(stored) / factor, version=version, point_format=point_format, crs=crs
+    )
     trees = pc3d.segment(path, tmp_path / "out", outputs="points").trees
     np.testing.assert_allclose(np.sort(trees["height_m"]), np.sort(TREES[:, 2]), atol=0.2)
     assert (laspy.read(tmp_path / "out/points.laz").xyz == laspy.read(path).xyz).all()
@@ -119,8 +126,8 @@ def test_garbled_bytes_give_a_result_or_an_error_of_pc3ds_own(tmp_path, suffix, 
     refused = 0
     for _ in range(60):
         content = bytearray(whole)
-        for at in rng.integers(-24, 620, 2):
-            content[at] = rng.integers(256)
+        for offset in rng.integers(-24, 620, 2):
+            content[offset] = rng.integers(256)
         path.write_bytes(content)
         try:
             pc3d.ground(path, tmp_path / "out", overwrite=True, outputs="points")
@@ -130,7 +137,7 @@ def test_garbled_bytes_give_a_result_or_an_error_of_pc3ds_own(tmp_path, suffix, 
 
 
 @pytest.mark.parametrize(("brightest", "bits"), [(0, None), (255, 8), (65280, 16)])
-def test_the_depth_of_colour_is_decided_once(brightest, bits):
+def test_the_depth_of_colour_follows_the_brightest_point(brightest, bits):
     xyz = cones()[0]
     las = make_las(xyz, point_format=2, green=np.linspace(0, brightest, len(xyz)).astype(int))
     assert pc3d.info(las)["colour_bits"] == bits
@@ -160,8 +167,8 @@ def test_awkward_real_files_are_segmented_or_refused(data, tmp_path, run, capfd)
             assert "unexpected" not in done.stderr
             refused.append(path.name)
             continue
-        back = laspy.read(tmp_path / path.name / "points.laz")
-        assert path.suffix == ".ply" or (back.xyz == laspy.read(path).xyz).all()
+        written = laspy.read(tmp_path / path.name / "points.laz")
+        assert path.suffix == ".ply" or (written.xyz == laspy.read(path).xyz).all()
     assert refused == [
         "pdal__1.2-with-color-clipped.las",
         "pdal__simple-laszip-compressor-version-1.2r0.laz",

@@ -24,17 +24,18 @@ def read(tmp_path, text, encoding="utf-8"):
 )
 def test_tables_as_people_save_them(tmp_path, text):
     table = read(tmp_path, text)
-    found = [table[name] for name in ("x", "y", "height_m")]
-    np.testing.assert_allclose(found, [[1234.5, 3], [20, 4], [7.25, np.nan]])
+    columns = [table[name] for name in ("x", "y", "height_m")]
+    np.testing.assert_allclose(columns, [[1234.5, 3], [20, 4], [7.25, np.nan]])
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,2\n", "no usable columns: it needs x, y"),
+        ("a,b\n1,2\n", "no usable columns; it needs x, y"),
+        ("", "the file is empty"),
         ("x,y\n1,2\n3,\n", "line 3: y '' is missing"),
         ("x,y,h\n1,2,tall\n", "line 2: h 'tall' is not a number"),
-        ("x,y\n1,5,2,5\n", "line 2: more values than headings"),
+        ("x,y\n1,5,2,5\n", "line 2: there are more values than headings"),
         ('x,y\n"1,234",2\n', "thousands or decimals"),
         ("x,y\nE12,N34\n", "line 2: x 'E12' is not a number"),
         ("x,y\n1.2.3,2\n", "not a number"),
@@ -64,6 +65,24 @@ def test_a_spreadsheet_gives_what_its_csv_would(tmp_path):
     (tmp_path / "stems.xlsx").write_text("x,y")
     with pytest.raises(pc3d.Pc3dError, match="not a spreadsheet"):
         read_table(tmp_path / "stems.xlsx", [["x", "y"]])
+
+
+def test_a_row_that_lacks_only_its_file_is_refused(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("file,species,note\na.png,oak,\n,,a remark\n")
+    assert read_table(path, [["file", "species"]])["file"].tolist() == ["a.png"]
+    path.write_text("file,species\na.png,oak\n,ash\n")
+    with pytest.raises(pc3d.Pc3dError, match="line 3: file '' is missing"):
+        read_table(path, [["file", "species"]])
+
+
+def test_another_encoding_matters_only_where_it_is_read(tmp_path):
+    text = "x,y,z,note\n1,2,3,Höhe\n"
+    assert read(tmp_path, text, "cp1252")["y"].tolist() == [2]
+    assert pc3d.info(tmp_path / "stems.csv")["points"] == 1
+    with pytest.raises(pc3d.Pc3dError, match="save it as 'CSV UTF-8'"):
+        read(tmp_path, text, "utf-16")
+    with pytest.raises(pc3d.Pc3dError, match="save it as 'CSV UTF-8'"):
+        pc3d.info(tmp_path / "stems.csv")
 
 
 def test_too_many_columns_are_refused(tmp_path):

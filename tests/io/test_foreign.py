@@ -5,21 +5,22 @@ import numpy as np
 import pytest
 
 import pc3d
+from pc3d.io.foreign.text import read as read_text_cloud
 from tests.helpers import CORNER, TREES, cones
 
 XYZ = cones(density=5)[0].round(3)
 
 
-def lines(form, xyz=XYZ):
-    return "".join(form.format(*point, at % 200, at) for at, point in enumerate(xyz))
+def lines(template, xyz=XYZ):
+    return "".join(template.format(*point, row % 200, row) for row, point in enumerate(xyz))
 
 
-def has_the_trees(path, folder, xyz=XYZ):
+def check_trees(path, folder, xyz=XYZ):
     result = pc3d.segment(path, folder / "out")
     np.testing.assert_allclose(np.sort(result.trees["height_m"]), np.sort(TREES[:, 2]), atol=0.2)
-    back = laspy.read(folder / "out/points.laz")
-    np.testing.assert_allclose(back.xyz, xyz, atol=1e-3, rtol=0)
-    return back
+    written = laspy.read(folder / "out/points.laz")
+    np.testing.assert_allclose(written.xyz, xyz, atol=1e-3, rtol=0)
+    return written
 
 
 @pytest.mark.parametrize(
@@ -41,20 +42,29 @@ def has_the_trees(path, folder, xyz=XYZ):
 )
 def test_text_as_people_save_it(tmp_path, name, text):
     (path := tmp_path / name).write_bytes(text().encode())
-    has_the_trees(path, tmp_path)
+    check_trees(path, tmp_path)
 
 
 def swapped():
     return lines("{4};{1};{0};{2}\n").replace(".", ",")
 
 
+def test_text_is_read_in_batches_and_an_error_names_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("pc3d.io.foreign.text._BATCH_CELLS", 30)
+    (path := tmp_path / "a.csv").write_text("x,y,z\n" + lines("{},{},{}\n", XYZ[:25]) + "1,2,tall")
+    _, batches = read_text_cloud("a.csv", path)
+    np.testing.assert_allclose([next(batches)["z"], next(batches)["z"]], XYZ[:20, 2].reshape(2, 10))
+    with pytest.raises(pc3d.Pc3dError, match="line 27: z 'tall'"):
+        next(batches)
+
+
 def test_other_columns_are_written_back(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         "x,y,z,intensity,class,tilt\n" + lines("{},{},{},{},5,-{}.5\n")
     )
-    back, count = has_the_trees(path, tmp_path), np.arange(len(XYZ))
-    assert (back.intensity == count % 200).all() and (back.classification == 5).all()
-    assert (back["tilt"] == -count - 0.5).all()
+    written, count = check_trees(path, tmp_path), np.arange(len(XYZ))
+    assert (written.intensity == count % 200).all() and (written.classification == 5).all()
+    assert (written["tilt"] == -count - 0.5).all()
 
 
 @pytest.mark.parametrize(
@@ -66,6 +76,8 @@ def test_other_columns_are_written_back(tmp_path):
         ("1 2 3\n4 5 6\n7 8", "line 3: a coordinate is missing"),
         ("x,y,z\n1,2,3\n1,5,2,5\n", "line 3"),
         ("x,y,z\n1,2,3\n1,2,tall\n", "line 3: z 'tall' is not a number"),
+        ("x,y,z,i\n#DIV/0!,2,3,4\n1,2,3,4\n", "line 2: x '#DIV/0!' is not a number"),
+        ('x,y,z\n"1,000.5","2,000.5",3\n', "without thousands separators"),
         (lines("9.{4:05} {0} {1} {2}\n", XYZ[:9]), "first column"),
         (lines("{4} {0} {1} {2}\n", XYZ[:9]), "first column counts the rows"),
         ("1 2 3" + " 4" * 300, "the limit is 250"),
@@ -90,7 +102,7 @@ def write_with_open3d(path, xyz, **keywords):
 def test_ply_and_pcd(tmp_path, suffix, keywords, capfd):
     xyz = XYZ - CORNER if keywords else XYZ
     path = write_with_open3d(tmp_path / f"forêt{suffix}", xyz, **keywords)
-    assert (has_the_trees(path, tmp_path, xyz).green == 200).all()
+    assert (check_trees(path, tmp_path, xyz).green == 200).all()
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(pc3d.Pc3dError, match="cut short"):
         pc3d.segment(path)

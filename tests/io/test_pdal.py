@@ -12,7 +12,7 @@ from tests.helpers import TREES, cones, write_las
 pdal = pytest.importorskip("pdal")
 
 
-def has_the_trees(source, folder, count=5):
+def check_trees(source, folder, count=5):
     result = pc3d.segment(source, folder / "out")
     heights = np.sort(result.trees["height_m"])
     np.testing.assert_allclose(heights, np.sort(TREES[:count, 2]), atol=0.2)
@@ -31,7 +31,7 @@ def has_the_trees(source, folder, count=5):
 def test_what_pdal_writes(plot, tmp_path, name, writer):
     path = tmp_path / name
     pdal.Pipeline(json.dumps([str(plot), writer | {"filename": str(path)}])).execute()
-    result = has_the_trees(path, tmp_path)
+    result = check_trees(path, tmp_path)
     assert name == "a.e57" or result.crs.to_epsg() == 32632
     for size in 30, path.stat().st_size // 2:
         (cut := tmp_path / f"cut {name}").write_bytes(path.read_bytes()[:size])
@@ -50,24 +50,29 @@ def test_ept(tmp_path):
     schema = [
         {"name": a, "type": "signed", "size": 4, "scale": 0.001, "offset": o} for a, o in axes
     ]
-    about = {"bounds": bounds, "boundsConforming": bounds, "points": len(xyz), "span": 128}
-    about |= {"dataType": "laszip", "hierarchyType": "json", "schema": schema, "version": "1.0.0"}
-    about["srs"] = {"authority": "EPSG", "horizontal": "32632"}
-    (folder / "ept.json").write_text(json.dumps(about))
-    assert has_the_trees(folder, tmp_path).crs.to_epsg() == 32632
+    metadata = {"bounds": bounds, "boundsConforming": bounds, "points": len(xyz), "span": 128}
+    metadata |= {
+        "dataType": "laszip",
+        "hierarchyType": "json",
+        "schema": schema,
+        "version": "1.0.0",
+    }
+    metadata["srs"] = {"authority": "EPSG", "horizontal": "32632"}
+    (folder / "ept.json").write_text(json.dumps(metadata))
+    assert check_trees(folder, tmp_path).crs.to_epsg() == 32632
 
 
-@pytest.mark.parametrize("whole", [[], [{"type": "filters.sort", "dimension": "Z"}]])
-def test_a_pipeline_is_run_without_its_writer(plot, tmp_path, whole):
+@pytest.mark.parametrize("unstreamable", [[], [{"type": "filters.sort", "dimension": "Z"}]])
+def test_a_pipeline_is_run_without_its_writer(plot, tmp_path, unstreamable):
     stages = [
         plot.name,
         {"type": "filters.range", "limits": "Y[:5400020]"},
-        *whole,
+        *unstreamable,
         {"type": "filters.reprojection", "out_srs": "EPSG:4326"},
         str(tmp_path / "written.laz"),
     ]
     (path := tmp_path / "job.json").write_text(json.dumps({"pipeline": stages}))
-    assert has_the_trees(path, tmp_path, 3).crs.to_epsg() == 4326
+    assert check_trees(path, tmp_path, 3).crs.to_epsg() == 4326
     assert not (tmp_path / "written.laz").exists()
 
 

@@ -18,16 +18,16 @@ def heights(cell=0.5):
 
 def write(path, values, cell=0.5, driver="GTiff", dtype="float32", nodata=None, **band):
     values = np.reshape(values, (-1, *values.shape[-2:]))
-    placed = rasterio.Affine(cell, 0, CORNER[0], 0, -cell, CORNER[1] + cell * values.shape[1])
+    transform = rasterio.Affine(cell, 0, CORNER[0], 0, -cell, CORNER[1] + cell * values.shape[1])
     shape = values.shape[::-1]
-    with rasterio.open(path, "w", driver, *shape, "EPSG:32632", placed, dtype, nodata) as raster:
+    with rasterio.open(path, "w", driver, *shape, "EPSG:32632", transform, dtype, nodata) as raster:
         raster.write(values.astype(dtype))
         for name, value in band.items():
             setattr(raster, name, [value])
     return path
 
 
-SAVED = {
+VARIANTS = {
     "feet": lambda path, z: write(path, z / FOOT, units="ft"),
     "scaled integers": lambda path, z: write(path, np.rint(100 * z), dtype="int16", scales=0.01),
     "no data in gaps": lambda path, z: write(path, np.where(z, z, -9999), nodata=-9999),
@@ -51,10 +51,10 @@ def test_a_canopy_height_model_gives_its_trees(tmp_path, run, cell):
     np.testing.assert_allclose(trees["crown_diameter_m"], 2 * expected[:, 3], rtol=0.25)
 
 
-@pytest.mark.parametrize("form", SAVED)
-def test_other_ways_to_save_it_give_the_same_trees(tmp_path, form):
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_ways_to_save_it_give_the_same_trees(tmp_path, variant):
     clean = pc3d.segment(write(tmp_path / "clean.tif", heights()[0])).trees
-    trees = pc3d.segment(SAVED[form](tmp_path / "other.tif", heights()[0])).trees
+    trees = pc3d.segment(VARIANTS[variant](tmp_path / "other.tif", heights()[0])).trees
     assert len(trees) == len(TREES) and share_found(clean, trees, across=0.8, up=0.3) == 1
 
 
@@ -73,9 +73,10 @@ def test_a_folder_of_raster_tiles_is_one_survey(tmp_path):
     whole = write(tmp_path / "whole.tif", heights()[0])
     (tmp_path / "tiles").mkdir()
     is_west = heights()[1] < 24
-    for name, kept in ("west", is_west), ("east", ~is_west):
-        write(tmp_path / f"tiles/{name}.tif", np.where(kept, heights()[0], np.nan))
-    assert share_found(pc3d.segment(whole).trees, pc3d.segment(tmp_path / "tiles").trees, 0.8) == 1
+    for name, has_data in ("west", is_west), ("east", ~is_west):
+        write(tmp_path / f"tiles/{name}.tif", np.where(has_data, heights()[0], np.nan))
+    trees = pc3d.segment(tmp_path / "tiles").trees
+    assert len(trees) == len(TREES) and share_found(pc3d.segment(whole).trees, trees, 0.8) == 1
 
 
 def test_a_photo_or_a_damaged_raster_is_refused(tmp_path):

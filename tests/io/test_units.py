@@ -23,8 +23,8 @@ def with_keys(las, **keys):
 
 
 def projected(crs):
-    change = pyproj.Transformer.from_crs(32632, crs, always_xy=True)
-    return lambda xyz: np.column_stack([*change.transform(*xyz.T[:2]), xyz[:, 2]])
+    transformer = pyproj.Transformer.from_crs(32632, crs, always_xy=True)
+    return lambda xyz: np.column_stack([*transformer.transform(*xyz.T[:2]), xyz[:, 2]])
 
 
 def scaled(across, up):
@@ -54,19 +54,19 @@ def clean(forest):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_same_trees_in_the_files_own_coordinates(clean, tmp_path, case):
-    (xyz, wanted), (convert, store, options) = clean, CASES[case]
+    (xyz, expected), (convert, store, options) = clean, CASES[case]
     result = pc3d.segment(store(convert(xyz)), tmp_path, **options)
     trees = pd.read_csv(tmp_path / "trees.csv")
     # The system that is written puts them where they stand.
-    about, _, wkb, _ = pyogrio.raw.read(tmp_path / "crowns.gpkg", layer="crowns")
-    back = pyproj.Transformer.from_crs(about["crs"], 32632, always_xy=True)
-    placed = trees.assign(**dict(zip("xy", back.transform(trees["x"], trees["y"]), strict=True)))
-    assert share_found(wanted.trees.query("layer == 'canopy'"), placed) >= 0.97
+    metadata, _, wkb, _ = pyogrio.raw.read(tmp_path / "crowns.gpkg", layer="crowns")
+    to_utm = pyproj.Transformer.from_crs(metadata["crs"], 32632, always_xy=True)
+    placed = trees.assign(**dict(zip("xy", to_utm.transform(trees["x"], trees["y"]), strict=True)))
+    assert share_found(expected.trees.query("layer == 'canopy'"), placed) >= 0.97
     crowns = shapely.from_wkb(wkb)
-    areas = shapely.area(shapely.transform(crowns, back.transform, interleaved=False))
+    areas = shapely.area(shapely.transform(crowns, to_utm.transform, interleaved=False))
     np.testing.assert_allclose(areas, trees["crown_area_m2"], rtol=1e-3, atol=0.01)
     np.testing.assert_allclose(shapely.bounds(crowns)[:, 0], trees["xmin"], rtol=1e-8)
-    ground = convert(wanted.trees[["x", "y", "ground_z"]].to_numpy())[:, 2]
+    ground = convert(expected.trees[["x", "y", "ground_z"]].to_numpy())[:, 2]
     assert trees["ground_z"].median() == pytest.approx(np.median(ground), abs=1)
 
     canopy = trees.query("layer == 'canopy'")
@@ -74,27 +74,27 @@ def test_the_same_trees_in_the_files_own_coordinates(clean, tmp_path, case):
         with rasterio.open(tmp_path / f"{name}.tif") as raster:
             values = np.ravel(list(raster.sample(canopy[["x", "y"]].to_numpy())))
         assert np.median(abs(values - canopy[column])) < 0.3
-        held = getattr(result, name).nearest(canopy["x"].to_numpy(), canopy["y"].to_numpy())
-        assert np.mean(abs(held - values) < 0.01) > 0.9  # some tops lie between two cells
+        in_memory = getattr(result, name).nearest(canopy["x"].to_numpy(), canopy["y"].to_numpy())
+        assert np.mean(abs(in_memory - values) < 0.01) > 0.9  # some tops lie between two cells
     heights = laspy.read(tmp_path / "points.laz")["HeightAboveGround"]
-    assert np.nanmedian(abs(heights - wanted.heights)) < 0.02
+    assert np.nanmedian(abs(heights - expected.heights)) < 0.02
 
 
 @pytest.mark.parametrize("case", ["feet", "degrees"])
 def test_field_data_is_scored_and_summed_in_metres(clean, forest, tmp_path, case):
-    (xyz, wanted), (convert, store, _) = clean, CASES[case]
+    (xyz, expected), (convert, store, _) = clean, CASES[case]
     middle = shapely.Point(xyz.mean(0)[:2])
     plots = write_layer(tmp_path / "plots.gpkg", [middle], radius_m=[20.0])
     result = pc3d.segment(store(convert(xyz)), tmp_path / "out", plots=plots)
     assert result.plots["area_ha"][0] == pytest.approx(np.pi * 0.04, abs=1e-4)
-    inside = shapely.dwithin(middle, shapely.points(wanted.trees[["x", "y"]]), 20)
+    inside = shapely.dwithin(middle, shapely.points(expected.trees[["x", "y"]]), 20)
     assert result.plots["trees"][0] == pytest.approx(inside.sum(), abs=1)
 
     stems = forest.trees[["x", "y", "height_m"]].copy()
     stems.to_csv(tmp_path / "metres.csv")
     stems[["x", "y"]] = convert(stems.to_numpy())[:, :2]
     stems.to_csv(tmp_path / "own.csv")
-    f1 = pc3d.evaluate(wanted, tmp_path / "metres.csv").scores["f1"]
+    f1 = pc3d.evaluate(expected, tmp_path / "metres.csv").scores["f1"]
     for scored in result, result.folder:
         evaluation = pc3d.evaluate(scored, tmp_path / "own.csv")
         assert evaluation.scores["f1"] == pytest.approx(f1, abs=0.02)

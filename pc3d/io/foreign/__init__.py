@@ -1,4 +1,4 @@
-"""Clouds in other formats. Each is made into a LAS file, so that all the rest knows one format."""
+"""Clouds in other formats are converted to LAS files, so that the rest of pc3d knows one format."""
 
 import importlib
 import itertools
@@ -10,45 +10,49 @@ import numpy as np
 from pc3d.errors import DamagedError, Pc3dError, cause_of
 from pc3d.io.columns import Layout, PointColumns
 
-# Each module has `read(name, path)`, which gives a system, or None, and batches of columns.
-READERS = {
+BATCH_POINTS = 500_000  # how many points a reader hands over at a time
+
+# Each module has `read(name, path)`, which returns a coordinate system and batches of columns.
+_READERS = {
     **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"), "text"),
-    **dict.fromkeys((".ply", ".pcd"), "by_open3d"),
+    **dict.fromkeys((".ply", ".pcd"), "ply_pcd"),
     **dict.fromkeys((".e57", ".bpf", ".json"), "by_pdal"),
-    **dict.fromkeys((".tif", ".tiff", ".vrt", ".img"), "raster"),
+    **dict.fromkeys((".tif", ".tiff", ".vrt", ".img"), "height_raster"),
 }
-_COARSEST = 0.13  # the widest step between two 32-bit coordinates that still shows crowns
+_MAX_FLOAT32_STEP = 0.13  # metres; the widest step between 32-bit values that still shows crowns
 
 
 def is_foreign(path: Path) -> bool:
-    return path.suffix.lower() in READERS
+    """Return whether a file's suffix names a format that must be converted to LAS."""
+    return path.suffix.lower() in _READERS
 
 
 def convert(name: str, path: Path, target: Path) -> None:
+    """Write the cloud at `path` as the LAS file `target`. Messages call the cloud `name`."""
     try:
         with path.open("rb") as stream:
-            if not (start := stream.read(5)):
+            if not (signature := stream.read(5)):
                 raise DamagedError(f"{name}: the file is empty")
     except OSError as error:
         raise DamagedError(f"{name}: {cause_of(error)}") from error
-    # Esri's text rasters share the suffix .asc with clouds.
-    reader = "raster" if start.lower() == b"ncols" else READERS[path.suffix.lower()]
+    # Esri's text rasters share the suffix .asc with text clouds.
+    reader = "height_raster" if signature.lower() == b"ncols" else _READERS[path.suffix.lower()]
     crs, batches = importlib.import_module(f"{__name__}.{reader}").read(name, path)
-    first = next(batches, dict.fromkeys("xyz", np.empty(0)))
-    if reader not in ("text", "raster"):
-        _refuse_coarse(name, first)
-    layout = Layout(name, first, crs)
+    first_batch = next(batches, dict.fromkeys("xyz", np.empty(0)))
+    if reader not in ("text", "height_raster"):
+        _check_precision(name, first_batch)
+    layout = Layout(name, first_batch, crs)
     with laspy.open(target, "w", header=layout.header, do_compress=False) as writer:
-        for columns in itertools.chain([first], batches):
+        for columns in itertools.chain([first_batch], batches):
             writer.write_points(layout.records(columns))
 
 
-def _refuse_coarse(name: str, columns: PointColumns) -> None:
+def _check_precision(name: str, columns: PointColumns) -> None:
     xy = np.r_[columns["x"], columns["y"]]
     step = np.spacing(np.float32(abs(xy).max(initial=0)))
-    # On a grid, both would be whole numbers of that step.
-    if step > _COARSEST and (xy == xy.astype(np.float32)).all() and (xy % step).any():
+    # In a cloud that was made on a grid, both x and y would be multiples of the step.
+    if step > _MAX_FLOAT32_STEP and (xy == xy.astype(np.float32)).all() and (xy % step).any():
         raise Pc3dError(
-            f"{name}: its 32-bit coordinates are only good to {step:g} m here; "
-            "export it as LAS, with 64-bit coordinates, or shifted to a local origin"
+            f"{name}: the 32-bit coordinates are only good to {step:g} m at this location; "
+            "export the cloud as LAS, with 64-bit coordinates, or shifted to a local origin"
         )

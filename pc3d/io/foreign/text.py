@@ -1,6 +1,5 @@
-"""Clouds as text, a point to a line: XYZ, CSV and PTS."""
+"""Text clouds (XYZ, CSV and PTS) have one point on each line, and are read in batches."""
 
-import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,160 +9,146 @@ import numpy as np
 import pandas as pd
 
 from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.columns import MOST_COLUMNS, PointColumns
-from pc3d.io.field_tables import parse_number, recognise
+from pc3d.io import delimited
+from pc3d.io.column_names import match_columns
+from pc3d.io.columns import PointColumns, check_column_count
 
-_SEPARATORS = ";", "\t", " ", ",", "|"  # commas late, since they may be decimal marks
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?")
-_CELLS = 2_000_000  # in a batch
+_HEAD_CHARACTERS = 65_536  # how much of the file is decoded to find its dialect
+_HEAD_LINES = 200  # how many of those lines are examined
+_ID_ROWS = 20  # how many rows are examined for a first column of ids or times
+_TIME_STEP_RATIO = 0.01  # times advance less, over those rows, than this share of one step in x
+_BATCH_CELLS = 2_000_000
+_OVERFLOW = "\0"  # the name of a spare column, which takes a separator at the end of a line
 
 
 @dataclass(frozen=True)
-class _Form:
-    skipped: int  # lines before the points
+class _Dialect:
+    skipped_lines: int  # the lines above the first point
     separator: str
-    names: list[str]
-    decimal: str
+    decimal_mark: str
+    columns: list[str]
 
 
 def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
-    with path.open(encoding="utf-8-sig", errors="replace") as stream:
-        start = stream.read(1 << 16)
-    if "\0" in start:
-        raise DamagedError(f"{name}: not text in UTF-8; save it as 'CSV UTF-8'")
-    return None, _batches(name, path, _form_of(name, start.split("\n")[:200]))
-
-
-def _form_of(name: str, lines: list[str]) -> _Form:
-    """By the first line with three numbers, and the headings above it, if there are any."""
-    found = (
-        (number, separator)
-        for number, line in enumerate(lines)
-        for separator in _SEPARATORS
-        if line.lstrip()[:1] not in "/#%" and _is_point(_split(line, separator))
-    )
-    first, separator = next(found, (len(lines), ","))
-    rows = [_split(line, separator) for line in lines[first:] if line.strip()]
-    names = next(filter(None, map(_headings, lines[:first][::-1])), None)
-    if not names and not rows:
+    """Return no coordinate system, since text states none, and the batches of points."""
+    lines = delimited.read_text(name, path, _HEAD_CHARACTERS).split("\n")[:_HEAD_LINES]
+    start, separator = delimited.find_numbers(lines)
+    above = [line.lstrip(delimited.COMMENT_MARKS) for line in reversed(lines[:start])]
+    rows = [delimited.split_line(line, separator) for line in lines[start:] if line.strip()]
+    columns = _named_columns(above)
+    if not columns and not rows:
         raise DamagedError(
-            f"{name}: not a point cloud: it needs columns x, y and z. "
+            f"{name}: the file is not a point cloud, which needs columns x, y and z. "
             f"Its first line is {lines[0].strip()[:80]!r}"
         )
-    if not names:
-        _refuse_unnamed(
-            name, _split(lines[first - 1].lstrip("/#% "), separator) if first else [], rows[:20]
-        )
-        names = [*"xyz", *(f"column_{at + 1}" for at in range(3, len(rows[0])))]
-    if len(names) > MOST_COLUMNS:
-        raise Pc3dError(f"{name}: {len(names):,} columns; the limit is {MOST_COLUMNS}")
     if not rows and any(re.search(r"\d.*\d", line) for line in lines[1:]):
-        raise DamagedError(f"{name}: none of its first lines has three numbers")
-    commas = separator != "," and any("," in one for one in lines[first:])
-    dots = any(re.search(r"\d\.\d", one) for one in lines[first:])
-    return _Form(first, separator, names, "," if commas and not dots else ".")
-
-
-def _headings(line: str) -> list[str] | None:
-    for separator in sorted(_SEPARATORS, key=" ".__eq__):
-        cells = _split(line.lstrip("/#% "), separator)
-        places = recognise(cells, ("x", "y", "z", "lon", "lat"))
-        for axes in ("x", "y", "z"), ("lon", "lat", "z"):
-            if places.keys() >= {*axes}:
-                named = {places[old][0]: new for old, new in zip(axes, "xyz", strict=True)}
-                once = (cell and [*cells, *"xyz"].count(cell) == 1 and cell for cell in cells)
-                return [named.get(at) or cell or f"column_{at + 1}" for at, cell in enumerate(once)]
-    return None
-
-
-def _split(line: str, separator: str) -> list[str]:
-    line = line.strip().expandtabs() if separator == " " else line
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
-
-
-def _is_point(cells: list[str]) -> bool:
-    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-    return sum(numbers) >= 3 and (all(numbers[:3]) or sum(numbers) > len(cells) / 2)
-
-
-def _refuse_unnamed(name: str, above: list[str], rows: list[list[str]]) -> None:
-    """Without headings the first three columns are x, y and z, unless something says otherwise."""
-    if len(above) == len(rows[0]) and recognise(above, ("x", "y", "z")):
-        raise Pc3dError(f"{name}: it needs columns named x, y and z; it has {', '.join(above)}")
-    rows = [row for row in rows if len(row) > 3 and _NUMBER.fullmatch(row[1])]
-    if len(rows) < 4:
-        return
-    numeric = all(_NUMBER.fullmatch(row[0]) for row in rows)
-    if numeric:
-        steps = np.diff(
-            [[float(cell.replace(",", ".")) for cell in row[:2]] for row in rows], axis=0
+        raise DamagedError(
+            f"{name}: none of the first lines has three numbers; "
+            "write the coordinates as plain numbers, without thousands separators"
         )
-        counts, ticks = (
-            (steps[:, 0] == 1).all(),
-            0 < steps[:, 0].sum() < 0.01 * abs(steps[:, 1]).mean(),
-        )
-    if not numeric or (steps[:, 1].any() and (counts or (ticks and (steps[:, 0] >= 0).all()))):
+    if not columns:
+        _check_starts_with_xyz(name, delimited.split_line("".join(above[:1]), separator), rows)
+        columns = [*"xyz", *(f"column_{index + 1}" for index in range(3, len(rows[0])))]
+    check_column_count(name, len(columns))
+    decimal_mark = delimited.find_decimal_mark(lines[start:], separator)
+    return None, _read_batches(name, path, _Dialect(start, separator, decimal_mark, columns))
+
+
+def _named_columns(lines: list[str]) -> list[str]:
+    """Return a unique name for each column, from the first of the lines that is a header."""
+    # The header may have another separator than the points have.
+    candidates = (
+        (separator, enumerate([delimited.split_line(line, separator)]))
+        for line in lines
+        for separator in delimited.SEPARATORS
+    )
+    if not (table := delimited.find_header(candidates, [("x", "y", "z"), ("lon", "lat", "z")])):
+        return []
+    taken = [*table.headings, *"xyz"]
+    names = [
+        heading if heading and taken.count(heading) == 1 else f"column_{number}"
+        for number, heading in enumerate(table.headings, 1)
+    ]
+    for column, axis in zip(table.required, "xyz", strict=True):
+        names[table.matches[column][0]] = axis
+    return names
+
+
+def _check_starts_with_xyz(name: str, line_above: list[str], rows: list[list[str]]) -> None:
+    """Refuse a file without a usable header, if its first three columns cannot be x, y and z."""
+    if len(line_above) == len(rows[0]) and match_columns(line_above, "xyz"):
         raise Pc3dError(
-            f"{name}: its first column counts the rows, or times or names them; add a first line "
-            "that names the columns, such as: id x y z"
+            f"{name}: a cloud needs columns named x, y and z, but has {', '.join(line_above)}"
         )
+    rows = [row for row in rows[:_ID_ROWS] if len(row) > 3 and delimited.NUMBER.fullmatch(row[1])]
+    if len(rows) < 4:  # too few to show a pattern
+        return
+    if all(delimited.NUMBER.fullmatch(row[0]) for row in rows):
+        values = [[delimited.parse_number(cell) for cell in row[:2]] for row in rows]
+        steps, next_steps = np.diff(values, axis=0).T
+        is_count = (steps == 1).all()
+        is_time = (steps >= 0).all() and 0 < steps.sum() < _TIME_STEP_RATIO * abs(next_steps).mean()
+        if not (next_steps.any() and (is_count or is_time)):
+            return
+    raise Pc3dError(
+        f"{name}: the first column counts the rows, or holds times or names; "
+        "add a first line that names the columns, such as: id x y z"
+    )
 
 
-def _batches(name: str, path: Path, form: _Form) -> Iterator[PointColumns]:
-    numeric: list[str] = []
+def _read_batches(name: str, path: Path, dialect: _Dialect) -> Iterator[PointColumns]:
+    numeric: list[str] = []  # the first batch decides which columns are kept
     try:
-        with pd.read_csv(
-            path,
-            sep=r"\s+" if form.separator == " " else form.separator,
-            decimal=form.decimal,
-            names=[*form.names, "\0"],  # one more, for separators at the ends of lines
-            skiprows=form.skipped,
-            index_col=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,  # so that rows can be traced to lines
-            encoding_errors="replace",
-            chunksize=_CELLS // len(form.names),
-            low_memory=False,
-        ) as tables:
+        with delimited.open_text(path) as stream:
+            tables = pd.read_csv(
+                stream,
+                sep=r"\s+" if dialect.separator == " " else dialect.separator,
+                decimal=dialect.decimal_mark,
+                names=[*dialect.columns, _OVERFLOW],
+                skiprows=dialect.skipped_lines,
+                index_col=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,  # so that an error can name its line
+                chunksize=_BATCH_CELLS // len(dialect.columns),
+                low_memory=False,
+            )
             for table in filter(len, tables):
-                table.index += form.skipped + 1
-                xyz = _coordinates(name, table, form)
-                numeric = numeric or [*table[form.names].select_dtypes("number"), "x"]
-                others = table.loc[xyz.index, [one for one in numeric if one not in xyz]]
-                both = xyz.join(others.apply(pd.to_numeric, errors="coerce"))
-                if len(both):
-                    yield {column: both[column].to_numpy(float) for column in both}
+                table.index += dialect.skipped_lines + 1
+                xyz = _coordinates(name, table, dialect.separator)
+                numeric = numeric or [*table[dialect.columns].select_dtypes("number"), "x"]
+                others = table.loc[xyz.index, [column for column in numeric if column not in xyz]]
+                points = xyz.join(others.apply(pd.to_numeric, errors="coerce"))
+                if len(points):
+                    yield {column: points[column].to_numpy(float) for column in points}
     except pd.errors.EmptyDataError:
         return
     except pd.errors.ParserError as error:
         raise DamagedError(f"{name}: {str(error).rpartition('error: ')[2].strip()}") from error
 
 
-def _coordinates(name: str, table: pd.DataFrame, form: _Form) -> pd.DataFrame:
-    """Of the rows that are points. Remarks, repeated headings and counts are not."""
-    if table["\0"].notna().any():
-        line = table["\0"].first_valid_index()
-        if re.match(r"[-+]?\d", str(table.loc[line, "x"])):
-            raise DamagedError(
-                f"{name}, line {line}: more values than columns; are decimals commas?"
-            )
+def _coordinates(name: str, table: pd.DataFrame, separator: str) -> pd.DataFrame:
+    """Return x, y and z of the rows that are points, and not remarks, headers or point counts."""
+    line = table[_OVERFLOW].first_valid_index()
+    if line is not None and re.match(r"[-+]?\d", str(table.loc[line, "x"])):
+        raise DamagedError(
+            f"{name}, line {line}: there are more values than columns; "
+            "if the decimal mark is a comma, separate the columns with semicolons"
+        )
+
+    def parse(cells: pd.Series) -> Iterator[float]:
+        for line, cell in zip(cells.index, cells.tolist(), strict=True):
+            try:
+                yield delimited.parse_number(cell, separator)
+            except ValueError as error:
+                raise DamagedError(f"{name}, line {line}: {cells.name} {cell!r} {error}") from None
+
     xyz = table[["x", "y", "z"]]
     if len(xyz.select_dtypes("number").columns) < 3:
         xyz = xyz.astype(object).where(xyz.notna(), "").astype(str)
         xyz = xyz[xyz.apply(lambda cells: cells.str.match(r"\s*[-+−]?[.,]?\d")).sum(axis=1) > 1]
-        try:
-            xyz = xyz.map(lambda cell: parse_number(cell, form.separator)).astype(float)
-        except ValueError:
-            for line, cell in xyz.stack().items():
-                try:
-                    parse_number(cell, form.separator)
-                except ValueError as error:
-                    raise DamagedError(
-                        f"{name}, line {line[0]}: {line[1]} {cell!r} {error}"
-                    ) from None
-    known = np.isfinite(xyz).sum(axis=1)
-    count = (known == 1) & (xyz.iloc[:, 0] % 1 == 0) & (xyz.index < table.index[-1])
-    if (broken := known.between(1, 2) & ~count).any():
-        raise DamagedError(f"{name}, line {broken.idxmax()}: a coordinate is missing")
-    return xyz[known == 3]
+        xyz = pd.DataFrame({axis: np.fromiter(parse(xyz[axis]), float) for axis in xyz}, xyz.index)
+    present = np.isfinite(xyz).sum(axis=1)
+    is_point_count = (present == 1) & (xyz["x"] % 1 == 0) & (xyz.index < table.index[-1])
+    if (incomplete := present.between(1, 2) & ~is_point_count).any():
+        raise DamagedError(f"{name}, line {incomplete.idxmax()}: a coordinate is missing")
+    return xyz[present == 3]
