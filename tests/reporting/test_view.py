@@ -9,6 +9,7 @@ from PIL import Image
 
 import pc3d
 from pc3d.jobs import view
+from pc3d.reporting.colours import PALETTE
 
 # The command, with a window that takes its own picture and closes.
 _VIEW_AND_CAPTURE = """
@@ -32,8 +33,10 @@ def test_the_cloud_is_thinned_and_centred(five_trees, no_window):
 
 
 def test_labels_get_named_colours(labelled_trees, no_window):
-    legend = pc3d.view(labelled_trees, colour="health").legend
-    assert legend["alive"] == "green" and legend["no label"] == "grey"
+    scene = pc3d.view(labelled_trees, colour="health")
+    assert scene.legend["alive"] == "green" and scene.legend["no label"] == "grey"
+    shown = {f"#{bytes(rgb).hex()}" for rgb in np.unique(scene.rgb, axis=0)}
+    assert shown > {PALETTE[colour] for colour in scene.legend.values()}
     assert len({*pc3d.view(labelled_trees, colour="species").legend.values()}) == 5
 
 

@@ -44,9 +44,8 @@ def comparison_page(folder: Path, ortho: Path | None) -> ReportPage:
         for survey, views in zip(_SURVEYS, side_views, strict=True):
             indices = pd.Index(trees[survey]["tree_id"]).get_indexer(pairs[f"{survey}_tree_id"])
             outlines = tree_shapes.encode_outlines(results[survey], trees[survey])
-            tree_sets.append(
-                TreeSet(survey.title(), f"{survey}_", indices, outlines, views.result())
-            )
+            tree_set = TreeSet(survey.title(), f"{survey}_", indices, outlines, views.result())
+            tree_sets.append(tree_set)
     runs = [result.run for result in results.values()]
     paths = [scores["first"], scores["second"], scores["settings"], *(run["input"] for run in runs)]
     findings = elements.bullet_list(formatting.strip_folders(scores["findings"], paths))
@@ -99,7 +98,8 @@ def _agreement_section(scores: ComparisonRecord, matched: pd.DataFrame) -> str:
             )
             rows.append([title, format_number(error["bias"], "+.2f"), rmse, r2, sample])
     table = elements.table(("Second minus first", "Bias", "RMSE", "R²", "Based on"), rows)
-    return elements.section("Agreement", elements.columns(plots, "columns narrow"), table)
+    terms = elements.paragraph("Bias is the mean of the differences. RMSE is their typical size.")
+    return elements.section("Agreement", elements.columns(plots, "columns narrow"), table, terms)
 
 
 def _detection_section(scores: ComparisonRecord) -> str:
@@ -109,7 +109,8 @@ def _detection_section(scores: ComparisonRecord) -> str:
         rows.append([name.capitalize(), *counts, format_number(group["detected"], ".0%")])
     detection = elements.table(("Trees", "First", "Second", "Matched", "Share matched"), rows)
     surveys = {name.title(): score for name, score in (scores["reference"] or {}).items()}
-    accuracy = elements.table(SCORE_HEADINGS, score_rows(surveys, decimals=2))
+    headings = "Against the reference", *SCORE_HEADINGS[1:]
+    accuracy = elements.table(headings, score_rows(surveys, decimals=2))
     return elements.section("Detection", elements.columns([detection, accuracy]))
 
 
