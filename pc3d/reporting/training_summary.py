@@ -14,10 +14,11 @@ def describe_training(card: Mapping[str, Any], folder: str) -> list[str]:
     if "classes" in card:
         return _describe_classifier(card, folder)
     is_segmenter, before, after = card["kind"] == "segmenter", card["test_before"], card["test"]
-    rows, notes, groups = {}, [], {}
+    lines, rows, notes = [], {}, []
     if after:
-        for kind in after:
-            groups |= {f"{kind}, before": before[kind], f"{kind}, after": after[kind]}
+        stages = {"before": before, "after": after}
+        groups = {f"{kind}, {stage}": stages[stage][kind] for kind in after for stage in stages}
+        lines += score_table(groups)
         split = card["split"]
         train, test = (sum(plot["trees"] for plot in split[part]) for part in ("train", "test"))
         rows["Split"] = f"{split['how']}: {train:,} trees for training, {test:,} for the test above"
@@ -35,7 +36,7 @@ def describe_training(card: Mapping[str, Any], folder: str) -> list[str]:
         rows["Survey"] = f"the model also learned from {windows} without labels, in {names}"
     flags = "--model" if is_segmenter else "--ortho PHOTO --crowns"
     rows["Written"] = _describe_usage(folder, f"segment INPUT {flags} {folder}")
-    return (score_table(groups) if groups else []) + format_rows(rows, notes)
+    return lines + format_rows(rows, notes)
 
 
 def _describe_classifier(card: Mapping[str, Any], folder: str) -> list[str]:
