@@ -20,6 +20,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mkdocs build
 
 test-wheel:
 	$(PYTHON) tools/check_install.py
@@ -34,8 +35,10 @@ test-pdal:
 	@echo "Skipping the PDAL tests: they need micromamba, mamba or conda."
 endif
 
-docs: .venv/base
+docs: .venv/docs
 	$(BIN)/python tools/reference.py
+	$(BIN)/mkdocs build
+	@echo "Open site/index.html in a web browser."
 
 benchmark: .venv/base
 	$(BIN)/python tools/benchmark.py
@@ -45,11 +48,15 @@ benchmark: .venv/base
 	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
+.venv/docs: .venv/base
+	$(BIN)/pip install --quiet --no-compile --editable '.[docs]'
+	touch $@
+
 # torch goes first: it pins the CUDA libraries, and an older pip cannot back out of newer ones.
 # The tests of `report` and `view` need Chromium and Xvfb, and skip without them except in CI.
 .venv/dev: .venv/base
 	$(BIN)/pip install --quiet --no-compile --editable '.[learn]'
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev,learn,dask,open3d]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,docs,learn,dask,open3d]'
 	$(BIN)/python -c 'import open3d' 2>/dev/null || \
 		($(APT) update && $(APT) install -y libusb-1.0-0 libegl1 libgl1 libgomp1)
 	(command -v chromium && command -v xvfb-run) >/dev/null || ! command -v apt-get >/dev/null || \

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run. `mkdocs build`, which `make lint` runs, checks its links."""
 
 import json
 import re
@@ -19,9 +19,9 @@ from tests.helpers import TREES, cones, rewrite_raster, write_layer
 from tools import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = {one.stem: one for one in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-# These need a display or a cluster, and have tests of their own.
-ELSEWHERE = "view ", "--scheduler"
+PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+# These examples need a display or a cluster, and have tests of their own.
+TESTED_ELSEWHERE = "view ", "--scheduler"
 
 
 def blocks(page, language):
@@ -34,7 +34,7 @@ def commands(page):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory, pictured):
-    """One stand, under every name that the examples give their inputs."""
+    """Return a folder that holds one stand under every file name that the examples use."""
     folder, truth = tmp_path_factory.mktemp("files"), pd.read_csv(pictured / "forest.reference.csv")
     copies = {
         "forest.laz": "plot.laz forest.laz survey.laz photos.laz "
@@ -86,7 +86,7 @@ def write_photos(folder, boxes):
     pd.concat([pd.DataFrame(rows * 4), boxes], axis=1).to_csv(folder / "boxes.csv", index=False)
 
 
-@pytest.mark.parametrize("page", [one for one in PAGES if commands(one)])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands_run(run, files, tmp_path, page):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     if (table := Path(f"labels-{page}.csv")).exists():
@@ -95,14 +95,15 @@ def test_the_commands_run(run, files, tmp_path, page):
         Path("earlier").rename("plot_pc3d")
     for line in commands(page):
         words = shlex.split(line, comments=True)
-        if any(one in line for one in ELSEWHERE):
+        if any(word in line for word in TESTED_ELSEWHERE):
             continue
         if words[0] == "train":
             pytest.importorskip("torch_geometric")
             words += ["--steps", "2"]
         if words[0] == "segment" and "-o" not in words:  # such examples are alternatives
             words += ["--overwrite"]
-        assert (done := run(*words)).exit_code == 0, f"{line}\n{done.output}"
+        result = run(*words)
+        assert result.exit_code == 0, f"{line}\n{result.output}"
 
 
 def test_the_python_examples_run(run, plot):
@@ -119,18 +120,4 @@ def test_the_example_of_a_new_method_works(monkeypatch):
 
 
 def test_the_reference_is_current():
-    assert PAGES["reference"].read_text(encoding="utf-8") == reference.text(), "run: make docs"
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_links(page):
-    for name, anchor in re.findall(
-        r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")
-    ):
-        target = PAGES[page].parent / name if name else PAGES[page]
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
-            ]
+    assert PAGES["reference"].read_text("utf-8") == reference.render_reference(), "run: make docs"

@@ -17,80 +17,90 @@ from pc3d.jobs.simulate import SimulateOptions
 from pc3d.jobs.tune import TuneOptions
 from pc3d.jobs.view import ViewOptions
 from pc3d.methods import METHODS
-from pc3d.options import Option
+from pc3d.options import Options
 from pc3d.stages.allometry import equations
 from pc3d.stages.classification import annotator
 from pc3d.stages.imagery import colour
 from pc3d.stages.plots import table
 from pc3d.stages.stems import assignment
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import TRAIN_OPTIONS, TrainOptions
 
-_HEAD = """# Reference
+_INTRODUCTION = """# Options and columns
 
-Generated from the code by `make docs`. In Python and in settings files, `--min-height` is
-`min_height`. Every command also takes `--json`, for a summary that a program can read, and
-`--debug`, for a traceback. The exit status is 0, 1 for bad data or 2 for bad usage.
+This page lists every option of every command, and the columns of the main result tables.
+`pc3d COMMAND --help` also shows a command's options. `make docs` generates this page from the code.
+
+- In Python and in settings files, write an option with underscores: `--min-height` is `min_height`.
+- Every command also takes `--json`, which prints the summary in a form that a program can read, and
+  `--debug`, which shows a traceback after an error.
+- The exit status is 0 for success, 1 for bad data, and 2 for a mistake in the command.
 """
 
+# Each command's options, and the command whose options it shares and does not list again.
+_COMMANDS: dict[str, tuple[type[Options], str | None]] = {
+    "info": (InputOptions, None),
+    "ground": (GroundOptions, "info"),
+    "segment": (SegmentOptions, "ground"),
+    "evaluate": (EvaluateOptions, "info"),
+    "tune": (TuneOptions, "segment"),
+    "compare": (CompareOptions, "segment"),
+    "classify": (ClassifyOptions, "info"),
+    "map": (mapping.MapOptions, None),
+    "inspect": (InspectOptions, None),
+    "report": (ReportOptions, None),
+    "view": (ViewOptions, None),
+    "simulate": (SimulateOptions, None),
+    "train KIND": (TrainOptions, None),
+    **{f"train {kind}": (options, "train KIND") for kind, options in TRAIN_OPTIONS.items()},
+}
+_COLUMNS = {
+    "Columns of `trees.csv`": tree_table.COLUMNS,
+    "Optional columns of `trees.csv`": equations.COLUMNS
+    | assignment.COLUMNS
+    | annotator.COLUMNS
+    | colour.COLUMNS
+    | table.TREE_COLUMNS,
+    "Columns of `plots.csv`": table.COLUMNS,
+    "Columns of `areas.csv`": mapping.COLUMNS,
+    "Columns of `defects.csv`": defects.COLUMNS,
+}
 
-def text() -> str:
-    def beyond(options: type[InputOptions], base: type[InputOptions]) -> list[Option]:
-        return [one for one in options.declared() if one not in base.declared()]
 
-    parts = [_HEAD, _options("`info`", InputOptions.declared())]
-    parts.append(_options("`ground`: those of `info`, and", beyond(GroundOptions, InputOptions)))
-    parts.append(
-        _options("`segment`: those of `ground`, and", beyond(SegmentOptions, GroundOptions))
-    )
+def render_reference() -> str:
+    """Return the text of docs/reference.md."""
+    blocks = [_INTRODUCTION, "## Options of each command\n"]
+    for command, (options, parent) in _COMMANDS.items():
+        blocks += [f"### `pc3d {command}`\n", _options_table(options, parent)]
+    blocks.append("## Options of each method\n")
     for name, method in METHODS.items():
-        parts.append(_options(f"`segment --method {name}`", method.declared()))
-    parts.append(_options("`evaluate`", EvaluateOptions.declared()))
-    parts.append(_options("`tune`: those of `segment`, and", beyond(TuneOptions, SegmentOptions)))
-    parts.append(_options("`train`: those of `info`, and", beyond(TrainOptions, InputOptions)))
-    parts.append(
-        _options("`classify`: those of `info`, and", beyond(ClassifyOptions, InputOptions))
-    )
-    parts.append(_options("`map`", mapping.MapOptions.declared()))
-    parts.append(_options("`inspect`", InspectOptions.declared()))
-    parts.append(_options("`report`", ReportOptions.declared()))
-    parts.append(_options("`view`", ViewOptions.declared()))
-    own = [one for one in CompareOptions.declared() if one not in SegmentOptions.declared()]
-    parts.append(_options("`compare`: those of `segment` that concern only the cloud, and", own))
-    parts.append(_options("`simulate`", SimulateOptions.declared()))
-    tables = {
-        "`trees.csv`": tree_table.COLUMNS,
-        "`trees.csv` that options add": equations.COLUMNS
-        | assignment.COLUMNS
-        | annotator.COLUMNS
-        | colour.COLUMNS
-        | table.TREE_COLUMNS,
-        "`plots.csv`": table.COLUMNS,
-        "`areas.csv`": mapping.COLUMNS,
-        "`defects.csv`": defects.COLUMNS,
-    }
-    for title, columns in tables.items():
+        blocks += [f"### `--method {name}`\n", _options_table(method, None)]
+    for heading, columns in _COLUMNS.items():
         rows = [(f"`{name}`", meaning) for name, meaning in columns.items()]
-        parts.append(_table(f"Columns of {title}", ("Column", "Meaning"), rows))
-    return "\n".join(parts)
+        blocks += [f"## {heading}\n", _table(("Column", "Meaning"), rows)]
+    return "\n".join(blocks)
 
 
-def _options(title: str, options: Iterable[Option]) -> str:
-    rows = [
-        (
-            f"`{one.flag}`",
-            "" if one.default is None or one.kind is bool else one.shown_default,
-            one.allowed,
-            one.help,
-        )
-        for one in options
-    ]
-    return _table(title, ("Option", "Default", "Allowed", "Meaning"), rows)
+def _options_table(options: type[Options], parent: str | None) -> str:
+    shared = list(_COMMANDS[parent][0].declared()) if parent else []
+    rows = []
+    for option in options.declared():
+        if option not in shared:
+            has_default = option.default is not None and option.kind is not bool
+            default = option.shown_default if has_default else ""
+            rows.append((f"`{option.flag}`", default, option.allowed, option.help))
+    text = _table(("Option", "Default", "Allowed", "Meaning"), rows)
+    if not parent:
+        return text
+    flags = {option.flag for option in options.declared()}
+    missing = ", ".join(f"`{option.flag}`" for option in shared if option.flag not in flags)
+    exceptions = f", except {missing}" if missing else ""
+    return f"This command also takes all options of `pc3d {parent}`{exceptions}.\n\n{text}"
 
 
-def _table(title: str, headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = (f"| {' | '.join(row)} |" for row in (headings, ("---",) * len(headings), *rows))
-    return f"## {title}\n\n" + "\n".join(lines) + "\n"
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    rule = ("---",) * len(headings)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, rule, *rows))
 
 
 if __name__ == "__main__":
-    (Path(__file__).parents[1] / "docs/reference.md").write_text(text(), encoding="utf-8")
+    (Path(__file__).parents[1] / "docs/reference.md").write_text(render_reference(), "utf-8")
