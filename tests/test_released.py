@@ -12,7 +12,7 @@ import pytest
 from scipy.spatial import KDTree
 
 import pc3d
-from pc3d.io.results import StoredResult, read_evaluation
+from pc3d.io.results import StoredResult, read_evaluation_record
 
 REMOVED = object()
 
@@ -83,7 +83,7 @@ def test_the_result_gets_its_report(released, tmp_path):
 
 def test_the_result_scores_as_it_did(released):
     evaluation = pc3d.evaluate(released / "result", released / "stand/forest.reference.csv")
-    stored = read_evaluation(released / "result")
+    stored = read_evaluation_record(released / "result")
     for key in stored.keys() - {"pc3d_version", "reference_file", "frame", "files"}:
         assert evaluation.scores[key] == stored[key], key
     matches = pd.read_csv(released / "result/matches.csv")
@@ -201,4 +201,4 @@ def test_compare_names_the_file_of_a_faulty_setting(released, result, name, valu
 )
 def test_a_changed_evaluation_is_named(result, keys, value):
     change(result / "evaluation.json", keys, value)
-    assert error_of(read_evaluation, result).startswith(f"{result / 'evaluation.json'}: ")
+    assert error_of(read_evaluation_record, result).startswith(f"{result / 'evaluation.json'}: ")

@@ -1,6 +1,5 @@
 """The reader of the result folders that `pc3d segment` writes, in any version."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -140,18 +139,7 @@ def check_folder(folder: Path) -> None:
         raise Pc3dError(f"{folder}: this is a file; give the folder that holds the results")
 
 
-def read_json(path: Path, *keys: str) -> dict[str, Any]:
-    """Return the content of a JSON file, which must have these keys."""
-    try:
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise Pc3dError(f"{path}: it cannot be read, or is damaged") from error
-    if missing := [key for key in keys if not isinstance(stored, dict) or key not in stored]:
-        raise Pc3dError(f"{path}: not as pc3d wrote it: no {', '.join(missing)}")
-    return stored
-
-
-def read_evaluation(folder: Path) -> records.EvaluationRecord:
+def read_evaluation_record(folder: Path) -> records.EvaluationRecord:
     """Return the checked content of the `evaluation.json` in a folder."""
     path = folder / EVALUATION_FILE
     evaluation = schema.read_json(path, records.EvaluationRecord)
