@@ -1,7 +1,8 @@
-"""Fitting leaning, tapering cylinders to many small samples of points at once.
+"""Fits leaning, tapering cylinders to many small samples of points at once.
 
-A cylinder is a row of X, Y and RADIUS at breast height, and of what each gains for a metre up.
-A sample is (k, 3) x, y and metres above breast height, padded with NaN.
+A cylinder is a row of six numbers: X, Y and RADIUS at breast height, then LEAN_X, LEAN_Y and TAPER,
+which are what those three gain for each metre up. A sample is a (k, 3) array of x, y and metres
+above breast height, padded with NaN.
 """
 
 import math
@@ -13,160 +14,174 @@ from cuda_ops.kernel import serial
 
 X, Y, RADIUS, LEAN_X, LEAN_Y, TAPER = range(6)
 BREAST_HEIGHT = 1.3  # metres
-THINNEST, THICKEST = 0.02, 1.25  # metres of radius
-BARK = 0.05  # metres from the surface within which a point is on it
+MIN_RADIUS = 0.02  # metres
+MAX_RADIUS = 1.25  # metres
+BARK = 0.05  # metres from a cylinder's surface within which a point is on the bark
 
-_TUBE = 0.2  # metres from a line
-_STEEPEST = 0.35  # lean
-_BEND = 15  # metres up
-_LINES, _CIRCLES = 40, 120  # tries
-_TAPER, _TAPER_SPREAD = -0.03, 0.025  # the usual share of the radius for a metre up
+_LINE_TRIALS = 40  # RANSAC trials for the axis; every third trial is upright
+_LINE_RADIUS = 0.2  # metres from a line within which a point supports the line
+_MAX_LINE_LEAN = 0.35  # metres across for each metre up; a line that leans more is set upright
+_CENTRING_STEPS = 3  # times that a line is moved to the middle of the points near it
+_CENTRING_RADIUS = 1.5 * _LINE_RADIUS  # metres within which those points lie
+_LEAN_DAMPING = 0.05  # m2 added to the variance of their heights, so that a short run tilts little
+_CIRCLE_TRIALS = 120  # RANSAC trials for the cross-section
+_AIR_WIDTH = 3  # BARKs outside a circle that should hold no points
+_AIR_PENALTY = 0.3  # for a point there, where a point on the bark gains 1 and one inside costs 1
+_USUAL_TAPER = -0.03  # the share of its radius that a trunk gains for each metre up
+_TAPER_SPREAD = 0.025  # the standard deviation of that share
+_MAX_STEP = 0.1  # the most that one step of least squares changes any of the six numbers
+_BEND_HEIGHT = 15  # metres above breast height, where a leaning tree is taken to turn upright
 
 
 @dataclass(frozen=True)
 class Trunks:
-    cylinders: np.ndarray  # (m, 6), as in `cylinders.py`
-    diameters: np.ndarray  # (m,) metres at breast height; NaN where too little of it is seen
-    sure: np.ndarray  # (m,) whether it is seen in many layers
+    """The trunks that were found in a tile."""
+
+    cylinders: np.ndarray  # (m, 6)
+    diameters: np.ndarray  # (m,) metres at breast height; NaN where too little of a trunk is seen
+    is_certain: np.ndarray  # (m,) whether a trunk is seen in many layers
 
 
-def by_ransac(samples: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A line through two points gives the lean; a circle through three, seen along it, the rest."""
-    shares = np.random.default_rng(0).random((_CIRCLES, 3))
+def ransac(samples: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return a rough cylinder for each sample, of which the first `counts` points are real.
+
+    A line through two points gives the lean. A circle through three points, seen along that line,
+    gives the position and the radius.
+    """
+    draws = np.random.default_rng(0).random((_CIRCLE_TRIALS, 3))
     cylinders = np.zeros((len(samples), 6))
-    _find_lines(samples, counts, shares[:_LINES], cylinders)
-    for _ in range(3):
-        cylinders = _centred(samples, cylinders)
-    _find_circles(samples, counts, shares, cylinders)
-    cylinders[:, TAPER] = _TAPER * cylinders[:, RADIUS]
+    _find_lines(samples, counts, draws[:_LINE_TRIALS], cylinders)
+    for _ in range(_CENTRING_STEPS):
+        cylinders = _centre_lines(samples, cylinders)
+    _find_circles(samples, counts, draws, cylinders)
+    cylinders[:, TAPER] = _USUAL_TAPER * cylinders[:, RADIUS]
     return cylinders
 
 
 def axis_at(cylinders: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """(m, 3) places on their axes. High up, a leaning tree is taken to have turned upright."""
-    up = np.minimum(heights - BREAST_HEIGHT, _BEND)[:, None]
+    """Return the (m, 3) points on the cylinders' axes at `heights` metres above the ground."""
+    up = np.minimum(heights - BREAST_HEIGHT, _BEND_HEIGHT)[:, None]
     return np.c_[cylinders[:, [X, Y]] + cylinders[:, LEAN_X:TAPER] * up, heights]
 
 
-def offsets(samples: np.ndarray, cylinders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point from its cylinder's axis, as x + iy, and how far outside the surface it is."""
-    one, up = cylinders.T[:, :, None], samples[:, :, 2]
-    across = samples[:, :, 0] - one[X] - one[LEAN_X] * up
-    across = across + 1j * (samples[:, :, 1] - one[Y] - one[LEAN_Y] * up)
-    return across, abs(across) - one[RADIUS] - one[TAPER] * up
+def radial_offsets(samples: np.ndarray, cylinders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each point's offset from the axis as x + iy, and its distance outside the surface."""
+    x, y, radius, lean_x, lean_y, taper = cylinders.T[:, :, None]
+    up = samples[:, :, 2]
+    offsets = samples[:, :, 0] - x - lean_x * up + 1j * (samples[:, :, 1] - y - lean_y * up)
+    return offsets, abs(offsets) - radius - taper * up
 
 
 def refine(
-    samples: np.ndarray, cylinders: np.ndarray, reach: np.ndarray, lean_spread: float, steps: int
+    samples: np.ndarray, cylinders: np.ndarray, cutoff: np.ndarray, lean_spread: float, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Least squares on the points within `reach` (m,) of the surface, the nearest counting most.
+    """Refit the cylinders by robust least squares, to the points within `cutoff` (m,) metres.
 
-    The lean stays within about `lean_spread` of what it was. Also returns each radius's standard
-    error, over that of one point.
+    The nearest points count most, and the cutoff is taken for three standard deviations. A prior
+    settles what the points leave open: the taper stays near the usual one, and the lean within
+    about `lean_spread` of what it was. Returns the cylinders, and the standard error of each
+    radius as a multiple of the error of one point.
     """
-    cylinders, lean = cylinders.copy(), cylinders[:, LEAN_X : LEAN_Y + 1]
+    cylinders, lean = cylinders.copy(), cylinders[:, LEAN_X:TAPER]
     for _ in range(steps):
-        sums = np.zeros((len(samples), 7, 7))
-        _add_up(samples, cylinders, reach, sums)
-        # What the points leave open is held to the usual.
+        normal = np.zeros((len(samples), 7, 7))
+        _sum_normal_equations(samples, cylinders, cutoff, normal)
         radius, spreads = cylinders[:, RADIUS], np.ones((len(samples), 6))
         spreads[:, LEAN_X:TAPER], spreads[:, TAPER] = lean_spread, _TAPER_SPREAD * radius
-        holds, wanted = (reach[:, None] / 3 / spreads) ** 2, np.c_[cylinders[:, :3], lean, radius]
-        wanted[:, TAPER] *= _TAPER
-        inverse = np.linalg.inv(sums[:, :6, :6] + holds[:, None] * np.eye(6))
-        pull = sums[:, 6, :6] + holds * (wanted - cylinders)
-        cylinders += (inverse @ pull[:, :, None])[:, :, 0].clip(-0.1, 0.1)
-        cylinders[:, RADIUS] = cylinders[:, RADIUS].clip(THINNEST, THICKEST)
-    return cylinders, np.sqrt(inverse[:, RADIUS, RADIUS])
+        prior = np.c_[cylinders[:, :3], lean, radius * _USUAL_TAPER]
+        prior_weights = (cutoff[:, None] / 3 / spreads) ** 2
+        covariance = np.linalg.inv(normal[:, :6, :6] + prior_weights[:, None] * np.eye(6))
+        gradient = normal[:, 6, :6] + prior_weights * (prior - cylinders)
+        cylinders += (covariance @ gradient[:, :, None])[:, :, 0].clip(-_MAX_STEP, _MAX_STEP)
+        cylinders[:, RADIUS] = cylinders[:, RADIUS].clip(MIN_RADIUS, MAX_RADIUS)
+    return cylinders, np.sqrt(covariance[:, RADIUS, RADIUS])
 
 
-def _centred(samples: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    """The lines through the middle of the points that are near them."""
-    across, out = map(np.nan_to_num, offsets(samples, lines))
-    weights = (1 - (out / (1.5 * _TUBE)) ** 2).clip(0) * ~np.isnan(samples[:, :, 2]) + 1e-9
+def _centre_lines(samples: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    """Return the lines, moved and tilted to run through the middle of the points near them."""
+    offsets, distances = map(np.nan_to_num, radial_offsets(samples, lines))
+    nearness = (1 - (distances / _CENTRING_RADIUS) ** 2).clip(0)
+    weights = np.where(np.isnan(samples[:, :, 2]), 0, nearness) + 1e-9
     weights /= weights.sum(1, keepdims=True)
     up = np.nan_to_num(samples[:, :, 2])
-    level, middle = (weights * up).sum(1), (weights * across).sum(1)
-    up = up - level[:, None]
-    turn = (weights * up * across).sum(1) / ((weights * up**2).sum(1) + 0.05)
-    move, still = middle - turn * level, np.zeros(len(lines))
-    return lines + np.c_[move.real, move.imag, still, turn.real, turn.imag, still]
+    mean_up, mean_offset = (weights * up).sum(1), (weights * offsets).sum(1)
+    up = up - mean_up[:, None]
+    tilt = (weights * up * offsets).sum(1) / ((weights * up**2).sum(1) + _LEAN_DAMPING)
+    shift, zero = mean_offset - tilt * mean_up, np.zeros(len(lines))
+    return lines + np.c_[shift.real, shift.imag, zero, tilt.real, tilt.imag, zero]
 
 
 @serial
 def _find_lines(
-    samples: np.ndarray, counts: np.ndarray, shares: np.ndarray, lines: np.ndarray
+    samples: np.ndarray, counts: np.ndarray, draws: np.ndarray, lines: np.ndarray
 ) -> None:
-    for at in range(len(samples)):
-        points, best = samples[at], -1.0
-        for trial in range(len(shares)):
-            a, b = int(shares[trial, 0] * counts[at]), int(shares[trial, 1] * counts[at])
-            rise = points[b, 2] - points[a, 2]
-            east, north = (points[b, 0] - points[a, 0]) / rise, (points[b, 1] - points[a, 1]) / rise
-            if not east * east + north * north < _STEEPEST**2 or trial % 3 == 0:
+    """Give each sample its best line. A row of `draws`, from 0 to 1, picks a trial's points."""
+    for sample in range(len(samples)):
+        points, count, line, best_score = samples[sample], counts[sample], lines[sample], -1.0
+        for trial in range(len(draws)):
+            a, b = points[int(draws[trial, 0] * count)], points[int(draws[trial, 1] * count)]
+            east, north = (b[0] - a[0]) / (b[2] - a[2]), (b[1] - a[1]) / (b[2] - a[2])
+            if not east * east + north * north < _MAX_LINE_LEAN**2 or trial % 3 == 0:
                 east = north = 0.0
-            x, y, score = (
-                points[a, 0] - east * points[a, 2],
-                points[a, 1] - north * points[a, 2],
-                0.0,
-            )
-            for i in range(counts[at]):
+            x, y, score = a[0] - east * a[2], a[1] - north * a[2], 0.0
+            for i in range(count):
                 dx = points[i, 0] - x - east * points[i, 2]
                 dy = points[i, 1] - y - north * points[i, 2]
-                score += max(_TUBE**2 - dx * dx - dy * dy, 0)
-            if score > best:
-                best, line = score, lines[at]
-                line[X], line[Y], line[LEAN_X], line[LEAN_Y] = x, y, east, north
+                score += max(_LINE_RADIUS**2 - dx * dx - dy * dy, 0)
+            if score > best_score:
+                best_score, line[X], line[Y], line[LEAN_X], line[LEAN_Y] = score, x, y, east, north
 
 
 @serial
 def _find_circles(
-    samples: np.ndarray, counts: np.ndarray, shares: np.ndarray, cylinders: np.ndarray
+    samples: np.ndarray, counts: np.ndarray, draws: np.ndarray, cylinders: np.ndarray
 ) -> None:
-    for at in range(len(samples)):
-        points, found, best = samples[at], cylinders[at], -np.inf
-        east, north = found[LEAN_X], found[LEAN_Y]
-        for trial in range(len(shares)):
-            x, y, radius = found[X], found[Y], BARK  # first a pole too thin to show its circle
+    """Give each cylinder the circle that fits its sample best, seen along its axis."""
+    for sample in range(len(samples)):
+        points, count, cylinder = samples[sample], counts[sample], cylinders[sample]
+        east, north, best_score = cylinder[LEAN_X], cylinder[LEAN_Y], -np.inf
+        for trial in range(len(draws)):
+            x, y, radius = cylinder[X], cylinder[Y], BARK  # first a pole too thin to show a circle
             if trial:
-                a = points[int(shares[trial, 0] * counts[at])]
-                b = points[int(shares[trial, 1] * counts[at])]
-                c = points[int(shares[trial, 2] * counts[at])]
+                a, b = points[int(draws[trial, 0] * count)], points[int(draws[trial, 1] * count)]
+                c = points[int(draws[trial, 2] * count)]
                 bx, by = b[0] - a[0] - east * (b[2] - a[2]), b[1] - a[1] - north * (b[2] - a[2])
                 cx, cy = c[0] - a[0] - east * (c[2] - a[2]), c[1] - a[1] - north * (c[2] - a[2])
-                bb, cc, twice = bx * bx + by * by, cx * cx + cy * cy, 2 * (bx * cy - by * cx)
-                x, y = (cy * bb - by * cc) / twice, (bx * cc - cx * bb) / twice
+                bb, cc, divisor = bx * bx + by * by, cx * cx + cy * cy, 2 * (bx * cy - by * cx)
+                x, y = (cy * bb - by * cc) / divisor, (bx * cc - cx * bb) / divisor
                 radius = math.sqrt(x * x + y * y)
                 x, y = x + a[0] - east * a[2], y + a[1] - north * a[2]
-            if not THINNEST < radius < THICKEST:
+            if not MIN_RADIUS < radius < MAX_RADIUS:
                 continue
             score = 0.0
-            for i in range(counts[at]):
+            for i in range(count):
                 dx = points[i, 0] - x - east * points[i, 2]
                 dy = points[i, 1] - y - north * points[i, 2]
-                out = (math.sqrt(dx * dx + dy * dy) - radius) / BARK
+                residual = (math.sqrt(dx * dx + dy * dy) - radius) / BARK
                 # Wood is solid, and has air around it. So a wide circle in foliage gains nothing.
-                score += max(1 - out * out, -1.0 if out < 0 else -0.3 if out < 3 else 0.0)
-            if score > best:
-                best, found[X], found[Y], found[RADIUS] = score, x, y, radius
+                worst = -1.0 if residual < 0 else -_AIR_PENALTY if residual < _AIR_WIDTH else 0.0
+                score += max(1 - residual * residual, worst)
+            if score > best_score:
+                best_score, cylinder[X], cylinder[Y], cylinder[RADIUS] = score, x, y, radius
 
 
 @serial
-def _add_up(
-    samples: np.ndarray, cylinders: np.ndarray, reach: np.ndarray, sums: np.ndarray
+def _sum_normal_equations(
+    samples: np.ndarray, cylinders: np.ndarray, cutoff: np.ndarray, normal: np.ndarray
 ) -> None:
-    """The weighted products of the six slopes of each point's error, and of that error."""
-    for at in range(len(samples)):
-        one = cylinders[at]
+    """Sum the weighted products of each point's six derivatives and its residual, (m, 7, 7)."""
+    for sample in range(len(samples)):
+        cylinder = cylinders[sample]
         for i in range(samples.shape[1]):
-            up = samples[at, i, 2]
-            dx = samples[at, i, 0] - one[X] - one[LEAN_X] * up
-            dy = samples[at, i, 1] - one[Y] - one[LEAN_Y] * up
-            apart = math.sqrt(dx * dx + dy * dy) + 1e-9
-            out = apart - one[RADIUS] - one[TAPER] * up
-            if abs(out) < reach[at]:
-                weight, dx, dy = (1 - (out / reach[at]) ** 2) ** 2, dx / apart, dy / apart
-                terms = dx, dy, 1.0, dx * up, dy * up, up, out
+            up = samples[sample, i, 2]
+            dx = samples[sample, i, 0] - cylinder[X] - cylinder[LEAN_X] * up
+            dy = samples[sample, i, 1] - cylinder[Y] - cylinder[LEAN_Y] * up
+            distance = math.sqrt(dx * dx + dy * dy) + 1e-9
+            residual = distance - cylinder[RADIUS] - cylinder[TAPER] * up
+            if abs(residual) < cutoff[sample]:
+                weight = (1 - (residual / cutoff[sample]) ** 2) ** 2  # Tukey's biweight
+                dx, dy = dx / distance, dy / distance
+                terms = dx, dy, 1.0, dx * up, dy * up, up, residual
                 for row in range(7):
                     for column in range(7):
-                        sums[at, row, column] += weight * terms[row] * terms[column]
+                        normal[sample, row, column] += weight * terms[row] * terms[column]

@@ -1,4 +1,4 @@
-"""The columns that every tree table has."""
+"""Defines the columns that every tree table has."""
 
 import numpy as np
 
@@ -7,28 +7,33 @@ Columns = dict[str, np.ndarray]
 MAX_TREE_HEIGHT = 120  # metres; no tree is taller
 
 COLUMNS = {
-    "tree_id": "The tree's number, 1 to N, the same in every file. It runs from north to south.",
-    "x": "Easting of the top: the tree's point of highest elevation.",
-    "y": "Northing of the top.",
-    "height_m": "Height of the top over the terrain under it. Blank where the terrain is a guess.",
-    "ground_z": "Elevation of the terrain under the top. Blank where it is a guess.",
-    "crown_area_m2": "Area of the crown's polygon.",
-    "crown_diameter_m": "Diameter of a circle of that area.",
-    "crown_base_m": "Height below which a tenth of the tree's returns lie; where stems are sought, "
-    "a tenth of the space that they fill.",
-    "crown_volume_m3": "Volume between the crown's upper surface and its base.",
-    "xmin": "West side of the box around the crown's polygon.",
-    "ymin": "South side.",
-    "xmax": "East side.",
-    "ymax": "North side.",
-    "layer": "`understory` where another crown covers the top, else `canopy`.",
-    "at_edge": "`True` for a crown that the end of the data cuts.",
-    "ground_distance_m": "From the top to real ground, to a metre or two. Blank beyond 50 m.",
-    "points": "How many points carry the tree's id.",
-    "confidence": "The chance, 0 to 1, that this is one whole tree. Only `learned` fills it in.",
+    "tree_id": "Trees are numbered from 1, north to south. A tree has one number in all files.",
+    "x": "This is the easting of the tree's top, which is its point of highest elevation.",
+    "y": "This is the northing of the tree's top, which is its point of highest elevation.",
+    "height_m": "This is the height of the tree's top above the terrain under the top. It is blank "
+    "where no ground was seen nearby.",
+    "ground_z": "This is the elevation of the terrain under the tree's top. It is blank where no "
+    "ground was seen nearby.",
+    "crown_area_m2": "This is the area of the crown's polygon.",
+    "crown_diameter_m": "This is the diameter of a circle with the same area as the crown.",
+    "crown_base_m": "A tenth of the tree's points lie below this height. When pc3d looks for "
+    "stems, a tenth of the space that the points fill lies below this height instead.",
+    "crown_volume_m3": "This is the volume between the crown's upper surface and the crown's base.",
+    "xmin": "This is the easting of the west side of the box around the crown.",
+    "ymin": "This is the northing of the south side of the box around the crown.",
+    "xmax": "This is the easting of the east side of the box around the crown.",
+    "ymax": "This is the northing of the north side of the box around the crown.",
+    "layer": "A tree is `understory` if another crown covers its top, and `canopy` otherwise.",
+    "at_edge": "This is `True` if the edge of the data cuts the crown.",
+    "ground_distance_m": "This is the horizontal distance from the tree's top to the nearest "
+    "ground that was seen, accurate to a metre or two. It is blank beyond 50 m.",
+    "points": "This is the number of points that belong to the tree.",
+    "confidence": "This is the probability, from 0 to 1, that the row is one whole tree. Only the "
+    "`learned` method fills in this column.",
 }
 
 
 def empty_tree_table() -> Columns:
-    kinds = {"layer": object, "at_edge": bool, "crown": object}
-    return {name: np.empty(0, kinds.get(name, float)) for name in (*COLUMNS, "crown")}
+    """Return a table with no rows, which has the usual columns and a `crown` column."""
+    dtypes = {"layer": object, "at_edge": bool, "crown": object}
+    return {name: np.empty(0, dtypes.get(name, float)) for name in (*COLUMNS, "crown")}

@@ -1,14 +1,14 @@
-"""The `demo` job: the main job, run on a simulated forest."""
+"""Runs the `demo` job, which segments a simulated forest."""
 
 from pathlib import Path
 
 from pc3d.jobs.report import report
 from pc3d.jobs.segment import segment
-from pc3d.jobs.simulate import CLOUD, Forest, simulate
+from pc3d.jobs.simulate import CLOUD_FILE, Forest, simulate
 from pc3d.options import OutputOptions, with_options
 from pc3d.result import Segmentation
 
-_SEED = 3
+_SEED = 3  # picks the forest that the demo shows
 
 
 @with_options(OutputOptions)
@@ -19,6 +19,6 @@ def demo(options: OutputOptions) -> tuple[Forest, Segmentation]:
         return forest, segment(forest.cloud)
     folder = Path(options.output, "forest")
     forest = simulate(folder, overwrite=options.overwrite, seed=_SEED)
-    result = segment(folder / CLOUD, options.output, overwrite=options.overwrite)
+    result = segment(folder / CLOUD_FILE, options.output, overwrite=options.overwrite)
     report(options.output, overwrite=options.overwrite, title="A simulated forest")
     return forest, result

@@ -1,1 +1,1 @@
-"""Forests and sensors with known answers."""
+"""Simulates forests and sensors, so that the true answers are known."""

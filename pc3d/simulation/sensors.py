@@ -1,148 +1,189 @@
-"""What a laser scanner or a camera makes of a scene."""
+"""Simulates the point cloud that a laser scanner or a camera makes of a scene."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from pc3d.simulation.scene import GROUND, NOISE, Scene
+from pc3d.simulation.scene import GROUND, NOISE, Hits, Scene
 
-# `what` is as in `Hits`. `number` counts a pulse's returns, from 1 to `of`.
-RETURN = np.dtype([("xyz", "f8", 3), ("what", "i4"), ("number", "u1"), ("of", "u1")])
+# `what` is the target, as in `Hits`. `number` counts a pulse's returns, from 1 to `count`.
+RETURN = np.dtype([("xyz", "f8", 3), ("what", "i4"), ("number", "u1"), ("count", "u1")])
+MAX_PHOTO_STEP = 0.25  # metres between the cells of a photogrammetric surface
+
+_MAX_BRIDGED_DEPTH = 2  # metres under that surface; a deeper target is hidden by its neighbours
+_GROUND_HEIGHT = 0.15  # metres; a lower photogrammetric surface counts as ground
+_FULL_NOISE_HEIGHT = 10  # metres from which foliage has the full error of image matching
+_JITTER = 0.2  # point spacings: the standard deviation of a point from its place on the lattice
+_HIGH_NOISE_SHARE = 0.6  # of the stray returns, that are over the canopy
+_HALF_DIAGONAL = 0.71  # of a unit square, rounded up, so that a turned lattice covers the plot
 
 
-@dataclass(frozen=True)
-class Beam:
+class Flight(NamedTuple):
+    """The laser scanner of one survey, and the passes that it flies."""
+
     penetration: float  # the chance that a pulse goes on after meeting foliage
-    most_returns: int
-    dead_zone: float  # metres behind a return in which no other is told apart
-    error: float  # metres
+    max_returns: int
+    dead_zone: float  # metres behind a return in which no other return is told apart
+    error: float  # metres: the standard deviation of each coordinate
+    scan_angles: np.ndarray  # degrees from the vertical, one for each pass
 
 
 def airborne(scene: Scene, density: float, rng: np.random.Generator) -> np.ndarray:
-    beam = Beam(rng.uniform(0.4, 0.75), rng.choice([2, 4, 4, 5]), rng.uniform(0.8, 2.5), 0.04)
-    passes = int(np.clip(rng.integers(1, 4), 1, density / 1.5 + 1))
-    return _fly(scene, density, beam, rng.uniform(0, 18, passes), rng)
+    """Return the `RETURN` records of airborne LiDAR, with `density` pulses a m2."""
+    max_passes = int(density / 1.5 + 1)  # a sparse survey has fewer overlapping passes
+    flight = Flight(
+        penetration=rng.uniform(0.4, 0.75),
+        max_returns=rng.choice([2, 4, 4, 5]),
+        dead_zone=rng.uniform(0.8, 2.5),
+        error=0.04,
+        scan_angles=rng.uniform(0, 18, min(int(rng.integers(1, 4)), max_passes)),
+    )
+    return _fly(scene, density, flight, rng)
 
 
 def drone(scene: Scene, density: float, rng: np.random.Generator) -> np.ndarray:
-    beam = Beam(rng.uniform(0.35, 0.65), rng.choice([2, 3, 5]), rng.uniform(0.5, 1.5), 0.02)
-    return _fly(scene, density, beam, rng.uniform(5, 38, 6), rng)
+    """Return the `RETURN` records of drone LiDAR, with `density` pulses a m2."""
+    flight = Flight(
+        penetration=rng.uniform(0.35, 0.65),
+        max_returns=rng.choice([2, 3, 5]),
+        dead_zone=rng.uniform(0.5, 1.5),
+        error=0.02,
+        scan_angles=rng.uniform(5, 38, 6),
+    )
+    return _fly(scene, density, flight, rng)
 
 
 def camera(scene: Scene, density: float, rng: np.random.Generator) -> np.ndarray:
-    """A photogrammetric surface: nothing under it, narrow gaps bridged, sharp tops rounded."""
-    step = min(density**-0.5, 0.25)
+    """Return the `RETURN` records of a photogrammetric surface, with `density` points a m2.
+
+    Nothing lies under the surface. It bridges narrow gaps, and rounds sharp tops.
+    """
+    step = min(density**-0.5, MAX_PHOTO_STEP)
     side = int(np.ceil(scene.size / step))
     y, x = (np.mgrid[:side, :side] + 0.5) * step
     ground = scene.terrain.z(x, y)
-    z, what = ground.copy(), np.full((side, side), GROUND, np.int32)
-    hits = scene.hits(1 / step**2, np.zeros(2), rng)
-    order = np.flatnonzero(_inside(hits.xyz, scene.size))
-    order = order[np.argsort(hits.xyz[order, 2])]
-    column, row = (hits.xyz[order, :2] / step).astype(int).T
-    z[row, column], what[row, column] = hits.xyz[order, 2], hits.what[order]  # the highest stays
+    z, target = view_from_above(scene.hits(1 / step**2, np.zeros(2), rng), ground, step, scene.size)
     height = np.maximum(z - ground, 0)
-    bridged = ndimage.grey_closing(height, 2 * round(rng.uniform(0.25, 0.6) / step) + 1)
-    surface = ndimage.gaussian_filter(bridged, rng.uniform(0.1, 0.3) / step)
-    unseen = (what == GROUND) | (height < surface - 2)
-    if not unseen.all():
-        what = what[tuple(ndimage.distance_transform_edt(unseen, return_indices=True)[1])]
-    what[surface < 0.15] = GROUND
+    bridge_radius, blur = rng.uniform(0.25, 0.6), rng.uniform(0.1, 0.3)  # metres
+    bridged = ndimage.grey_closing(height, 2 * round(bridge_radius / step) + 1)
+    surface = ndimage.gaussian_filter(bridged, blur / step)
+    hidden = (target == GROUND) | (height < surface - _MAX_BRIDGED_DEPTH)
+    if not hidden.all():  # a hidden cell takes the target of the nearest cell that is seen
+        target = target[tuple(ndimage.distance_transform_edt(hidden, return_indices=True)[1])]
+    target[surface < _GROUND_HEIGHT] = GROUND
     xyz = np.c_[x.ravel(), y.ravel(), (ground + surface).ravel()]
-    xyz += rng.normal(0, [0.2 * step, 0.2 * step, 0.03], xyz.shape)
-    # Matching images of foliage is less exact than of the ground.
-    xyz[:, 2] += rng.normal(0, 0.7 * rng.random() ** 2, len(xyz)) * (surface.ravel() / 10).clip(
-        0, 1
-    )
-    kept = _inside(xyz, scene.size) & (rng.random(len(xyz)) < density * step**2)
-    return _returns(xyz[kept], what.ravel()[kept])
+    xyz += rng.normal(0, [_JITTER * step, _JITTER * step, 0.03], xyz.shape)
+    # Images of foliage match less exactly than images of the ground.
+    foliage_error = rng.normal(0, 0.7 * rng.random() ** 2, len(xyz))
+    xyz[:, 2] += foliage_error * (surface.ravel() / _FULL_NOISE_HEIGHT).clip(0, 1)
+    sampled = _is_inside(xyz, scene.size) & (rng.random(len(xyz)) < density * step**2)
+    return _single_returns(xyz[sampled], target.ravel()[sampled])
 
 
-SENSORS: dict[str, tuple[Callable[[Scene, float, np.random.Generator], np.ndarray], float]] = {
-    "als": (airborne, 10),  # with the usual pulses a m2
-    "uav": (drone, 200),
-    "photo": (camera, 50),
-}
+class Sensor(NamedTuple):
+    """A kind of sensor that can scan a scene."""
+
+    scan: Callable[[Scene, float, np.random.Generator], np.ndarray]
+    default_density: float  # pulses a m2
+
+
+SENSORS = {"als": Sensor(airborne, 10), "uav": Sensor(drone, 200), "photo": Sensor(camera, 50)}
 
 
 def stray_returns(scene: Scene, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Birds and haze over the canopy, and echoes from under the ground."""
+    """Return `RETURN` records of birds and haze over the canopy, and of echoes under the ground."""
     x, y = rng.uniform(0, scene.size, (2, count))
     high = scene.plants["height"].max(initial=0) + rng.uniform(8, 200, count)
-    height = np.where(rng.random(count) < 0.6, high, -rng.uniform(1.5, 25, count))
-    return _returns(np.c_[x, y, scene.terrain.z(x, y) + height], np.full(count, NOISE))
+    height = np.where(rng.random(count) < _HIGH_NOISE_SHARE, high, -rng.uniform(1.5, 25, count))
+    return _single_returns(np.c_[x, y, scene.terrain.z(x, y) + height], np.full(count, NOISE))
 
 
-def _fly(
-    scene: Scene, density: float, beam: Beam, angles: np.ndarray, rng: np.random.Generator
+def view_from_above(
+    hits: Hits, ground: np.ndarray, cell: float, size: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return rasters of the elevation and the target of each cell's highest hit.
+
+    `ground` is the terrain's raster, whose cells of `cell` metres cover a square of `size` metres.
+    """
+    z, target = ground.copy(), np.full(ground.shape, GROUND, np.int32)
+    order = np.flatnonzero(_is_inside(hits.xyz, size))
+    order = order[np.argsort(hits.xyz[order, 2])]  # the highest hit is written last, and stays
+    column, row = (hits.xyz[order, :2] / cell).astype(int).T
+    z[row, column], target[row, column] = hits.xyz[order, 2], hits.target[order]
+    return z, target
+
+
+def _fly(scene: Scene, density: float, flight: Flight, rng: np.random.Generator) -> np.ndarray:
+    """Return the returns of all the flight's passes, which share the `density` equally."""
+    share = density / len(flight.scan_angles)
+    return np.concatenate([_scan(scene, share, flight, angle, rng) for angle in flight.scan_angles])
+
+
+def _scan(
+    scene: Scene, density: float, flight: Flight, scan_angle: float, rng: np.random.Generator
 ) -> np.ndarray:
-    return np.concatenate([_one_pass(scene, density / len(angles), beam, a, rng) for a in angles])
-
-
-def _one_pass(
-    scene: Scene, density: float, beam: Beam, degrees: float, rng: np.random.Generator
-) -> np.ndarray:
-    """Parallel pulses on a lattice of scan lines, each followed down through what it meets."""
-    heading = np.exp(1j * rng.uniform(0, 2 * np.pi))
-    drift = np.tan(np.radians(degrees)) * heading
-    stretch = rng.uniform(1, 1.6)
+    """Return the returns of one pass, whose parallel pulses lie on a lattice of scan lines."""
+    heading, centre = np.exp(1j * rng.uniform(0, 2 * np.pi)), scene.size * (0.5 + 0.5j)
+    drift = np.tan(np.radians(scan_angle)) * heading
+    stretch = rng.uniform(1, 1.6)  # scan lines lie farther apart than the pulses along a line
     steps = density**-0.5 * np.array([1 / stretch, stretch])
 
+    # Each hit moves on to the nearest pulse, which is named by its lattice node on the ground.
     hits = scene.hits(density, np.array([drift.real, drift.imag]), rng)
-    place = hits.xyz[:, 0] + 1j * hits.xyz[:, 1]
-    height = hits.xyz[:, 2] - scene.terrain.z(place.real, place.imag)
-    # A pulse is named by the lattice node where it would reach the ground.
-    foot = (place + drift * height - scene.size * (0.5 + 0.5j)) / heading
+    position = hits.xyz[:, 0] + 1j * hits.xyz[:, 1]
+    height = hits.xyz[:, 2] - scene.terrain.z(position.real, position.imag)
+    foot = (position + drift * height - centre) / heading
     node = np.round(np.c_[foot.real, foot.imag] / steps)
-    to_axis = ((node[:, 0] * steps[0] + 1j * node[:, 1] * steps[1]) - foot) * heading
-    place += np.where(hits.solid & (hits.what >= 0), 0, to_axis)  # stems keep their true outline
+    to_pulse = ((node[:, 0] * steps[0] + 1j * node[:, 1] * steps[1]) - foot) * heading
+    position += np.where(hits.solid & (hits.target >= 0), 0, to_pulse)  # stems keep their outline
 
-    reach = np.ceil(0.71 * scene.size / steps)
+    # Every pulse that is aimed at the plot would also hit the ground.
+    reach = np.ceil(_HALF_DIAGONAL * scene.size / steps)
     lattice = np.mgrid[-reach[0] : reach[0] + 1, -reach[1] : reach[1] + 1].reshape(2, -1).T
-    floor = (lattice * steps) @ [1, 1j] * heading + scene.size * (0.5 + 0.5j)
-    on_plot = _inside(np.c_[floor.real, floor.imag], scene.size)
-    above = height > 0
-    node, place = np.r_[node[above], lattice[on_plot]], np.r_[place[above], floor[on_plot]]
+    aim = (lattice * steps) @ [1, 1j] * heading + centre
+    on_plot, above = _is_inside(np.c_[aim.real, aim.imag], scene.size), height > 0
+    node, position = np.r_[node[above], lattice[on_plot]], np.r_[position[above], aim[on_plot]]
     height = np.r_[height[above], np.zeros(on_plot.sum())]
-    what = np.r_[hits.what[above], np.full(on_plot.sum(), GROUND)]
+    target = np.r_[hits.target[above], np.full(on_plot.sum(), GROUND)]
     solid = np.r_[hits.solid[above], np.ones(on_plot.sum(), bool)]
 
+    # Follow each pulse down through its hits, until something stops it.
     pulse = node @ [2**20, 1]
-    order = np.argsort(pulse * 256 - height)
+    order = np.argsort(pulse * 256 - height)  # by pulse, and then from the top
     first = np.diff(pulse[order], prepend=-np.inf) > 0
-    stops = solid[order] | (rng.random(len(order)) > beam.penetration)
-    seen = _count_within(stops, first) == stops
-    seen &= first | (np.diff(height[order], prepend=0) < -beam.dead_zone * rng.random(len(order)))
-    number = _count_within(seen, first)
-    seen &= number <= beam.most_returns
-    pulse_of = np.cumsum(first)[seen]
+    stops = solid[order] | (rng.random(len(order)) > flight.penetration)
+    recorded = _running_count(stops, first) == stops
+    dead_zone = flight.dead_zone * rng.random(len(order))
+    recorded &= first | (np.diff(height[order], prepend=0) < -dead_zone)
+    number = _running_count(recorded, first)
+    recorded &= number <= flight.max_returns
+    pulse, order = np.cumsum(first)[recorded], order[recorded]
 
-    order = order[seen]
-    # Pulses wander about their nodes, all of their returns together.
-    wander = rng.normal(0, 0.2 * density**-0.5, (len(first) + 1, 2))[pulse_of]
-    xy = np.c_[place.real[order], place.imag[order]]
+    # A pulse strays from its node with all of its returns, except those from solid objects.
+    jitter = rng.normal(0, _JITTER * density**-0.5, (len(first) + 1, 2))[pulse]
+    xy, is_ground = np.c_[position.real[order], position.imag[order]], target[order] == GROUND
     z = scene.terrain.z(*xy.T) + height[order]
-    xy += wander * (~solid[order] | (what[order] == GROUND))[:, None]
-    z = np.where(what[order] == GROUND, scene.terrain.z(*xy.T), z)
-    xyz = np.c_[xy, z] + rng.normal(0, beam.error, (len(z), 3))
-    returns = _returns(xyz, what[order])
-    returns["number"], returns["of"] = number[seen], np.bincount(pulse_of)[pulse_of]
-    return returns[_inside(xyz, scene.size)]
+    xy += np.where((is_ground | ~solid[order])[:, None], jitter, 0)
+    z = np.where(is_ground, scene.terrain.z(*xy.T), z)
+    xyz = np.c_[xy, z] + rng.normal(0, flight.error, (len(z), 3))
+    returns = _single_returns(xyz, target[order])
+    returns["number"], returns["count"] = number[recorded], np.bincount(pulse)[pulse]
+    return returns[_is_inside(xyz, scene.size)]
 
 
-def _count_within(flags: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """A running count of `flags` that starts again wherever `first` is set."""
+def _running_count(flags: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Return a running count of `flags` that starts again wherever `first` is set."""
     total = np.cumsum(flags)
     return total - np.maximum.accumulate(np.where(first, total - flags, 0))
 
 
-def _inside(xyz: np.ndarray, size: float) -> np.ndarray:
+def _is_inside(xyz: np.ndarray, size: float) -> np.ndarray:
     return (np.minimum(xyz[:, 0], xyz[:, 1]) >= 0) & (np.maximum(xyz[:, 0], xyz[:, 1]) < size)
 
 
-def _returns(xyz: np.ndarray, what: np.ndarray) -> np.ndarray:
+def _single_returns(xyz: np.ndarray, target: np.ndarray) -> np.ndarray:
     returns = np.ones(len(xyz), RETURN)
-    returns["xyz"], returns["what"] = xyz, what
+    returns["xyz"], returns["what"] = xyz, target
     return returns

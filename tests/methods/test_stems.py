@@ -32,10 +32,10 @@ def test_paths_are_the_shortest(seed):
     rng = np.random.default_rng(seed)
     points = rng.uniform(0, 9, (600, 3)).astype(np.float32)
     starts, costs = np.arange(5), rng.random(5)
-    apart = np.linalg.norm(points[:, None] - points, axis=2)
-    lengths = dijkstra(np.where(apart < 1.2, apart, 0), indices=starts) + costs[:, None]
-    found = spread(points, (32, 32), starts, starts, costs, np.ones(5), 1.2)
-    assert (found == np.where(np.isinf(lengths.min(0)), -1, lengths.argmin(0))).all()
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    lengths = dijkstra(np.where(distances < 1.2, distances, 0), indices=starts) + costs[:, None]
+    nearest_start = spread(points, (32, 32), starts, starts, costs, np.ones(5), 1.2)
+    assert (nearest_start == np.where(np.isinf(lengths.min(0)), -1, lengths.argmin(0))).all()
 
 
 @pytest.mark.parametrize("options", [{"method": "stems"}, {"method": "li", "measure_stems": True}])
@@ -49,7 +49,7 @@ def test_trunks_are_placed_and_measured(options):
 
 
 @pytest.mark.parametrize(
-    ("seen", "source"),
+    ("view", "source"),
     [
         ({"arc": 180}, "measured"),
         ({"lean": 0.15}, "measured"),
@@ -58,8 +58,8 @@ def test_trunks_are_placed_and_measured(options):
     ],
     ids=str,
 )
-def test_a_poor_view_of_a_trunk_leaves_it_modelled(seen, source):
-    xyz = np.r_[cones(TREES[4:], density=30)[0], trunk(*TREES[4, :2], 0.6, **seen)]
+def test_a_poor_view_of_a_trunk_leaves_it_modelled(view, source):
+    xyz = np.r_[cones(TREES[4:], density=30)[0], trunk(*TREES[4, :2], 0.6, **view)]
     tree = pc3d.segment(xyz, measure_stems=True, allometry="jucker-conifer").trees
     tree = tree.loc[tree["height_m"].idxmax()]
     assert tree["dbh_source"] == source
@@ -67,11 +67,11 @@ def test_a_poor_view_of_a_trunk_leaves_it_modelled(seen, source):
     assert tree["dbh_cm"] == pytest.approx(60 if source == "measured" else modelled, abs=1.5)
 
 
-def test_a_dense_stand(dense, tmp_path):
+def test_the_stems_of_a_dense_stand_are_found_and_measured_without_bias(dense, tmp_path):
     result = pc3d.segment(dense.cloud, method="stems")
     inside = (abs(dense.trees[STEM] - [500_015, 5_400_015]) < 15).all(axis=1)
-    apart, _ = KDTree(result.trees[STEM].dropna()).query(dense.trees[STEM][inside])
-    assert (apart < 0.3).mean() > 0.9
+    distances, _ = KDTree(result.trees[STEM].dropna()).query(dense.trees[STEM][inside])
+    assert (distances < 0.3).mean() > 0.9
     dense.trees.to_csv(tmp_path / "field.csv")
     error = pc3d.evaluate(result, tmp_path / "field.csv").scores["measured_dbh_error_cm"]
     assert error["trees"] > 10 and abs(error["bias"]) < 1
@@ -79,10 +79,11 @@ def test_a_dense_stand(dense, tmp_path):
 
 def test_tiles_and_order_change_no_stem(dense):
     whole = pc3d.segment(dense.cloud, method="stems").trees
-    mixed = dense.cloud[np.random.default_rng(0).permutation(len(dense.cloud))]
-    cut = pc3d.segment(mixed, method="stems", tile_size=20).trees
-    assert min(share_found(whole, cut, 0.1), share_found(cut, whole, 0.1)) > 0.95
-    assert sorted(cut["dbh_cm"].dropna()) == pytest.approx(
+    assert whole["dbh_cm"].notna().sum() > 10
+    shuffled = dense.cloud[np.random.default_rng(0).permutation(len(dense.cloud))]
+    tiled = pc3d.segment(shuffled, method="stems", tile_size=20).trees
+    assert min(share_found(whole, tiled, 0.1), share_found(tiled, whole, 0.1)) > 0.95
+    assert sorted(tiled["dbh_cm"].dropna()) == pytest.approx(
         sorted(whole["dbh_cm"].dropna()), abs=0.2
     )
 
@@ -118,8 +119,9 @@ def test_plots_and_biomass_follow_measured_diameters(tmp_path):
     basal = np.pi * ((TREES[:, 2] / 100) ** 2).sum() / 0.2304
     assert plots["basal_area_m2_per_ha"][0] == pytest.approx(basal, rel=0.03)
     trees = pc3d.segment(cones_with_trunks(), method="stems", allometry="jucker-conifer").trees
+    assert trees["dbh_source"].tolist() == ["measured"] * len(TREES)
     expected = 0.0673 * (0.5 * trees["dbh_cm"] ** 2 * trees["height_m"]) ** 0.976
-    np.testing.assert_allclose(trees["biomass_kg"], expected, rtol=0.01)
+    np.testing.assert_allclose(trees["biomass_kg"], expected, rtol=0.01, equal_nan=False)
 
 
 @pytest.mark.parametrize("options", [{"method": "stems"}, {"measure_stems": True}])

@@ -5,9 +5,10 @@ import pytest
 from scipy import ndimage
 
 import pc3d
+from pc3d.simulation.plants import draw_plants
 from pc3d.simulation.scanned_trees import ScannedTree, copy_foliage
 from pc3d.simulation.sensors import SENSORS
-from pc3d.simulation.stands import STANDS, plant
+from pc3d.simulation.stands import STANDS
 
 
 @pytest.mark.parametrize("stand", STANDS)
@@ -26,7 +27,9 @@ def test_the_truth_describes_the_cloud(stand, sensor):
 
 
 def test_a_seed_gives_one_stand_to_every_sensor():
-    als, again, uav = (pc3d.simulate(size=30, sensor=one, seed=4) for one in ("als", "als", "uav"))
+    sensors = "als", "als", "uav"
+    als, again, uav = (pc3d.simulate(size=30, sensor=sensor, seed=4) for sensor in sensors)
+    assert len(als.trees) > 0
     assert (als.cloud.xyz == again.cloud.xyz).all()
     assert set(als.trees["stem_x"]) <= set(uav.trees["stem_x"])
     assert set(als.trees["stem_x"]).isdisjoint(pc3d.simulate(size=30, seed=5).trees["stem_x"])
@@ -68,7 +71,7 @@ def test_copied_foliage_fills_the_plants_own_space():
     scan = ScannedTree.from_cloud(
         np.r_[3 * ball / np.linalg.norm(ball, axis=1)[:, None], [[0, 0, -9]]]
     )
-    plants = plant(STANDS["orchard"](rng), 30, rng)
+    plants = draw_plants(STANDS["orchard"](rng), 30, rng)
     clumps = pd.DataFrame(copy_foliage(plants, [scan], rng)).groupby("plant")
     np.testing.assert_allclose(clumps["z"].max(), plants["height"], rtol=0.02)
     assert np.median((clumps["x"].max() - clumps["x"].min()) / plants["radius"]) == pytest.approx(

@@ -14,10 +14,10 @@ def test_outlines_of_ragged_patches_are_valid_and_hold_their_cells(seed):
     owners = np.pad(np.where(rng.random((12, 12)) < 0.55, 0, -1), 1, constant_values=-1)
     patches, _ = ndimage.label(owners == 0, np.ones((3, 3)))
     patch = patches == np.bincount(patches[patches > 0]).argmax()
-    corners, ends, areas = np.empty((999, 2)), np.empty(1, np.int64), np.zeros(1)
+    vertices, ends, areas = np.empty((999, 2)), np.empty(1, np.int64), np.zeros(1)
     start = np.int32([rng.choice(np.flatnonzero(patch))])
-    _trace(np.where(patch, 0, -1).astype(np.int32), np.array([0]), start, corners, ends, areas)
-    polygon = shapely.Polygon(corners[: ends[0]])
+    _trace(np.where(patch, 0, -1).astype(np.int32), np.array([0]), start, vertices, ends, areas)
+    polygon = shapely.Polygon(vertices[: ends[0]])
     rows, columns = np.indices(patch.shape) + 0.5
     assert polygon.is_valid and polygon.area == areas[0]
     assert (shapely.contains_xy(polygon, columns, rows) == ndimage.binary_fill_holes(patch)).all()
@@ -52,6 +52,7 @@ def test_allometry_leaves_out_crowns_at_the_edge():
     conifer, broadleaf = (
         pc3d.segment(xyz, allometry=f"jucker-{name}").trees for name in ("conifer", "broadleaf")
     )
+    assert conifer["at_edge"].sum() == 1
     assert conifer["at_edge"].tolist() == (conifer["x"] > CORNER[0] + 45).tolist()
     size = (conifer["height_m"] * conifer["crown_diameter_m"]).mask(conifer["at_edge"])
     np.testing.assert_allclose(conifer["dbh_cm"], 0.557 * size**0.809 * 1.00157, atol=0.01)
@@ -62,15 +63,16 @@ def test_allometry_leaves_out_crowns_at_the_edge():
 
 def test_a_dome_on_a_slope_has_its_top_over_its_stem():
     xy = np.random.default_rng(0).uniform(0, 40, (40_000, 2))
-    out = np.hypot(*(xy - 20).T) / 5
-    crown = (out < 1) & (np.arange(len(xy)) % 4 > 0)
-    z = np.where(crown, 14 + 16 + 4 * np.sqrt(1 - out.clip(0, 1) ** 2), 0.7 * xy[:, 0])
+    radii = np.hypot(*(xy - 20).T) / 5
+    crown = (radii < 1) & (np.arange(len(xy)) % 4 > 0)
+    z = np.where(crown, 14 + 16 + 4 * np.sqrt(1 - radii.clip(0, 1) ** 2), 0.7 * xy[:, 0])
     (tree,) = pc3d.segment(np.c_[xy, z] + CORNER).trees.itertuples()
     assert tree.x == pytest.approx(CORNER[0] + 20, abs=0.4)
     assert tree.height_m == pytest.approx(20, abs=0.3)
 
 
-def test_a_regional_equation():
+def test_a_regional_equation_gives_its_published_diameters():
     trees = pc3d.segment(cones()[0], allometry="jucker-palearctic-boreal-conifer").trees
+    assert trees["dbh_cm"].notna().sum() == len(TREES)
     size = trees["height_m"] * trees["crown_diameter_m"]
     np.testing.assert_allclose(trees["dbh_cm"], 1.43 * size**0.649, rtol=0.005)

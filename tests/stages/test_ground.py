@@ -36,19 +36,18 @@ def test_a_surface_keeps_to_a_plane_across_gaps_and_to_the_edge(seed):
 @FILTERS
 def test_the_filters_find_the_true_terrain(scene, ground):
     forest = pc3d.simulate(size=60, seed=1, **scene)
-    error = abs(pc3d.ground(forest.cloud, ground=ground).heights - forest.heights)[
-        forest.classes != 7
-    ]
+    heights = pc3d.ground(forest.cloud, ground=ground).heights
+    error = abs(heights - forest.heights)[forest.classes != 7]
     assert np.isnan(error).mean() < 0.005
     assert np.nanmedian(error) < 0.12 and np.nanpercentile(error, 97) < 0.6
 
 
 @FILTERS
-def test_isprs_error(data, ground):
+def test_the_filters_misclassify_few_points_of_the_isprs_samples(data, ground):
     errors = []
     for path in sorted((data / "plots/ground").glob("*.reference.laz")):
-        found = pc3d.ground(str(path).replace(".reference", ""), ground=ground).classes == 2
-        errors.append(np.mean(found != (np.asarray(laspy.read(path).classification) == 2)))
+        is_ground = pc3d.ground(str(path).replace(".reference", ""), ground=ground).classes == 2
+        errors.append(np.mean(is_ground != (np.asarray(laspy.read(path).classification) == 2)))
     assert len(errors) == 10 and np.mean(errors) < {"csf": 0.045, "ptd": 0.04}[ground]
 
 
@@ -87,7 +86,7 @@ def test_a_ground_class_is_kept_only_if_usable(classed, expected):
 
 
 def test_a_normalised_cloud_keeps_its_heights():
-    xyz = cones(terrain=lambda x, y: -CORNER[2] + 0 * x)[0]
+    xyz = cones(terrain=lambda x, y: np.full_like(x, -CORNER[2]))[0]
     result = pc3d.ground(xyz)
     assert result.run["settings"]["ground"] == "none"
     np.testing.assert_allclose(result.heights, xyz[:, 2], atol=0.001)
@@ -120,15 +119,17 @@ def test_a_hall_is_not_ground(ground):
 
 
 def test_the_tin_does_not_depend_on_the_tiles(survey):
-    whole, cut = (pc3d.ground(survey, ground="ptd", tile_size=size) for size in (400, 60))
-    assert (abs(whole.heights - cut.heights) < 0.05).mean() > 0.99
+    whole, tiled = (pc3d.ground(survey, ground="ptd", tile_size=size) for size in (400, 60))
+    assert tiled.run["settings"]["tiles"] > whole.run["settings"]["tiles"]
+    assert (abs(whole.heights - tiled.heights) < 0.05).mean() > 0.99
 
 
 @FILTERS
 @pytest.mark.parametrize("count", [1, 2, 3, 40])
-def test_a_few_points_in_a_line(ground, count):
+def test_a_few_points_in_a_line_all_get_a_class(ground, count):
     xyz = CORNER + np.arange(count)[:, None] * [1, 1, 0]
-    assert len(pc3d.ground(xyz, ground=ground).classes) == count
+    classes = pc3d.ground(xyz, ground=ground).classes
+    assert len(classes) == count and {*classes} <= {1, 2}
 
 
 def test_the_tallest_trees_are_not_noise():
@@ -148,4 +149,5 @@ def test_tiles_with_no_usable_point(from_x):
 @pytest.mark.parametrize("seed", range(3))
 def test_lidar_without_return_numbers_keeps_its_heights(seed):
     forest = pc3d.simulate(stand="closed", size=50, density=4, slope=15, seed=seed)
-    assert pc3d.segment(forest.cloud.xyz).trees["height_m"].notna().all()
+    heights = pc3d.segment(forest.cloud.xyz).trees["height_m"]
+    assert len(heights) > 10 and heights.notna().all()

@@ -1,1 +1,1 @@
-"""Stem diameter and biomass, estimated from height and crown size."""
+"""Estimates stem diameter and biomass from height and crown size."""

@@ -1,1 +1,1 @@
-"""Crown outlines and the columns of the tree table."""
+"""Outlines crowns, and measures the columns of the tree table."""

@@ -1,4 +1,4 @@
-"""The rows of the tree table."""
+"""Measures each tree's position, height and crown, for the rows of the tree table."""
 
 import numpy as np
 import shapely
@@ -11,7 +11,10 @@ from pc3d.stages.attributes.outlines import MIN_CROWN_HEIGHT_RATIO, outline_crow
 from pc3d.stages.terrain.ground import Terrain
 from pc3d.tree_table import Columns
 
-_BINS = 32
+_PROFILE_BINS = 32  # equal parts of a tree's height, in which its points are counted
+_CROWN_BASE_SHARE = 0.1  # of a tree's points, that lie below its crown base
+_MIN_DEPTH_RATIO = 0.25  # a crown's mean depth is at least this share of its length
+_MAX_GROUND_DISTANCE = 50  # metres; the terrain model does not see ground that is farther away
 
 
 def measure_trees(
@@ -23,78 +26,89 @@ def measure_trees(
     corner: np.ndarray,
     drawn: np.ndarray | None = None,
 ) -> tuple[Columns, np.ndarray]:
-    """Columns for the `wanted` trees, with polygons as `crown`; and each cell's canopy tree, or -1.
+    """Return the columns of the `wanted` trees, and a raster of each cell's canopy tree, or -1.
 
-    A canopy tree that has an outline in `drawn` takes it.
+    The column `crown` holds polygons. A canopy tree that has a polygon in `drawn` takes that one.
     """
-    count, labels = len(segments.tops), segments.labels
-    tops = canopy.points[segments.tops]
+    count, tops = len(segments.tops), canopy.points[segments.tops]
     heights = np.ascontiguousarray(tops[:, 2])
-    in_outlines = labels if segments.fringe is None else np.where(segments.fringe, -1, labels)
-    owners = take_or(in_outlines, canopy.seen, -1)
-    covered = are_covered(canopy, labels, canopy.cells[segments.tops], heights)
-    # Of two tops in one cell, only one can be seen.
-    first = np.unique(canopy.cells[segments.tops] * ~covered, return_index=True)[1]
-    covered |= ~np.isin(np.arange(count), first)
-    owners.put(canopy.cells[segments.tops[~covered]], np.flatnonzero(~covered))
-    surface = np.zeros((count, 2))
-    _keep_crowns(owners, canopy.chm.values, heights, surface)
-    profiles, at_edge = np.zeros((count, _BINS), np.float32), np.zeros(count, np.bool_)
-    # Where trunks are seen, they take many returns but fill few voxels.
+    owners, covered = _view_from_above(canopy, segments, heights)
+    chm_sums, cell_counts = np.zeros((2, count))
+    _clear_undergrowth(owners, canopy.chm.values, heights, chm_sums, cell_counts)
+    profiles, at_edge = np.zeros((count, _PROFILE_BINS), np.float32), np.zeros(count, np.bool_)
+    # Where trunks are seen, they take many returns but fill few voxels, so voxels are counted.
     weights = np.ones_like(canopy.weights) if canopy.trunks else canopy.weights
-    _add_up(canopy.points, weights, labels, heights, edge.nearest(canopy.points), profiles, at_edge)
+    on_edge = edge.nearest(canopy.points)
+    _sum_profiles(canopy.points, weights, segments.labels, heights, on_edge, profiles, at_edge)
 
-    crowns = outline_crowns(canopy, segments, owners, wanted, covered, surface[:, 1], corner)
+    crowns = outline_crowns(canopy, segments, owners, wanted, covered, cell_counts, corner)
     if drawn is not None:
-        crowns = np.where(
-            shapely.is_missing(drawn[wanted]) | covered[wanted], crowns, drawn[wanted]
-        )
+        is_drawn = ~shapely.is_missing(drawn[wanted]) & ~covered[wanted]
+        crowns[is_drawn] = drawn[wanted][is_drawn]
     visible = take_or(np.where(covered, -1, np.arange(count, dtype=np.int32)), owners, -1)
-    tops, heights, covered, surface = (one[wanted] for one in (tops, heights, covered, surface))
+    tops, heights, covered = tops[wanted], heights[wanted], covered[wanted]
     area, below = shapely.area(crowns), profiles[wanted].cumsum(1)
-    base = heights * (np.argmax(below > 0.1 * below[:, -1:], axis=1) + 0.5) / _BINS
-    # A hidden crown's surface is taken for a paraboloid.
-    depth = np.where(covered, (heights - base) / 2, surface[:, 0] / surface[:, 1].clip(1) - base)
-    known = np.where(np.isnan(terrain.known.nearest(tops)), np.nan, 1)
-    distance = terrain.distance.nearest(tops)
-    return {
+    base_bin = np.argmax(below > _CROWN_BASE_SHARE * below[:, -1:], axis=1)
+    base = heights * (base_bin + 0.5) / _PROFILE_BINS
+    mean_surface = chm_sums[wanted] / cell_counts[wanted].clip(1)
+    # A hidden crown is taken for a paraboloid, whose mean depth is half of its length.
+    depth = np.where(covered, (heights - base) / 2, mean_surface - base)
+    distance = terrain.distance.nearest(tops).astype(float)
+    columns = {
         "x": tops[:, 0] + corner[0] - NUDGE,
         "y": tops[:, 1] + corner[1] - NUDGE,
-        "height_m": heights * known,
-        "ground_z": terrain.z.bilinear(tops) * known,
+        "height_m": heights.astype(float),
+        "ground_z": terrain.z.bilinear(tops).astype(float),
         "crown_area_m2": area,
         "crown_diameter_m": 2 * np.sqrt(area / np.pi),
-        "crown_base_m": base * known,
-        "crown_volume_m3": area * np.maximum(depth, (heights - base) / 4) * known,
+        "crown_base_m": base,
+        "crown_volume_m3": area * np.maximum(depth, _MIN_DEPTH_RATIO * (heights - base)),
         **dict(zip(("xmin", "ymin", "xmax", "ymax"), shapely.bounds(crowns).T, strict=True)),
         "layer": np.where(covered, "understory", "canopy").astype(object),
         "at_edge": at_edge[wanted],
-        "ground_distance_m": np.where(distance <= 50, distance, np.nan).astype(float),
+        "ground_distance_m": np.where(distance <= _MAX_GROUND_DISTANCE, distance, np.nan),
         "confidence": segments.confidence[wanted],
         "crown": crowns,
-    }, visible
+    }
+    for name in "height_m", "ground_z", "crown_base_m", "crown_volume_m3":
+        columns[name][np.isnan(terrain.known.nearest(tops))] = np.nan  # the terrain is a guess
+    return columns, visible
+
+
+def _view_from_above(
+    canopy: Canopy, segments: Segments, heights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the tree that is seen in each cell, or -1, and whether each tree's top is covered."""
+    labels, top_cells = segments.labels, canopy.cells[segments.tops]
+    outlined = labels if segments.fringe is None else np.where(segments.fringe, -1, labels)
+    owners = take_or(outlined, canopy.seen, -1)
+    covered = are_covered(canopy, labels, top_cells, heights)
+    # Of two tops in one cell, only the first is seen.
+    first = np.unique(np.where(covered, 0, top_cells), return_index=True)[1]
+    covered |= ~np.isin(np.arange(len(heights)), first)
+    owners.put(top_cells[~covered], np.flatnonzero(~covered))
+    return owners, covered
 
 
 @serial
-def _keep_crowns(
-    owners: np.ndarray, chm: np.ndarray, heights: np.ndarray, surface: np.ndarray
+def _clear_undergrowth(
+    owners: np.ndarray, chm: np.ndarray, heights: np.ndarray, sums: np.ndarray, counts: np.ndarray
 ) -> None:
-    """Clears the skirts from `owners`; sums and counts the heights that remain."""
-    rows, columns = owners.shape
-    for row in range(rows):
-        for column in range(columns):
+    """Clear the cells that are too low for their tree's crown. Sum and count the other cells."""
+    for row in range(owners.shape[0]):
+        for column in range(owners.shape[1]):
             tree = owners[row, column]
             if tree < 0:
                 continue
             if chm[row, column] >= MIN_CROWN_HEIGHT_RATIO * heights[tree]:
-                surface[tree, 0] += chm[row, column]
-                surface[tree, 1] += 1
+                sums[tree] += chm[row, column]
+                counts[tree] += 1
             else:
                 owners[row, column] = -1
 
 
 @serial
-def _add_up(
+def _sum_profiles(
     points: np.ndarray,
     weights: np.ndarray,
     labels: np.ndarray,
@@ -103,9 +117,10 @@ def _add_up(
     profiles: np.ndarray,
     at_edge: np.ndarray,
 ) -> None:
+    """Sum each tree's vertical profile, and mark the trees that have crown points on the edge."""
     for i in range(len(points)):
         tree = labels[i]
         if tree >= 0:
-            share = points[i, 2] / heights[tree]
-            profiles[tree, min(int(share * _BINS), _BINS - 1)] += weights[i]
-            at_edge[tree] |= on_edge[i] and share >= MIN_CROWN_HEIGHT_RATIO
+            ratio = points[i, 2] / heights[tree]
+            profiles[tree, min(int(ratio * _PROFILE_BINS), _PROFILE_BINS - 1)] += weights[i]
+            at_edge[tree] |= on_edge[i] and ratio >= MIN_CROWN_HEIGHT_RATIO

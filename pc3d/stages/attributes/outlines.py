@@ -1,4 +1,4 @@
-"""Crown polygons: a canopy tree's as seen from above, and a hull for a tree that is hidden."""
+"""Draws crown polygons: the outline seen from above, or a convex hull for a hidden tree."""
 
 import numpy as np
 import shapely
@@ -8,12 +8,11 @@ from pc3d.canopy import Canopy
 from pc3d.grid import Raster
 from pc3d.methods.cleanup import Segments
 
-MIN_CROWN_HEIGHT_RATIO = (
-    0.4  # what is seen below this share of a tree's height is undergrowth, not its crown
-)
-_JUNCTION = (
-    6  # of the nine cells around a cell, that crowns must own for the cell to lie between them
-)
+MIN_CROWN_HEIGHT_RATIO = 0.4  # of a tree's height; what is lower is undergrowth, not crown
+
+_MIN_PATCH_SHARE = 0.35  # of a crown's cells, that the patch around its top must hold
+_MAJORITY = 5  # of the nine cells around a cell
+_JUNCTION_CELLS = 6  # of those nine, that crowns must own for the cell to lie between them
 
 
 def outline_crowns(
@@ -22,35 +21,40 @@ def outline_crowns(
     owners: np.ndarray,
     wanted: np.ndarray,
     covered: np.ndarray,
-    seen: np.ndarray,
+    cell_counts: np.ndarray,
     corner: np.ndarray,
 ) -> np.ndarray:
-    """Polygons in map coordinates for the `wanted` trees.
+    """Return the polygons of the `wanted` trees, in map coordinates.
 
-    `owners` has each cell's tree, or -1, and `seen` counts each tree's cells.
+    `owners` has each cell's tree, or -1. For each tree, `covered` says whether another crown covers
+    its top, and `cell_counts` says how many cells it owns.
     """
-    tops = np.where(covered, 0, canopy.cells[segments.tops])  # cell 0 is no tree's
-    rounded = np.full_like(owners, -1)
-    _round_off(owners, tops, rounded)
-    _fill_junctions(owners, rounded.copy(), rounded)
+    top_cells = np.where(covered, 0, canopy.cells[segments.tops])  # cell 0 is no tree's
+    smoothed = np.full_like(owners, -1)
+    _majority_filter(owners, top_cells, smoothed)
+    _fill_junctions(owners, smoothed.copy(), smoothed)
     # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
-    least = np.maximum(0.35 * seen[wanted], 1)
-    polygons = trace_patches(Raster(rounded, canopy.chm.cell), wanted, tops[wanted], least, corner)
-    if (rest := shapely.is_missing(polygons)).any():
-        polygons[rest] = _hulls(canopy, segments, owners, wanted[rest], covered, corner)
+    min_cells = np.maximum(_MIN_PATCH_SHARE * cell_counts[wanted], 1)
+    patches = Raster(smoothed, canopy.chm.cell)
+    polygons = trace_patches(patches, wanted, top_cells[wanted], min_cells, corner)
+    if (missing := shapely.is_missing(polygons)).any():
+        polygons[missing] = _hulls(canopy, segments, owners, wanted[missing], covered, corner)
     return polygons
 
 
 def trace_patches(
     owners: Raster, trees: np.ndarray, starts: np.ndarray, least: np.ndarray, corner: np.ndarray
 ) -> np.ndarray:
-    """The outline of each tree's patch around the cell `starts`, or None under `least` cells."""
+    """Return, for each of the `trees`, the outline of its patch around its cell in `starts`.
+
+    A patch that covers no more than `least` cells gives None.
+    """
     count = len(trees)
-    corners = np.empty((4 * np.count_nonzero(owners.values >= 0) + 2 * count + 8, 2))
+    vertices = np.empty((4 * np.count_nonzero(owners.values >= 0) + 2 * count + 8, 2))
     ends, areas = np.empty(count, np.int64), np.zeros(count)
-    _trace(owners.values, trees.astype(np.int64), starts.astype(np.int64), corners, ends, areas)
+    _trace(owners.values, trees.astype(np.int64), starts.astype(np.int64), vertices, ends, areas)
     traced, lengths = areas > least, np.diff(ends, prepend=0)
-    rings = corners[: lengths.sum()][traced.repeat(lengths)] * owners.cell + corner
+    rings = vertices[: lengths.sum()][traced.repeat(lengths)] * owners.cell + corner
     offsets = np.r_[0, lengths[traced].cumsum()], np.arange(traced.sum() + 1)
     polygons = np.empty(count, object)
     if traced.any():
@@ -66,16 +70,19 @@ def _hulls(
     covered: np.ndarray,
     corner: np.ndarray,
 ) -> np.ndarray:
-    """Convex hulls of the cells that hold the trees' points; of a canopy tree, the open ones."""
-    numbers = np.full(len(segments.tops) + 1, -1, np.int32)
-    numbers[trees] = np.arange(len(trees))
-    number = numbers.take(segments.labels)
-    points = np.flatnonzero(number >= 0)
+    """Return the convex hulls of the cells that hold the trees' crown points.
+
+    The hull of a canopy tree leaves out the cells in which another tree is seen.
+    """
+    row_of_tree = np.full(len(segments.tops) + 1, -1, np.int32)
+    row_of_tree[trees] = np.arange(len(trees))
+    row = row_of_tree.take(segments.labels)
+    points = np.flatnonzero(row >= 0)
     heights, size = canopy.points[segments.tops[trees], 2], canopy.chm.values.size
-    points = points[canopy.points[points, 2] >= MIN_CROWN_HEIGHT_RATIO * heights[number[points]]]
+    points = points[canopy.points[points, 2] >= MIN_CROWN_HEIGHT_RATIO * heights[row[points]]]
     tree, owner = segments.labels[points], owners.take(canopy.cells[points])
     points = points[covered[tree] | (owner == tree) | (owner < 0)]
-    pairs = np.unique(number[points].astype(np.int64) * size + canopy.cells[points])
+    pairs = np.unique(row[points].astype(np.int64) * size + canopy.cells[points])
     diamond = canopy.chm.cell / 2 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
     rims = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + corner
     lines = shapely.linestrings(rims.reshape(-1, 2), indices=(pairs // size).repeat(4))
@@ -83,50 +90,51 @@ def _hulls(
 
 
 @serial
-def _round_off(owners: np.ndarray, tops: np.ndarray, rounded: np.ndarray) -> None:
-    """A cell goes to the tree that has most of the nine around it, or whose top is beside it."""
+def _majority_filter(owners: np.ndarray, top_cells: np.ndarray, smoothed: np.ndarray) -> None:
+    """Give each cell to the tree that owns most of the nine around it. A top keeps its cells."""
     rows, columns = owners.shape
     for row in range(1, rows - 1):
         for column in range(1, columns - 1):
-            tree, lead, alike = owners[row, column], np.int32(0), np.int32(0)
+            tree, lead, votes = owners[row, column], np.int32(0), np.int32(0)
             for step in range(9):  # Boyer and Moore's majority vote
                 owner = owners[row + step // 3 - 1, column + step % 3 - 1]
                 tree = tree if lead else owner
                 lead = np.int32(lead + (1 if owner == tree else -1))
             for step in range(9):
-                alike = np.int32(
-                    alike + (owners[row + step // 3 - 1, column + step % 3 - 1] == tree)
-                )
-            rounded[row, column] = tree if alike >= 5 else -1
-    for tree in range(len(tops)):
-        row, column = tops[tree] // columns, tops[tree] % columns
+                owner = owners[row + step // 3 - 1, column + step % 3 - 1]
+                votes = np.int32(votes + (owner == tree))
+            smoothed[row, column] = tree if votes >= _MAJORITY else -1
+    for tree in range(len(top_cells)):
+        row, column = top_cells[tree] // columns, top_cells[tree] % columns
         for r in range(max(row - 1, 1), min(row + 2, rows - 1)):
             for c in range(max(column - 1, 1), min(column + 2, columns - 1)):
-                rounded[r, c] = tree if owners[r, c] == tree else rounded[r, c]
+                smoothed[r, c] = tree if owners[r, c] == tree else smoothed[r, c]
 
 
 @serial
-def _fill_junctions(owners: np.ndarray, rounded: np.ndarray, filled: np.ndarray) -> None:
-    """Where crowns meet, none has a majority. Such a cell joins a crown that it touches."""
+def _fill_junctions(owners: np.ndarray, smoothed: np.ndarray, filled: np.ndarray) -> None:
+    """Fill the cells where crowns meet, and where no crown has a majority.
+
+    Such a cell joins the crown that touches most of its sides. A tie goes to the cell's owner.
+    """
     rows, columns = owners.shape
     for row in range(1, rows - 1):
         for column in range(1, columns - 1):
-            if rounded[row, column] >= 0 or owners[row, column] < 0:
+            if smoothed[row, column] >= 0 or owners[row, column] < 0:
                 continue
-            sides = (
-                rounded[row - 1, column], rounded[row, column - 1],
-                rounded[row + 1, column], rounded[row, column + 1],
-            )  # fmt: skip
-            best, most, owned = -1, 0, 0
+            south, north = smoothed[row - 1, column], smoothed[row + 1, column]
+            sides = south, smoothed[row, column - 1], north, smoothed[row, column + 1]
+            best, best_claim, owned = -1, 0, 0
             for tree in sides:
                 claim = 2 * (tree == owners[row, column])
                 for other in sides:
                     claim += 3 * (other == tree)
-                best, most = (tree, claim) if tree >= 0 and claim > most else (best, most)
+                if tree >= 0 and claim > best_claim:
+                    best, best_claim = tree, claim
             for step in range(9):
                 owned += owners[row + step // 3 - 1, column + step % 3 - 1] >= 0
             # A spur that sticks out into a gap stays cut off.
-            filled[row, column] = best if owned >= _JUNCTION else -1
+            filled[row, column] = best if owned >= _JUNCTION_CELLS else -1
 
 
 @serial
@@ -134,24 +142,25 @@ def _trace(
     owners: np.ndarray,
     trees: np.ndarray,
     starts: np.ndarray,
-    corners: np.ndarray,
+    vertices: np.ndarray,
     ends: np.ndarray,
     areas: np.ndarray,
 ) -> None:
-    """Follows the outside of the patch that holds each top, through the middles of cell sides.
+    """Follow the outside of the patch that holds each start, through the middles of cell sides.
 
-    Such a ring never touches itself. `owners` must be -1 along its border.
+    Such a ring never touches itself. The rings follow each other in `vertices`, and `ends` says
+    where each ring ends. `owners` must be -1 along its border.
     """
     columns, end = owners.shape[1], 0
-    for number in range(len(trees)):
-        tree, begin = trees[number], end
-        row, column = starts[number] // columns, starts[number] % columns
-        # Go east to a shore. If it turns out to be a hole's, carry on to the next.
-        for shore in range(column, columns - 1 if owners[row, column] == tree else 0):
-            if owners[row, shore] != tree or owners[row, shore + 1] == tree:
+    for ring in range(len(trees)):
+        tree, begin = trees[ring], end
+        row, column = starts[ring] // columns, starts[ring] % columns
+        # Go east to the patch's border. If that is the border of a hole, carry on to the next.
+        for border in range(column, columns - 1 if owners[row, column] == tree else 0):
+            if owners[row, border] != tree or owners[row, border + 1] == tree:
                 continue
-            r, c, north, east = row, shore, 0, 1  # a cell, and the side that faces out
-            end, last_x, last_y = begin, 0.0, 0.0
+            r, c, north, east = row, border, 0, 1  # a cell, and the side that faces out
+            end, last_dx, last_dy = begin, 0.0, 0.0
             while True:
                 x, y = c + 0.5 + east / 2, r + 0.5 + north / 2
                 ahead_r, ahead_c = r + east, c - north
@@ -162,15 +171,15 @@ def _trace(
                 else:
                     north, east = east, -north
                 dx, dy = c + 0.5 + east / 2 - x, r + 0.5 + north / 2 - y
-                areas[number] += (x * dy - y * dx) / 2
-                if dx != last_x or dy != last_y:
-                    corners[end, 0], corners[end, 1], last_x, last_y = x, y, dx, dy
+                areas[ring] += (x * dy - y * dx) / 2
+                if dx != last_dx or dy != last_dy:
+                    vertices[end, 0], vertices[end, 1], last_dx, last_dy = x, y, dx, dy
                     end += 1
-                if r == row and c == shore and east == 1:
+                if r == row and c == border and east == 1:
                     break
-            corners[end, 0], corners[end, 1] = corners[begin, 0], corners[begin, 1]
+            vertices[end, 0], vertices[end, 1] = vertices[begin, 0], vertices[begin, 1]
             end += 1
-            if areas[number] > 0:
+            if areas[ring] > 0:
                 break
-            areas[number] = 0
-        ends[number] = end
+            areas[ring] = 0
+        ends[ring] = end

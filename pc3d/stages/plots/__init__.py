@@ -1,1 +1,1 @@
-"""Sample plots and stands, and the totals of the trees in them."""
+"""Sums up the trees in sample plots and stands."""

@@ -1,1 +1,1 @@
-"""Finding trunks in dense clouds, and measuring their diameters."""
+"""Finds trunks in dense clouds, and measures their diameters."""

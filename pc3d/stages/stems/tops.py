@@ -1,8 +1,10 @@
-"""Placing the top of a flat or broken crown, whose highest point says little.
+"""Places the top of a flat or broken crown, whose highest point says little about its centre.
 
 Cones, paraboloids and domes about an upright axis all satisfy x² + y² = ax + by + c + dz + ez².
-So five cells of a crown's surface give a shape, and RANSAC keeps the one that most cells are on.
+So five cells of a crown's surface give a shape, and RANSAC keeps the shape that most cells are on.
 """
+
+import math
 
 import numpy as np
 
@@ -13,10 +15,15 @@ from pc3d.methods.cleanup import Segments
 from pc3d.stages.terrain.ground import Terrain
 from pc3d.tree_table import Columns
 
-_FEWEST, _MOST = 24, 200  # cells
-_TRIES = 100
-_ON = 0.35  # metres from the shape
-_CAP, _CLEAR = 0.75, 0.75  # a top is clear if all within so many metres of its height is so near
+_MIN_CELLS = 24  # a smaller crown keeps its highest point as its top
+_MAX_CELLS = 200  # a larger crown is thinned to this many
+_TIP_DEPTH = 0.75  # metres under the highest point that count as the crown's tip
+_MAX_TIP_RADIUS = 0.75  # metres; a crown with a narrower tip keeps its highest point as its top
+_TRIALS = 100  # of RANSAC
+_REFITS = 3  # of the best shape, to the cells that are on it
+_INLIER_DISTANCE = 0.35  # metres from a shape within which a cell is on the shape
+_MIN_INLIER_SHARE = 0.5  # of the cells, for a shape to be accepted
+_MAX_OFF_CENTRE = 0.7  # from the cells' centroid to the axis, in root mean square radii
 
 
 def place_tops(
@@ -27,44 +34,49 @@ def place_tops(
     owners: np.ndarray,
     corner: np.ndarray,
 ) -> Columns:
-    """The `x` and `y` of the `wanted` trees. `owners` has each cell's canopy tree, or -1."""
+    """Return the `x` and `y` of the `wanted` trees. `owners` has each cell's canopy tree, or -1."""
     cells, starts = sort_by(owners.ravel() + 1, len(segments.tops) + 2)
     tops = canopy.points[segments.tops[wanted]]
-    places = tops[:, :2].astype(float)
-    for at, tree in enumerate(wanted):
-        own = cells[starts[tree + 1] : starts[tree + 2]]
-        if len(own) < _FEWEST:
+    xy = tops[:, :2].astype(float)
+    for row, tree in enumerate(wanted):
+        crown = cells[starts[tree + 1] : starts[tree + 2]]
+        if len(crown) < _MIN_CELLS:
             continue
-        surface = np.r_[tops[at, None], canopy.chm.centres(own)]
+        surface = np.r_[tops[row, None], canopy.chm.centres(crown)]
         surface[:, 2] += terrain.z.bilinear(surface)
         surface = (surface[1:] - surface[0]).astype(float).round(3)
-        if np.hypot(*surface[surface[:, 2] > -_CAP, :2].T).max(initial=0) > _CLEAR:
-            places[at] += find_axis(surface[:: -(-len(own) // _MOST)])
-    return dict(zip("xy", (places + corner - NUDGE).T, strict=True))
+        tip = surface[surface[:, 2] > -_TIP_DEPTH]
+        if np.hypot(tip[:, 0], tip[:, 1]).max(initial=0) > _MAX_TIP_RADIUS:
+            xy[row] += find_axis(surface[:: math.ceil(len(crown) / _MAX_CELLS)])
+    return dict(zip("xy", (xy + corner - NUDGE).T, strict=True))
 
 
 def find_axis(surface: np.ndarray) -> np.ndarray:
-    """The x, y of the axis of a crown's (n, 3) surface, or 0, 0 if no shape fits half of it."""
+    """Return the x and y of the axis of a crown's (n, 3) surface, or 0, 0 if no shape fits."""
     x, y, z = surface.T
-    terms, square = np.c_[x, y, np.ones(len(z)), z, z * z], x * x + y * y
+    terms, radius_squared = np.c_[x, y, np.ones(len(z)), z, z * z], x * x + y * y
 
-    def fitted(weights: np.ndarray) -> np.ndarray:
+    def fit_shapes(weights: np.ndarray) -> np.ndarray:
+        """Return the five coefficients that fit best for each row of the cells' weights."""
         weighted = terms.T * weights[:, None]
-        return np.linalg.solve(weighted @ terms + 1e-6 * np.eye(5), weighted @ square[:, None])[
-            ..., 0
-        ]
+        normal = weighted @ terms + 1e-6 * np.eye(5)
+        return np.linalg.solve(normal, weighted @ radius_squared[:, None])[..., 0]
 
-    def closeness(shapes: np.ndarray) -> np.ndarray:
+    def inlier_weights(shapes: np.ndarray) -> np.ndarray:
+        """Return how near each cell is to each shape, from 1 on the shape to 0 for an outlier."""
         a, b, _, d, e = shapes.T[:, :, None]
-        steepness = (2 * x - a) ** 2 + (2 * y - b) ** 2 + (d + 2 * e * z) ** 2 + 1e-9
-        return (1 - (shapes @ terms.T - square) ** 2 / steepness / _ON**2).clip(0)
+        gradient_squared = (2 * x - a) ** 2 + (2 * y - b) ** 2 + (d + 2 * e * z) ** 2 + 1e-9
+        distance_squared = (shapes @ terms.T - radius_squared) ** 2 / gradient_squared
+        return (1 - distance_squared / _INLIER_DISTANCE**2).clip(0)
 
-    chosen = np.zeros((_TRIES, len(z)))
-    np.put_along_axis(chosen, np.random.default_rng(0).integers(len(z), size=(_TRIES, 5)), 1, 1)
-    shapes = fitted(chosen)
-    for _ in range(3):
-        scores = closeness(shapes)
-        shapes = fitted(scores[None, scores.sum(1).argmax()])
-    axis, widening = shapes[0, :2] / 2, shapes[0, 3] + 2 * shapes[0, 4] * z.mean() < 0
-    central = np.hypot(*(axis - surface[:, :2].mean(0))) < 0.7 * np.sqrt(x.var() + y.var())
-    return axis * (widening and central and (closeness(shapes) > 0).mean() > 0.5)
+    weights = np.zeros((_TRIALS, len(z)))
+    np.put_along_axis(weights, np.random.default_rng(0).integers(len(z), size=(_TRIALS, 5)), 1, 1)
+    shapes = fit_shapes(weights)
+    for _ in range(_REFITS):
+        weights = inlier_weights(shapes)
+        shapes = fit_shapes(weights[None, weights.sum(1).argmax()])
+    axis, widens_downwards = shapes[0, :2] / 2, shapes[0, 3] + 2 * shapes[0, 4] * z.mean() < 0
+    off_centre = np.linalg.norm(axis - surface[:, :2].mean(0))
+    is_central = off_centre < _MAX_OFF_CENTRE * np.sqrt(x.var() + y.var())
+    fits = (inlier_weights(shapes) > 0).mean() > _MIN_INLIER_SHARE
+    return axis if widens_downwards and is_central and fits else np.zeros(2)

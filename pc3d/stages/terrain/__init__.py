@@ -1,1 +1,1 @@
-"""Ground filters, noise filters and the terrain model."""
+"""Filters ground and noise, and builds the terrain model."""

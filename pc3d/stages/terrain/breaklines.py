@@ -1,41 +1,41 @@
-"""Following smooth ground on to the top of a bank, whose corner a filter cuts."""
+"""Extends smooth ground up to breaklines, such as the top of a bank, which a filter cuts off."""
 
 import numpy as np
 
 from cuda_ops.kernel import serial
 from pc3d.grid import cell_indices, take_or
 
-_FARTHEST, _IN_LINE = 12, 0.06  # cells that smooth ground is followed for; metres off its line
+_MAX_STEPS = 12  # cells for which smooth ground is followed
+_MAX_DEVIATION = 0.06  # metres that a cell may lie off the line between its two neighbours
 
 
-def reach_brinks(
+def extend_to_breaklines(
     points: np.ndarray, lowest: np.ndarray, ground: np.ndarray, cell: float
 ) -> np.ndarray:
-    """The indices of `ground`, and of the cells' `lowest` points that are in line with it."""
-    waves = np.full(lowest.shape, _FARTHEST + 1, np.int8)
-    waves.put(cell_indices(points.take(ground, axis=0), lowest.shape, cell), 0)
-    _follow_planes(
-        take_or(points[:, 2], lowest, np.inf), waves, np.empty(lowest.size + 1, np.int32)
-    )
-    return lowest[waves <= _FARTHEST]
+    """Return the indices of the cells' `lowest` points that are `ground` or in line with it."""
+    steps = np.full(lowest.shape, _MAX_STEPS + 1, np.int8)
+    steps.put(cell_indices(points.take(ground, axis=0), lowest.shape, cell), 0)
+    queue = np.empty(lowest.size + 1, np.int32)
+    _follow_planes(take_or(points[:, 2], lowest, np.inf), steps, queue)
+    return lowest[steps <= _MAX_STEPS]
 
 
 @serial
-def _follow_planes(z: np.ndarray, waves: np.ndarray, queue: np.ndarray) -> None:
-    """From wave 0 on, takes each cell that is in line with two of earlier waves."""
+def _follow_planes(z: np.ndarray, steps: np.ndarray, queue: np.ndarray) -> None:
+    """Search breadth first from the cells at step 0, for cells in line with two earlier cells."""
     rows, columns = z.shape
-    first = last = 0
-    for at in range(z.size):
-        queue[last] = at
-        last += waves[at // columns, at % columns] == 0
-    while first < last:
-        row, column = queue[first] // columns, queue[first] % columns
-        wave, first = waves[row, column], first + 1
-        if wave == _FARTHEST or not (0 < row < rows - 1 and 0 < column < columns - 1):
+    head = tail = 0
+    for index in range(z.size):
+        queue[tail] = index
+        tail += steps[index // columns, index % columns] == 0
+    while head < tail:
+        row, column = queue[head] // columns, queue[head] % columns
+        step, head = steps[row, column], head + 1
+        if step == _MAX_STEPS or not (0 < row < rows - 1 and 0 < column < columns - 1):
             continue
         for north, east in ((0, 1), (1, 0), (0, -1), (-1, 0)):
             ahead, behind = (row + north, column + east), (row - north, column - east)
             bend = abs(z[ahead] + z[behind] - 2 * z[row, column])
-            if (waves[ahead] > _FARTHEST) & (waves[behind] <= wave) & (bend < 2 * _IN_LINE):
-                waves[ahead], queue[last] = wave + 1, ahead[0] * columns + ahead[1]
-                last += 1
+            if (steps[ahead] > _MAX_STEPS) & (steps[behind] <= step) & (bend < 2 * _MAX_DEVIATION):
+                steps[ahead], queue[tail] = step + 1, ahead[0] * columns + ahead[1]
+                tail += 1

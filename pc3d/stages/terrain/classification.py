@@ -1,4 +1,4 @@
-"""From voxels back to every point: height above ground, class and tree."""
+"""Gives every point its height above ground, and the class and the tree of its voxel."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from cuda_ops.kernel import serial
 from pc3d.point_classes import GROUND, GROUND_CLASS, KEPT, NOISE, OTHER, UNUSED
 from pc3d.stages.terrain.ground import Terrain
 
-_BATCH = 100_000  # points, few enough to stay in the cache
-_BURIED = 0.7  # metres, beyond twice the ground's band, that make a point an echo
+_BATCH_SIZE = 100_000  # points, few enough to stay in the processor's cache
+_LOW_NOISE_DEPTH = 0.7  # metres under twice the ground's band; a deeper point is noise
 
 
 def classify_points(
@@ -19,38 +19,41 @@ def classify_points(
     anew: bool,
     floor: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Heights, classes and labels of `points[own]`.
+    """Return the height above ground, the LAS class and the tree label of `points[own]`.
 
-    `verdicts` are each voxel's role, whether it floats, and its label. Only if `anew` does the
-    terrain decide which points are ground. No tree reaches below `floor`.
+    `verdicts` holds each voxel's role, whether the voxel floats, and its tree label. The terrain
+    decides which points are ground only if `anew` is set. No tree reaches below `floor` metres.
     """
-    heights, classes, labels = (np.empty(len(own), kind) for kind in ("f4", "u1", "i4"))
-    for start in range(0, len(own), _BATCH):
-        part = np.s_[start : start + _BATCH]
-        some = points.take(own[part], axis=0)
-        heights[part] = some[:, 2] - terrain.z.bilinear(some)
-        given = voxel_of.take(own[part]), *verdicts, terrain.band.nearest(some), anew, float(floor)
-        _decide(*given, heights[part], classes[part], labels[part])
+    roles, floating, label_of = verdicts
+    heights, classes, labels = (np.empty(len(own), dtype) for dtype in ("f4", "u1", "i4"))
+    floor = float(floor)  # an integer would compile the kernel a second time
+    for start in range(0, len(own), _BATCH_SIZE):
+        batch = np.s_[start : start + _BATCH_SIZE]
+        xyz, voxels = points.take(own[batch], axis=0), voxel_of.take(own[batch])
+        heights[batch], bands = xyz[:, 2] - terrain.z.bilinear(xyz), terrain.band.nearest(xyz)
+        height, las_class, label = heights[batch], classes[batch], labels[batch]
+        _classify(voxels, roles, floating, label_of, bands, anew, floor, height, las_class, label)
     return heights, classes, labels
 
 
 @serial
-def _decide(
-    voxel: np.ndarray,
+def _classify(
+    voxels: np.ndarray,
     roles: np.ndarray,
     floating: np.ndarray,
     label_of: np.ndarray,
     bands: np.ndarray,
-    anew: bool,
+    reclassify: bool,
     floor: float,
     heights: np.ndarray,
     classes: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    for i in range(len(voxel)):
-        role, height, band = roles[voxel[i]], heights[i], bands[i]
-        noise = floating[voxel[i]] | (height < -2 * band - _BURIED)
-        found = NOISE if noise else GROUND_CLASS if anew & (height < band) else OTHER
-        classes[i] = KEPT if (role == UNUSED) | ((role == GROUND) & (not anew)) else found
-        labels[i] = label_of[voxel[i]] if (found == OTHER) & (height > floor) else -1
-        heights[i] = height if band == band else np.nan
+    """Fill in `classes` and `labels`, and blank the `heights` where the terrain is a guess."""
+    for i in range(len(voxels)):
+        role, height, band = roles[voxels[i]], heights[i], bands[i]
+        is_noise = floating[voxels[i]] | (height < -2 * band - _LOW_NOISE_DEPTH)
+        new_class = NOISE if is_noise else GROUND_CLASS if reclassify & (height < band) else OTHER
+        classes[i] = KEPT if (role == UNUSED) | ((role == GROUND) & (not reclassify)) else new_class
+        labels[i] = label_of[voxels[i]] if (new_class == OTHER) & (height > floor) else -1
+        heights[i] = np.nan if np.isnan(band) else height

@@ -1,47 +1,52 @@
-"""How far a cloud's bare ground lies above a terrain model."""
+"""Estimates how far a cloud's bare ground lies above a terrain model."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-_FEWEST = 25  # cells of bare ground
-_FLAT = 0.35  # metres between a bare cell's points
-_BELOW = 0.05  # the share of cells that may reach well under the ground
+_MIN_BARE_CELLS = 25  # fewer cells of bare ground give no offset
+_MAX_BARE_RANGE = 0.35  # metres between the lowest and the highest point of a bare cell
+_PEAK_WIDTHS = 0.4, 1.0, 2.5  # metres, tried in turn; the wider ones suit rough terrain models
+_MIN_PEAK_CONTRAST = 2  # a peak holds this many times the cells of the bin on either side
+_FAR_BELOW = 2.5  # peak widths under the peak, from which a cell counts as far below the ground
+_MAX_SHARE_BELOW = 0.05  # of all cells, that may reach far below the ground
 
 
 @dataclass(frozen=True)
 class Datum:
-    offset: float = 0.0
+    """The vertical offset of a cloud from a terrain model, and how well it is known."""
+
+    offset: float = 0.0  # metres
     support: float = 0.0  # grows with the bare ground and its sharpness; 0 where none shows
-    scatter: float = 0.0  # within which an offset may be no more than noise and grass
+    scatter: float = 0.0  # metres; a smaller offset may be no more than noise and grass
 
 
 def estimate_datum(heights: np.ndarray, cells: np.ndarray, sees_through: bool) -> Datum:
-    """From points' `heights` over the terrain, and the small cells that they are in.
+    """Estimate the offset from the points' `heights` over the model and their small grid `cells`.
 
     Bare ground is a narrow peak at the very bottom of the heights. The bottom of a closed canopy
-    is no peak, and gives no offset.
+    is no peak, and gives no offset. `sees_through` says that the sensor is a laser. A laser surely
+    reaches the ground, so its cloud can be matched to a rough terrain model too.
     """
-    known = np.isfinite(heights)
-    heights, cells = heights[known], cells[known]
+    is_finite = np.isfinite(heights)
+    heights, cells = heights[is_finite], cells[is_finite]
     counts = np.bincount(cells)
     low, high = np.full(len(counts), np.inf, np.float32), np.full(len(counts), -np.inf, np.float32)
     np.minimum.at(low, cells, heights)
     np.maximum.at(high, cells, heights)
     lowest = np.sort(low[counts > 0])
-    bare = lowest if sees_through else np.sort(low[(counts > 1) & (high - low < _FLAT)])
-    if len(bare) < _FEWEST:
+    bare = lowest if sees_through else np.sort(low[(counts > 1) & (high - low < _MAX_BARE_RANGE)])
+    if len(bare) < _MIN_BARE_CELLS:
         return Datum()
-    # A laser surely reaches the ground, so it can be matched to a rough terrain model too.
-    for width in (0.4, 1.0, 2.5) if sees_through else (0.4,):
-        before, start, stop, after = (
-            np.searchsorted(bare, bare + k * width) for k in (-1, 0, 1, 2)
-        )
-        at_bottom = np.searchsorted(lowest, bare - 2.5 * width) <= _BELOW * len(lowest)
-        inside = (stop - start) * at_bottom
-        best = inside.argmax()
-        if inside[best] >= max(_FEWEST, 2 * (start - before)[best], 2 * (after - stop)[best]):
-            middle = np.median(bare[start[best] : stop[best]])
+    for width in _PEAK_WIDTHS if sees_through else _PEAK_WIDTHS[:1]:
+        # Each bare cell starts a bin of this width, which has a bin below it and a bin above it.
+        below, start, stop, above = (bare.searchsorted(bare + k * width) for k in (-1, 0, 1, 2))
+        at_bottom = lowest.searchsorted(bare - _FAR_BELOW * width) <= _MAX_SHARE_BELOW * len(lowest)
+        in_bin = np.where(at_bottom, stop - start, 0)
+        peak = in_bin.argmax()
+        beside_peak = max(start[peak] - below[peak], above[peak] - stop[peak])
+        if in_bin[peak] >= max(_MIN_BARE_CELLS, _MIN_PEAK_CONTRAST * beside_peak):
+            middle = np.median(bare[start[peak] : stop[peak]])
             offset = float(np.median(heights[abs(heights - middle) <= width / 2]))
-            return Datum(round(offset, 2), float(inside[best] / width), width / 2)
+            return Datum(round(offset, 2), float(in_bin[peak] / width), width / 2)
     return Datum()

@@ -1,4 +1,4 @@
-"""A tile's terrain, by whichever means the job has settled on."""
+"""Finds a tile's ground points, and turns a ground surface into the tile's terrain model."""
 
 from dataclasses import dataclass
 
@@ -7,27 +7,36 @@ import numpy as np
 from cuda_ops.kernel import Device
 from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, raster_shape, smooth, take_or
 from pc3d.profile import Profile
-from pc3d.stages.terrain.breaklines import reach_brinks
-from pc3d.stages.terrain.csf import drop_cloth
+from pc3d.stages.terrain.breaklines import extend_to_breaklines
+from pc3d.stages.terrain.csf import cloth_simulation_filter
 from pc3d.stages.terrain.outliers import find_isolated
 from pc3d.stages.terrain.pits import find_pits
-from pc3d.stages.terrain.ptd import densify
+from pc3d.stages.terrain.ptd import progressive_tin_densification
 from pc3d.stages.terrain.support import find_supported
 from pc3d.stages.terrain.surface import Surface, fit_surface
 
-FILTERS = {"csf": drop_cloth, "ptd": densify}
-TRUSTED = 15  # metres from real ground; farther away, the terrain is a guess
+FILTERS = {"csf": cloth_simulation_filter, "ptd": progressive_tin_densification}
 
-_BRINK = 0.4  # metres that a cell stands over the smoothed terrain
-_GUESSED_HEIGHT = 18  # metres that a closed canopy is taken to stand
+_TRUSTED_DISTANCE = 15  # metres from real ground; farther away, the terrain is a guess
+_TRUSTED_CELLS = 4  # the same distance in cells, where that is farther
+_BAND = 0.3  # metres from flat terrain within which a point is ground
+_BAND_PER_RISE = 1.5  # times the terrain's rise over one point spacing, added to the band
+_MAX_BAND_SPACING = 1  # metres; sparser points widen the band no further
+_MAX_BAND_SLOPE = 3  # rise over run; a steeper slope widens the band no further
+_BREAKLINE_RISE = 0.4  # cell widths by which a breakline stands over the smoothed terrain
+_GUESSED_HEIGHT = 18  # metres that a closed canopy is taken to stand over unseen ground
+_CANOPY_CELL = 16  # metres; wide enough to smooth single crowns out of the canopy's surface
+_CANOPY_TOLERANCE = 15  # metres from that surface; farther points are birds or gaps
 
 
 @dataclass(frozen=True)
 class Terrain:
-    z: Raster  # defined under every point, if only by a guess
-    distance: Raster  # to real ground
-    known: Raster  # `z`, and NaN where it is a guess
-    band: Raster  # how far from `z` a point may be and still be ground; NaN likewise
+    """A tile's terrain model, and where the model can be trusted."""
+
+    z: Raster  # elevation, defined under every point, if only by a guess
+    distance: Raster  # metres to real ground
+    known: Raster  # `z`, with NaN where it is a guess
+    band: Raster  # metres from `z` within which a point is ground; NaN where `z` is a guess
 
 
 def filter_ground(
@@ -38,19 +47,25 @@ def filter_ground(
     profile: Profile,
     device: Device,
 ) -> Surface:
+    """Return the surface through the ground that the filter called `name` finds in the points.
+
+    Noise under the ground is removed first, since the filter would hang from it. Afterwards,
+    canopy that passed for ground is removed, and the breaklines that the filter cut are restored.
+    """
     cell, spacing = profile.terrain_cell, profile.spacing
     points = points.compress(~find_isolated(points, weights, extent, spacing), axis=0)
     lowest = lowest_in_cells(points, points[:, 2], extent, cell)
-    solid = (lowest >= 0) & ~find_pits(take_or(points[:, 2], lowest, np.inf), cell, spacing)
-    nodes = lowest[solid if solid.any() else lowest >= 0]
-    ground = nodes[FILTERS[name](points.take(nodes, axis=0), extent, cell, spacing, device)]
+    usable = (lowest >= 0) & ~find_pits(take_or(points[:, 2], lowest, np.inf), cell, spacing)
+    minima = lowest[usable if usable.any() else lowest >= 0]
+    ground = minima[FILTERS[name](points.take(minima, axis=0), extent, cell, spacing, device)]
     if not profile.multiple_returns:
         ground = ground[find_supported(points.take(ground, axis=0), points, extent, cell, spacing)]
-    ground = reach_brinks(points, lowest, ground, cell)
+    ground = extend_to_breaklines(points, lowest, ground, cell)
     return fit_surface(points.take(ground, axis=0), extent, cell)
 
 
 def flat_surface(extent: Extent, cell: float) -> Surface:
+    """Return the ground of a normalised cloud, which is at zero everywhere."""
     zero = Raster(np.zeros(raster_shape(extent, cell), np.float32), cell)
     return Surface(zero, zero)
 
@@ -60,26 +75,27 @@ def complete_terrain(
 ) -> Terrain:
     """Guess the terrain where no ground is near, so that crowns there can still be told apart."""
     z, distance, cell = surface.z.values, surface.distance.values, surface.z.cell
-    trusted = max(TRUSTED, 4 * cell)
+    trusted = max(_TRUSTED_DISTANCE, _TRUSTED_CELLS * cell)
     if surface.distance.nearest(points).max(initial=0) > trusted:
-        guess = _guess(points, surface.z, extent)
-        share = np.clip(distance / trusted - 1, 0, 1)
-        z = np.where(share > 0, (1 - share) * np.nan_to_num(z) + share * guess, z)
+        guess = _guess_terrain(points, surface.z, extent)
+        blend = np.clip(distance / trusted - 1, 0, 1)
+        z = np.where(blend > 0, (1 - blend) * np.nan_to_num(z) + blend * guess, z)
     z = np.nan_to_num(z)  # under points that are not used, there may be nothing even to guess from
-    # A point on a slope is farther from a raster than one on the flat, the more so if sparse.
-    band = 0.3 + 1.5 * min(spacing, 1) * np.minimum(Raster(z, cell).slope().values, 3)
-    # On the brink of a cliff, the raster is part of the way down.
-    brink = dilate(z - smooth(z, 2)) > _BRINK * cell
-    band = np.where(brink, np.maximum(band, dilate(z, 2) + dilate(-z) + 0.3), band)
-    known, band = (np.where(distance <= trusted, one, np.float32("nan")) for one in (z, band))
+    # A point on a slope is farther from the raster than a point on the flat, the more so if sparse.
+    slope = np.minimum(Raster(z, cell).slope().values, _MAX_BAND_SLOPE)
+    band = _BAND + _BAND_PER_RISE * min(spacing, _MAX_BAND_SPACING) * slope
+    # At the top of a cliff, the raster is part of the way down, so the band spans the step.
+    at_breakline = dilate(z - smooth(z, 2)) > _BREAKLINE_RISE * cell
+    band = np.where(at_breakline, np.maximum(band, dilate(z, 2) + dilate(-z) + _BAND), band)
+    known, band = (np.where(distance <= trusted, layer, np.float32("nan")) for layer in (z, band))
     return Terrain(Raster(z, cell), surface.distance, Raster(known, cell), Raster(band, cell))
 
 
-def _guess(points: np.ndarray, like: Raster, extent: Extent) -> np.ndarray:
-    """A usual height under the canopy's smoothed surface."""
+def _guess_terrain(points: np.ndarray, grid: Raster, extent: Extent) -> np.ndarray:
+    """Return, for each cell of `grid`, the elevation a usual tree height under the canopy."""
     highest = lowest_in_cells(points, -points[:, 2], extent, 1)
-    canopy = points[highest[highest >= 0]]
-    # Twice, the second time without the birds and the gaps.
-    canopy = canopy[abs(fit_surface(canopy, extent, 16).z.bilinear(canopy) - canopy[:, 2]) < 15]
-    surface = fit_surface(canopy, extent, 16).z.bilinear(like.centres(np.arange(like.values.size)))
-    return surface.reshape(like.values.shape) - _GUESSED_HEIGHT
+    tops = points[highest[highest >= 0]]
+    residuals = fit_surface(tops, extent, _CANOPY_CELL).z.bilinear(tops) - tops[:, 2]
+    canopy = fit_surface(tops[abs(residuals) < _CANOPY_TOLERANCE], extent, _CANOPY_CELL).z
+    elevations = canopy.bilinear(grid.centres(np.arange(grid.values.size)))
+    return elevations.reshape(grid.values.shape) - _GUESSED_HEIGHT

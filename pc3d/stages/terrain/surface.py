@@ -1,8 +1,8 @@
-"""A surface through scattered ground points, from local planes, coarse to fine.
+"""Interpolates a surface through scattered ground points, with local planes from coarse to fine.
 
 Each cell takes the plane through the points around it, weighted steeply towards the nearest. Only
-where they do not surround it does it lean on the coarser surface. So a place has the same terrain
-in every tile that holds it, and a slope runs on to the very edge of the data.
+a cell that the points do not surround also uses the coarser surface. So a place has the same
+terrain in every tile that holds it, and a slope runs on to the very edge of the data.
 """
 
 import math
@@ -13,14 +13,18 @@ import numpy as np
 from cuda_ops.kernel import serial
 from pc3d.grid import LARGEST_CELL, Extent, Raster, raster_shape
 
-_ALL_SIDES = 0b1111
+_ALL_SIDES = 0b1111  # one bit for each quadrant around a cell's centre
 _COARSE_WEIGHT = 0.006  # of a coarser cell, against a point at the same distance
+_SOFTENING = 0.25  # square cells added to a squared distance, so that no weight is infinite
+_DAMPING = 0.0005  # square cells added to the points' variance, which pulls a plane towards level
 
 
 @dataclass(frozen=True)
 class Surface:
+    """A surface through points, and how far each of its cells is from them."""
+
     z: Raster  # NaN where no point is in reach (50 m or more)
-    distance: Raster  # to the nearest point, infinite where none is in reach
+    distance: Raster  # metres to the nearest point, infinite where none is in reach
 
 
 def fit_surface(points: np.ndarray, extent: Extent, cell: float) -> Surface:
@@ -30,7 +34,7 @@ def fit_surface(points: np.ndarray, extent: Extent, cell: float) -> Surface:
     for size in cell * 2.0 ** np.arange(round(math.log2(LARGEST_CELL / cell)) + 1):
         shape = raster_shape(extent, size)
         slots, means = np.full(shape, -1, np.int32), np.zeros((len(weighted), 4))
-        means = means[: _average(weighted, size, slots, means)]
+        means = means[: _average_by_cell(weighted, size, slots, means)]
         levels.append((size, slots, means))
         weighted = means
     fitted = np.empty((3, 0, 0), np.float32)
@@ -42,31 +46,39 @@ def fit_surface(points: np.ndarray, extent: Extent, cell: float) -> Surface:
 
 
 @serial
-def _average(points: np.ndarray, cell: float, slots: np.ndarray, means: np.ndarray) -> int:
-    """The mean x, y, z and the count of each cell that has points, and its row in `slots`."""
-    found = 0
+def _average_by_cell(points: np.ndarray, cell: float, slots: np.ndarray, means: np.ndarray) -> int:
+    """Average (n, 4) weighted points by cell, and return the number of cells that have points.
+
+    Each such cell gets a row of `means` (x, y, z and total weight), and `slots` says which row.
+    """
+    occupied = 0
     for i in range(len(points)):
         row, column = int(points[i, 1] / cell), int(points[i, 0] / cell)
         if slots[row, column] < 0:
-            slots[row, column] = found
-            found += 1
+            slots[row, column] = occupied
+            occupied += 1
         slot = slots[row, column]
         for axis in range(3):
             means[slot, axis] += points[i, axis] * points[i, 3]
         means[slot, 3] += points[i, 3]
-    for slot in range(found):
+    for slot in range(occupied):
         for axis in range(3):
             means[slot, axis] /= means[slot, 3]
-    return found
+    return occupied
 
 
 @serial
 def _fit_planes(
     slots: np.ndarray, means: np.ndarray, cell: float, coarse: np.ndarray, fitted: np.ndarray
 ) -> None:
-    """`fitted` gets, as `coarse` has, each cell's z and its offsets to the nearest point."""
+    """Fit a plane around each cell by weighted least squares.
+
+    `fitted` receives three layers: each cell's z, and its x and y offsets to the nearest point.
+    `coarse` has the same layers for cells that are twice as wide.
+    """
     rows, columns = slots.shape
-    # At the edge of the data no cell is ever surrounded; wide ones must do without.
+    # At the edge of the data no cell is ever surrounded. Cells of 4 m and 8 m or more stand alone
+    # on 5 and 3 points of the nine; narrower cells never do.
     enough = 3 if cell >= 8 else 5 if cell >= 4 else 10
     for row in range(rows):
         south = max(min((row - 1) // 2, coarse.shape[1] - 2), 0)
@@ -76,7 +88,7 @@ def _fit_planes(
             total = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
             near_x = near_y = np.inf
             sides = count = 0
-            # Nine cells' points, then, unless those lie on all sides, four coarser cells.
+            # Take the points of nine cells, then four coarser cells unless the points are enough.
             for step in range(13):
                 if step < 9:
                     r, c = row + step // 3 - 1, column + step % 3 - 1
@@ -97,18 +109,18 @@ def _fit_planes(
                     to_x, to_y, weight = dx + coarse[1, r, c], dy + coarse[2, r, c], _COARSE_WEIGHT
                 nearer = to_x * to_x + to_y * to_y < near_x * near_x + near_y * near_y
                 near_x, near_y = to_x if nearer else near_x, to_y if nearer else near_y
-                soft = dx * dx + dy * dy + 0.25 * cell * cell
-                weight /= soft * soft
+                squared = dx * dx + dy * dy + _SOFTENING * cell * cell
+                weight /= squared * squared
                 wx, wy = weight * dx, weight * dy
                 total, sx, sy, sz = total + weight, sx + wx, sy + wy, sz + weight * z
                 sxx, sxy, syy = sxx + wx * dx, sxy + wx * dy, syy + wy * dy
                 sxz, syz = sxz + wx * z, syz + wy * z
-            share = 1 / total
-            mx, my, mz = sx * share, sy * share, sz * share
-            # Points in a row say nothing about the slope across it: damp it towards level.
-            damping = 0.0005 * cell * cell
-            xx, yy = sxx * share - mx * mx + damping, syy * share - my * my + damping
-            xy, xz, yz = sxy * share - mx * my, sxz * share - mx * mz, syz * share - my * mz
+            scale = 1 / total
+            mx, my, mz = sx * scale, sy * scale, sz * scale
+            # Points in a row say nothing about the slope across the row, so that slope is damped.
+            damping = _DAMPING * cell * cell
+            xx, yy = sxx * scale - mx * mx + damping, syy * scale - my * my + damping
+            xy, xz, yz = sxy * scale - mx * my, sxz * scale - mx * mz, syz * scale - my * mz
             lift = mx * (yy * xz - xy * yz) + my * (xx * yz - xy * xz)
             fitted[0, row, column] = mz - lift / (xx * yy - xy * xy)
             fitted[1, row, column], fitted[2, row, column] = near_x, near_y
