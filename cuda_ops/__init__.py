@@ -1,1 +1,1 @@
-"""Kernels with one body for the CPU and CUDA. Arrays in, arrays out; nothing of pc3d."""
+"""Kernels that have one body for the CPU and CUDA. They work on arrays and import no pc3d code."""

@@ -1,19 +1,19 @@
-"""Layer stacking (Ayrey et al. 2017): k-means in each 1 m layer, and the clusters' overlap."""
+"""Layer stacking (Ayrey et al. 2017): k-means in each 1 m layer, and the clusters' overlap.
+
+A seed is a candidate tree, and a cluster is one seed's share of one layer.
+"""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from cuda_ops.kernel import Device, Kernel
-from cuda_ops.strips import sort_into_strips, window
+from cuda_ops.kernel import ONE, TWO, ZERO, Device, Kernel
+from cuda_ops.strips import sort_into_strips, unsort, window
 
-_STRIP = 4.0
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_STRIP_WIDTH = 4.0  # metres
 
-# A cluster is one seed's share of one layer. Its centre is kept as an offset from the seed.
-_EAST, _NORTH, _SQUARE, _WEIGHT = range(4)
+# The fields of a cluster. Its centre is an offset from its seed.
+_EAST, _NORTH, _VARIANCE, _WEIGHT = range(4)
 
 
 @Kernel
@@ -21,22 +21,22 @@ def assign_point(
     i: int,
     points: np.ndarray,
     seeds: np.ndarray,
-    seed_starts: np.ndarray,
+    starts: np.ndarray,
     clusters: np.ndarray,
-    farthest: np.float32,
+    max_reach: np.float32,
     labels: np.ndarray,
 ) -> None:
     """Give a point to the nearest cluster of its layer, among seeds that are at least as high."""
     x, y, layer = points[i, 0], points[i, 1], int(points[i, 2])
-    label, nearest = np.int64(-1), np.float32(1e9)
-    first, last, left, right = window(seed_starts, _STRIP, x, y, farthest)
-    for strip in range(first, last):
-        for j in range(np.uint64(seed_starts[strip, left]), np.uint64(seed_starts[strip, right])):
+    label, min_square = np.int64(-1), np.float32(1e9)
+    south, north, west, east = window(starts, _STRIP_WIDTH, x, y, max_reach)
+    for strip in range(south, north):
+        for j in range(np.uint64(starts[strip, west]), np.uint64(starts[strip, east])):
             dx, dy = x - seeds[j, 0], y - seeds[j, 1]
             if dx * dx + dy * dy < seeds[j, 3] * seeds[j, 3] and layer <= seeds[j, 2]:
                 dx, dy = dx - clusters[j, layer, _EAST], dy - clusters[j, layer, _NORTH]
-                if dx * dx + dy * dy < nearest:
-                    label, nearest = np.int64(j), dx * dx + dy * dy
+                if dx * dx + dy * dy < min_square:
+                    label, min_square = np.int64(j), dx * dx + dy * dy
     labels[i] = label
 
 
@@ -50,29 +50,28 @@ def centre_clusters(
     anchor: np.float32,
     clusters: np.ndarray,
 ) -> None:
-    """Move a seed's cluster in every layer to the mean of its points, and measure its spread."""
+    """Move a seed's cluster in every layer to the mean of its points, and measure its variance."""
     for layer in range(clusters.shape[1]):
         for field in range(4):
-            clusters[j, layer, field] = _ZERO
-    first, last, left, right = window(starts, _STRIP, seeds[j, 0], seeds[j, 1], seeds[j, 3])
-    for strip in range(first, last):
-        for i in range(np.uint64(starts[strip, left]), np.uint64(starts[strip, right])):
+            clusters[j, layer, field] = ZERO
+    south, north, west, east = window(starts, _STRIP_WIDTH, seeds[j, 0], seeds[j, 1], seeds[j, 3])
+    for strip in range(south, north):
+        for i in range(np.uint64(starts[strip, west]), np.uint64(starts[strip, east])):
             if labels[i] == j:
                 dx, dy = points[i, 0] - seeds[j, 0], points[i, 1] - seeds[j, 1]
                 layer, weight = int(points[i, 2]), points[i, 3]
                 clusters[j, layer, _EAST] += weight * dx
                 clusters[j, layer, _NORTH] += weight * dy
-                clusters[j, layer, _SQUARE] += weight * (dx * dx + dy * dy)
+                clusters[j, layer, _VARIANCE] += weight * (dx * dx + dy * dy)
                 clusters[j, layer, _WEIGHT] += weight
     for layer in range(clusters.shape[1]):
         weight = clusters[j, layer, _WEIGHT]
-        if weight > _ZERO:
-            # The seed counts as `anchor` points, or a few stray returns would carry a cluster off.
-            east = clusters[j, layer, _EAST] / (weight + anchor)
-            north = clusters[j, layer, _NORTH] / (weight + anchor)
-            clusters[j, layer, _EAST], clusters[j, layer, _NORTH] = east, north
-            square = clusters[j, layer, _SQUARE] / weight - east * east - north * north
-            clusters[j, layer, _SQUARE] = max(square, _ZERO)
+        if weight > ZERO:
+            mean_x = clusters[j, layer, _EAST] / (weight + anchor)
+            mean_y = clusters[j, layer, _NORTH] / (weight + anchor)
+            clusters[j, layer, _EAST], clusters[j, layer, _NORTH] = mean_x, mean_y
+            variance = clusters[j, layer, _VARIANCE] / weight - mean_x * mean_x - mean_y * mean_y
+            clusters[j, layer, _VARIANCE] = max(variance, ZERO)
 
 
 @Kernel
@@ -80,79 +79,75 @@ def stack_cell(
     i: int,
     places: np.ndarray,
     seeds: np.ndarray,
-    seed_starts: np.ndarray,
+    starts: np.ndarray,
     clusters: np.ndarray,
-    farthest: np.float32,
+    max_reach: np.float32,
     buffer: np.float32,
     overlap: np.ndarray,
 ) -> None:
-    """Count the clusters over a place. Each is a dome, and counts more the nearer the local top."""
-    x, y, canopy, depth = places[i, 0], places[i, 1], places[i, 2], _ZERO
-    first, last, left, right = window(seed_starts, _STRIP, x, y, farthest)
-    for strip in range(first, last):
-        for j in range(np.uint64(seed_starts[strip, left]), np.uint64(seed_starts[strip, right])):
-            east, north = x - seeds[j, 0], y - seeds[j, 1]
-            if east * east + north * north >= seeds[j, 3] * seeds[j, 3]:
+    """Count the clusters over a place. Each is a dome, and counts more near the canopy's top."""
+    x, y, canopy_height, depth = places[i, 0], places[i, 1], places[i, 2], ZERO
+    south, north, west, east = window(starts, _STRIP_WIDTH, x, y, max_reach)
+    for strip in range(south, north):
+        for j in range(np.uint64(starts[strip, west]), np.uint64(starts[strip, east])):
+            seed_dx, seed_dy = x - seeds[j, 0], y - seeds[j, 1]
+            if seed_dx * seed_dx + seed_dy * seed_dy >= seeds[j, 3] * seeds[j, 3]:
                 continue
-            for layer in range(int(min(seeds[j, 2], canopy)) + 1):
-                dx, dy = east - clusters[j, layer, _EAST], north - clusters[j, layer, _NORTH]
-                radius = np.float32(math.sqrt(clusters[j, layer, _SQUARE])) + buffer
-                cover = _ONE - (dx * dx + dy * dy) / (radius * radius)
-                present = cover > _ZERO and clusters[j, layer, _WEIGHT] > _ZERO
-                depth += cover * np.float32(layer + 1) if present else _ZERO
-    overlap[i] = np.float32(2) * depth / (canopy + _ONE)
+            for layer in range(int(min(seeds[j, 2], canopy_height)) + 1):
+                dx, dy = seed_dx - clusters[j, layer, _EAST], seed_dy - clusters[j, layer, _NORTH]
+                radius = np.float32(math.sqrt(clusters[j, layer, _VARIANCE])) + buffer
+                cover = ONE - (dx * dx + dy * dy) / (radius * radius)
+                is_covered = cover > ZERO and clusters[j, layer, _WEIGHT] > ZERO
+                depth += cover * np.float32(layer + 1) if is_covered else ZERO
+    overlap[i] = TWO * depth / (canopy_height + ONE)
 
 
-@dataclass(frozen=True)
-class Clusters:
-    """The clusters of all layers, on the device."""
-
-    order: np.ndarray  # that sorted the seeds
-    seeds: Any
-    starts: Any
-    table: Any
-    farthest: np.float32
-
-
-class Layers:
-    """(n, 3) points, held on a device for several rounds of clustering."""
+class LayerKMeans:
+    """K-means in every 1 m layer of (n, 3) weighted points, which stay on a device between fits."""
 
     def __init__(
         self, device: Device, points: np.ndarray, weights: np.ndarray, extent: tuple[int, int]
     ) -> None:
         self._device, self._extent = device, extent
-        self._order, starts = sort_into_strips(points, extent, _STRIP)
+        self._order, starts = sort_into_strips(points, extent, _STRIP_WIDTH)
         self._points = device.put(np.column_stack([points, weights]).take(self._order, axis=0))
         self._starts, self._labels = device.put(starts), device.empty(len(points), np.int32)
 
-    def cluster(self, seeds: np.ndarray, anchor: float, rounds: int) -> Clusters:
-        """K-means in every layer, from (m, 4) seeds: x, y, height and the farthest they reach."""
+    def fit(self, seeds: np.ndarray, anchor: float, iterations: int) -> None:
+        """Cluster every layer, starting from (m, 4) seeds: x, y, height and farthest reach.
+
+        The seed itself counts with the weight `anchor` in each of its clusters. Without that, a
+        few stray returns would carry a cluster away.
+        """
         device, layers = self._device, int(seeds[:, 2].max(initial=0)) + 1
-        order, starts = sort_into_strips(seeds, self._extent, _STRIP)
-        table = np.zeros((len(seeds), layers, 4), np.float32)
-        held = map(device.put, (seeds[order], starts, table))
-        found = Clusters(order, next(held), next(held), next(held), seeds[:, 3].max(initial=0))
-        for _ in range(rounds):
-            self._assign(found)
-            given = self._points, self._starts, found.seeds, self._labels, np.float32(anchor)
-            device.run(centre_clusters, len(seeds), *given, found.table)
-        return found
+        self._seed_order, starts = sort_into_strips(seeds, self._extent, _STRIP_WIDTH)
+        self._seeds, self._seed_starts = device.put(seeds[self._seed_order]), device.put(starts)
+        self._clusters = device.put(np.zeros((len(seeds), layers, 4), np.float32))
+        self._max_reach = seeds[:, 3].max(initial=0)
+        for _ in range(iterations):
+            self._assign_points()
+            device.run(
+                centre_clusters, len(seeds), self._points, self._starts, self._seeds,
+                self._labels, np.float32(anchor), self._clusters,
+            )  # fmt: skip
 
-    def overlap(self, found: Clusters, places: np.ndarray, buffer: float) -> np.ndarray:
-        """How many layers deep the clusters lie over (k, 3) places: x, y and canopy height."""
-        device = self._device
-        overlap = device.empty(len(places), np.float32)
-        given = found.seeds, found.starts, found.table, found.farthest, np.float32(buffer)
-        device.run(stack_cell, len(places), device.put(places), *given, overlap)
-        return device.get(overlap)
+    def overlap(self, places: np.ndarray, buffer: float) -> np.ndarray:
+        """Return how many layers deep the clusters lie over (k, 3) places: x, y, canopy height."""
+        overlap = self._device.empty(len(places), np.float32)
+        self._device.run(
+            stack_cell, len(places), self._device.put(places), self._seeds, self._seed_starts,
+            self._clusters, self._max_reach, np.float32(buffer), overlap,
+        )  # fmt: skip
+        return self._device.get(overlap)
 
-    def labels(self, found: Clusters) -> np.ndarray:
-        """Each point's seed, or -1."""
-        self._assign(found)
-        labels = np.empty(len(self._order), np.int32)
-        labels[self._order] = np.append(found.order, np.int32(-1))[self._device.get(self._labels)]
-        return labels
+    def labels(self) -> np.ndarray:
+        """Return each point's seed, or -1."""
+        self._assign_points()
+        labels = np.append(self._seed_order, np.int32(-1))[self._device.get(self._labels)]
+        return unsort(labels, self._order)
 
-    def _assign(self, found: Clusters) -> None:
-        given = self._points, found.seeds, found.starts, found.table, found.farthest
-        self._device.run(assign_point, len(self._order), *given, self._labels)
+    def _assign_points(self) -> None:
+        self._device.run(
+            assign_point, len(self._order), self._points, self._seeds, self._seed_starts,
+            self._clusters, self._max_reach, self._labels,
+        )  # fmt: skip

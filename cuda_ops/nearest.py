@@ -1,44 +1,48 @@
-"""Each point's nearest higher neighbour, as seen from above."""
+"""The search for each point's nearest higher neighbour, by horizontal distance."""
 
 import numpy as np
 
 from cuda_ops.kernel import Device, Kernel
-from cuda_ops.strips import sort_into_strips, window
+from cuda_ops.strips import sort_into_strips, unsort, window
 
-_STRIP = 0.5  # metres
-_FIRST = 0.45  # metres within which most points have one
+_STRIP_WIDTH = 0.5  # metres
+_FIRST_RADIUS = np.float32(0.45)  # metres within which most points have a higher neighbour
 
 
 @Kernel
 def find_higher(
-    i: int, cloud: np.ndarray, starts: np.ndarray, reach: np.ndarray, follows: np.ndarray
+    i: int, points: np.ndarray, starts: np.ndarray, reach: np.ndarray, parents: np.ndarray
 ) -> None:
-    x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
-    best, radius = i, min(np.float32(_FIRST), reach[i])
+    """Find one point's nearest higher neighbour, in circles that double up to its `reach`."""
+    x, y, z = points[i, 0], points[i, 1], points[i, 2]
+    best, radius = i, min(_FIRST_RADIUS, reach[i])
     while True:
-        least = radius * radius
-        south, north, west, east = window(starts, _STRIP, x, y, radius)
+        min_square = radius * radius
+        south, north, west, east = window(starts, _STRIP_WIDTH, x, y, radius)
         for strip in range(south, north):
             for j in range(starts[strip, west], starts[strip, east]):
-                dx, dy, dz = cloud[j, 0] - x, cloud[j, 1] - y, cloud[j, 2] - z
-                apart = dx * dx + dy * dy
-                # Ties go by place, so that the order of the points has no say.
+                dx, dy, dz = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
+                square = dx * dx + dy * dy
+                # Ties are broken by position, so that the order of the points does not matter.
                 higher = (dz > 0) | ((dz == 0) & ((dy > 0) | ((dy == 0) & (dx > 0))))
-                nearer = (apart < least) | ((apart == least) & (cloud[j, 2] > cloud[best, 2]))
-                best, least = (j, apart) if higher & nearer else (best, least)
+                wins_tie = (square == min_square) & (points[j, 2] > points[best, 2])
+                nearer = (square < min_square) | wins_tie
+                best, min_square = (j, square) if higher & nearer else (best, min_square)
         if best != i or radius == reach[i]:
             break
         radius = min(radius + radius, reach[i])
-    follows[i] = best
+    parents[i] = best
 
 
 def nearest_higher(
     device: Device, points: np.ndarray, reach: np.ndarray, extent: tuple[int, int]
 ) -> np.ndarray:
-    """For each of the (n, 3) points, that neighbour if it is within `reach` (n,), else itself."""
-    order, starts = sort_into_strips(points, extent, _STRIP)
-    given = points.take(order, axis=0), starts, reach.astype(np.float32).take(order)
-    found, follows = device.empty(len(order), np.int32), np.empty(len(order), np.int32)
-    device.run(find_higher, len(order), *map(device.put, given), found)
-    follows[order] = order.take(device.get(found))
-    return follows
+    """Return the index of the nearest higher neighbour of each of the (n, 3) points.
+
+    A point that has no higher neighbour within its `reach` (n,) gets its own index.
+    """
+    order, starts = sort_into_strips(points, extent, _STRIP_WIDTH)
+    points, reach = points.take(order, axis=0), reach.astype(np.float32).take(order)
+    put, parents = device.put, device.empty(len(order), np.int32)
+    device.run(find_higher, len(order), put(points), put(starts), put(reach), parents)
+    return unsort(order.take(device.get(parents)), order)

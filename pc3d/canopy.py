@@ -1,4 +1,7 @@
-"""What every method starts from: the points that may be trees, and the canopy height model."""
+"""The input of every segmentation method: the points that may be trees, and their CHM.
+
+The CHM, or canopy height model, is a raster of the vegetation's height above the ground.
+"""
 
 from dataclasses import dataclass
 
@@ -6,35 +9,38 @@ import numpy as np
 
 from cuda_ops.kernel import serial
 from pc3d.cylinders import Trunks
-from pc3d.grid import Extent, Raster, cell_indices, group_argmax, raster_shape, take_or
+from pc3d.grid import Box, Extent, Raster, locate_tops, take_around, take_or
 from pc3d.voxels import Voxels, voxelize
 
-_FOOTPRINT = 0.6  # the radius that a return covers, in point spacings
-_PIT_DEPTH, _PIT_WALLS = 2.5, 5  # a pit is this many metres below this many of its 8 neighbours
+_FOOTPRINT = 0.6  # point spacings: the radius that a return covers in the CHM
+_PIT_DEPTH = 2.5  # metres by which a pit is lower than its walls
+_PIT_WALLS = 5  # of a cell's 8 neighbours must be walls for the cell to be a pit
 
 
 @dataclass(frozen=True)
 class Canopy:
+    """The vegetation of one buffered tile, as thinned points and as a canopy height model."""
+
     points: np.ndarray  # (n, 3) float32: x, y and height above ground
-    weights: np.ndarray  # (n,) float32: how many returns each stands for
-    cells: np.ndarray  # (n,) flat index into the rasters
+    weights: np.ndarray  # (n,) float32: the number of returns that each point stands for
+    cells: np.ndarray  # (n,) each point's flat index into the rasters
     chm: Raster  # 0 where the canopy is open
-    seen: np.ndarray  # (rows, columns): the point seen from above in each cell, or -1
+    seen: np.ndarray  # (rows, columns): the point that is visible from above in each cell, or -1
     extent: Extent
     spacing: float  # metres between returns
-    held: tuple[int, int, int, int] | None = None  # the box of the tile and its buffer
-    trunks: Trunks | None = None  # where the job looks for them
-    elevations: np.ndarray | None = None  # (n,) of the points, if the ground is not level
+    held: Box | None = None  # the box of the tile and its buffer
+    trunks: Trunks | None = None  # None unless the job looks for trunks
+    elevations: np.ndarray | None = None  # (n,) of the points; None means level ground
 
     def with_elevations(self) -> np.ndarray:
-        """The points, with their elevations in place of their heights above ground."""
+        """Return the points with their elevations in place of their heights above ground."""
         points = self.points.copy()
         if self.elevations is not None:
             points[:, 2] = self.elevations
         return points
 
     def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:
-        """The highest point of each coarser voxel, and those voxels."""
+        """Return the highest point in each voxel of `size` (width, height), and the voxels."""
         voxels = voxelize(self.points, self.weights, size)
         return self.points.take(voxels.top, axis=0), voxels
 
@@ -42,37 +48,40 @@ class Canopy:
 def are_covered(
     canopy: Canopy, labels: np.ndarray, cells: np.ndarray, heights: np.ndarray
 ) -> np.ndarray:
-    """Whether taller trees are seen in each top's cell, or in most of the nine around it."""
-    steps = (np.arange(-1, 2)[:, None] * canopy.seen.shape[1] + np.arange(-1, 2)).ravel()
-    seen = canopy.seen.take(cells[:, None] + steps, mode="clip")
-    taller = take_or(heights, np.where(seen >= 0, labels[seen], -1), 0) > heights[:, None]
+    """Return whether each tree's top is hidden under a taller tree.
+
+    `labels` has each point's tree. `cells` and `heights` are those of the trees' tops. A top is
+    hidden if a taller tree is visible in its cell, or in most of the 3 x 3 cells there.
+    """
+    visible = take_around(canopy.seen, cells, 1)
+    taller = take_or(heights, np.where(visible >= 0, labels[visible], -1), 0) > heights[:, None]
     return taller[:, 4] | (taller.sum(1) >= 5)
 
 
 def model_canopy(
     points: np.ndarray, weights: np.ndarray, extent: Extent, cell: float, spacing: float
 ) -> Canopy:
-    """A canopy height model without the pits where a pulse slipped through, or none fell."""
-    shape = raster_shape(extent, cell)
-    cells = cell_indices(points, shape, cell)
-    highest = group_argmax(cells, shape[0] * shape[1], points[:, 2]).reshape(shape)
-    spread, heights = highest.copy(), take_or(points[:, 2], highest, 0)
-    _spread(points, highest, cell, _FOOTPRINT * spacing, spread, heights)
-    seen, filled = spread.copy(), heights.copy()
-    _fill_pits(spread, heights, seen, filled)
-    return Canopy(points, weights, cells, Raster(filled, cell), seen, extent, spacing)
+    """Return the canopy of (n, 3) points, whose third column is the height above ground.
+
+    The CHM has no pits where a pulse slipped through a crown, or where no pulse fell.
+    """
+    cells, highest = locate_tops(points, extent, cell)
+    visible, heights = highest.copy(), take_or(points[:, 2], highest, 0)
+    _spread_footprints(points, highest, cell, _FOOTPRINT * spacing, visible, heights)
+    _fill_pits(visible.copy(), heights.copy(), visible, heights)
+    return Canopy(points, weights, cells, Raster(heights, cell), visible, extent, spacing)
 
 
 @serial
-def _spread(
+def _spread_footprints(
     points: np.ndarray,
     highest: np.ndarray,
     cell: float,
     radius: float,
-    seen: np.ndarray,
+    visible: np.ndarray,
     heights: np.ndarray,
 ) -> None:
-    """Each cell's highest point also covers the cells whose centres lie within `radius`."""
+    """Let each cell's highest point also cover the cells whose centres lie within `radius`."""
     rows, columns = highest.shape
     for row in range(rows):
         for column in range(columns):
@@ -83,15 +92,15 @@ def _spread(
                 for c in range(max(column - 1, 0), min(column + 2, columns)):
                     dx, dy = (c + 0.5) * cell - points[i, 0], (r + 0.5) * cell - points[i, 1]
                     covers = (dx * dx + dy * dy < radius * radius) & (points[i, 2] > heights[r, c])
-                    seen[r, c] = i if covers else seen[r, c]
+                    visible[r, c] = i if covers else visible[r, c]
                     heights[r, c] = points[i, 2] if covers else heights[r, c]
 
 
 @serial
 def _fill_pits(
-    seen: np.ndarray, heights: np.ndarray, new_seen: np.ndarray, new_heights: np.ndarray
+    visible: np.ndarray, heights: np.ndarray, new_visible: np.ndarray, filled: np.ndarray
 ) -> None:
-    """A cell far below most of its neighbours takes the lowest of those."""
+    """Give each pit the height and the visible point of its lowest wall."""
     rows, columns = heights.shape
     for row in range(1, rows - 1):
         for column in range(1, columns - 1):
@@ -100,8 +109,8 @@ def _fill_pits(
                 walls += heights[row + step // 3 - 1, column + step % 3 - 1] > rim
             if walls < _PIT_WALLS:
                 continue
-            new_heights[row, column] = np.inf
+            filled[row, column] = np.inf
             for r in range(row - 1, row + 2):
                 for c in range(column - 1, column + 2):
-                    if rim < heights[r, c] < new_heights[row, column]:
-                        new_heights[row, column], new_seen[row, column] = heights[r, c], seen[r, c]
+                    if rim < heights[r, c] < filled[row, column]:
+                        filled[row, column], new_visible[row, column] = heights[r, c], visible[r, c]

@@ -19,11 +19,11 @@ def test_filters_match_scipy():
 def test_a_plane_is_interpolated_exactly_up_to_the_border():
     y, x = (np.mgrid[:16, :16] + 0.5) * 2
     points = np.random.default_rng(0).uniform(0, 32, (500, 3)).astype(np.float32)
-    found = Raster((3 + x - 2 * y).astype(np.float32), 2.0).bilinear(points)
-    np.testing.assert_allclose(found, 3 + points[:, 0] - 2 * points[:, 1], atol=1e-4)
+    values = Raster((3 + x - 2 * y).astype(np.float32), 2.0).bilinear(points)
+    np.testing.assert_allclose(values, 3 + points[:, 0] - 2 * points[:, 1], atol=1e-4)
 
 
-def test_highest_in_marks_empty_groups():
+def test_group_argmax_marks_empty_groups():
     assert group_argmax(np.int32([2, 0, 2]), 4, np.float32([-1, -5, -3])).tolist() == [1, -1, 0, -1]
 
 

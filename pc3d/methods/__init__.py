@@ -1,4 +1,4 @@
-"""The ways to tell trees apart: one file a method, and this table of their names."""
+"""The methods that segment a canopy into trees. Each has its own module, and a row in `METHODS`."""
 
 from pc3d.methods.ams3d import Ams3d
 from pc3d.methods.base import Method
@@ -10,15 +10,6 @@ from pc3d.methods.stems import Stems
 from pc3d.methods.watershed import Watershed
 
 METHODS: dict[str, type[Method]] = {
-    method.name: method
-    for method in (
-        Learned,
-        Ams3d,
-        LayerStacking,
-        Li,
-        Rhcsa,
-        Stems,
-        Watershed,
-    )
+    method.name: method for method in (Learned, Ams3d, LayerStacking, Li, Rhcsa, Stems, Watershed)
 }
 DEFAULT_METHOD = Learned.name

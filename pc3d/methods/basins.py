@@ -1,8 +1,8 @@
-"""Flooding a raster from its peaks.
+"""The watershed of a raster, whose basins surround its peaks.
 
-Every cell climbs to a peak, and basins then join over their saddles, highest first. That gives
-the basins of a marker-controlled watershed without a queue of cells, and lets the choice of
-markers use the depth of the valley between two peaks as well as their distance.
+Every cell climbs to a peak, and basins then join over their saddles, highest saddle first. That
+gives the basins of a marker-controlled watershed without a queue of cells. It also lets the choice
+of markers use the depth of the valley between two peaks, as well as their distance.
 """
 
 import math
@@ -11,85 +11,85 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial
-from cuda_ops.mean_shift import shorten_chains
 from cuda_ops.strips import sort_by
+from cuda_ops.union_find import find_root, label_sets
 from pc3d.grid import Raster, take_or
 
-LEVELS = 64  # saddles are ordered to 1/64 of the raster's unit
+LEVELS = 64  # in each unit of the raster. Heights are rounded down to levels for a counting sort.
 
 
 @dataclass(frozen=True)
 class Basins:
-    labels: np.ndarray  # (rows, columns), -1 where the raster is low
+    """The basins of a raster, each with one peak."""
+
+    labels: np.ndarray  # (rows, columns): each cell's basin, or -1 where the raster is low
     peaks: np.ndarray  # (m,) the flat index of each basin's highest cell
 
+    def merged(self, parents: np.ndarray) -> "Basins":
+        """Return the basins after each has joined its parent, which may be the basin itself."""
+        labels, roots = label_sets(parents)
+        return Basins(take_or(labels, self.labels, -1), self.peaks[roots])
 
-def find_basins(surface: Raster, lowest: float) -> Basins:
-    """One basin for each local maximum of the cells above `lowest`."""
+
+def find_basins(surface: Raster, threshold: float) -> Basins:
+    """Return one basin for each local maximum of the cells that are above `threshold`."""
     labels = np.full(surface.values.shape, -1, np.int32)
     uphill, peaks = np.full(labels.size, -1, np.int32), np.empty(labels.size, np.int32)
-    count = _climb(surface.values, float(lowest), uphill, labels.ravel(), peaks)
+    count = _climb(surface.values, float(threshold), uphill, labels.ravel(), peaks)
     return Basins(labels, peaks[:count])
 
 
 def join_basins(
-    basins: Basins, surface: Raster, windows: np.ndarray, depths: np.ndarray, least: np.ndarray
+    basins: Basins, surface: Raster, radii: np.ndarray, depths: np.ndarray, min_radii: np.ndarray
 ) -> Basins:
-    """Join each basin to a higher neighbour whose peak has it within its window.
+    """Join each basin to a higher neighbour, if its peak is within the neighbour's window.
 
-    `windows` (m,) are radii in metres. A valley between two peaks narrows the window: to half way
-    towards `least` (m,) when the lower peak stands `depths` (m,) above the saddle.
+    `radii` (m,) are the windows' radii in metres. A valley between two peaks narrows the window
+    towards `min_radii` (m,), by half when the lower peak stands `depths` (m,) above the saddle.
     """
-    edges = find_saddles(basins, surface)
-    parents = np.arange(len(basins.peaks), dtype=np.int32)
-    widest, least = ((one / surface.cell).astype(np.float32) for one in (windows, least))
-    _join(edges, basins.peaks, surface.values, widest, depths.astype(np.float32), least, parents)
-    return joined(basins, parents)
+    saddles, parents = find_saddles(basins, surface), np.arange(len(radii), dtype=np.int32)
+    radii, min_radii = (np.array([radii, min_radii]) / surface.cell).astype(np.float32)
+    _join(saddles, basins.peaks, surface.values, radii, depths.astype("f4"), min_radii, parents)
+    return basins.merged(parents)
 
 
 def find_saddles(basins: Basins, surface: Raster) -> np.ndarray:
-    """Where basins touch, highest first, as rows of basin, basin, and height times `LEVELS`."""
-    edges = np.empty((2 * basins.labels.size, 3), np.int32)
-    edges = edges[: _find_saddles(basins.labels, surface.values, edges)]
-    return edges.take(highest_first(edges[:, 2]), axis=0)
+    """Return the places where basins touch, highest first, as rows of two basins and a level."""
+    saddles = np.empty((2 * basins.labels.size, 3), np.int32)
+    saddles = saddles[: _list_saddles(basins.labels, surface.values, saddles)]
+    return saddles.take(highest_first(saddles[:, 2]), axis=0)
 
 
 def highest_first(levels: np.ndarray) -> np.ndarray:
+    """Return the stable order that sorts levels from the highest down to 0."""
     highest = int(levels.max(initial=0))
     return sort_by(highest - levels, highest + 1)[0]
 
 
-def joined(basins: Basins, parents: np.ndarray) -> Basins:
-    """`parents` has the basin that each has joined, or itself."""
-    shorten_chains(parents)
-    kept = parents == np.arange(len(parents))
-    numbers = (np.cumsum(kept, dtype=np.int32) - 1)[parents]
-    return Basins(take_or(numbers, basins.labels, -1), basins.peaks[kept])
-
-
 @serial
 def _climb(
-    values: np.ndarray, lowest: float, uphill: np.ndarray, labels: np.ndarray, peaks: np.ndarray
+    values: np.ndarray, threshold: float, uphill: np.ndarray, labels: np.ndarray, peaks: np.ndarray
 ) -> int:
+    """Label each cell by the peak that steepest ascent leads to, and return the count of peaks."""
     rows, columns = values.shape
     count = 0
     for row in range(1, rows - 1):
         for column in range(1, columns - 1):
-            here, level = row * columns + column, values[row, column]
-            if level <= lowest:
+            cell, height = row * columns + column, values[row, column]
+            if height <= threshold:
                 continue
-            target, steepest = here, np.float32(0)
+            target, steepest = cell, np.float32(0)
             for step in range(9):
-                down, across = step // 3 - 1, step % 3 - 1
-                rise = values[row + down, column + across] - level
-                rise *= np.float32(0.7071 if down and across else 1)
-                # On a level, the later cell counts as higher, so that a flat top is one peak.
-                better = rise >= steepest if step > 4 else rise > steepest
-                target = here + down * columns + across if better else target
-                steepest = rise if better else steepest
-            uphill[here] = target
-            if target == here:
-                labels[here], peaks[count] = count, here
+                dy, dx = step // 3 - 1, step % 3 - 1
+                slope = values[row + dy, column + dx] - height
+                slope *= np.float32(0.7071 if dy and dx else 1)  # a diagonal step is longer
+                # Of two equal cells, the later counts as higher, so that a flat top is one peak.
+                steeper = slope >= steepest if step > 4 else slope > steepest
+                target = cell + dy * columns + dx if steeper else target
+                steepest = slope if steeper else steepest
+            uphill[cell] = target
+            if target == cell:
+                labels[cell], peaks[count] = count, cell
                 count += 1
     for start in range(len(uphill)):
         cell = start
@@ -100,46 +100,40 @@ def _climb(
 
 
 @serial
-def _find_saddles(labels: np.ndarray, values: np.ndarray, edges: np.ndarray) -> int:
-    """Lists neighbouring cells of different basins, as rows of basin, basin, level."""
+def _list_saddles(labels: np.ndarray, values: np.ndarray, saddles: np.ndarray) -> int:
+    """List the pairs of neighbouring cells in different basins, and return their count."""
     count = 0
     for row in range(len(labels) - 1):
         for column in range(labels.shape[1] - 1):
             for r, c in ((row, column + 1), (row + 1, column)):
-                one, other = labels[row, column], labels[r, c]
-                edges[count, 0], edges[count, 1] = one, other
-                edges[count, 2] = int(min(values[row, column], values[r, c]) * LEVELS)
-                count += (one != other) & (one >= 0) & (other >= 0)
+                basin, neighbour = labels[row, column], labels[r, c]
+                saddles[count, 0], saddles[count, 1] = basin, neighbour
+                saddles[count, 2] = int(min(values[row, column], values[r, c]) * LEVELS)
+                count += (basin != neighbour) & (basin >= 0) & (neighbour >= 0)
     return count
 
 
 @serial
-def root_of(parents: np.ndarray, basin: int) -> int:
-    while parents[basin] != basin:
-        basin = parents[basin]
-    return basin
-
-
-@serial
 def _join(
-    edges: np.ndarray,
+    saddles: np.ndarray,
     peaks: np.ndarray,
     values: np.ndarray,
-    windows: np.ndarray,
+    radii: np.ndarray,
     depths: np.ndarray,
-    least: np.ndarray,
+    min_radii: np.ndarray,
     parents: np.ndarray,
 ) -> None:
+    """Set `parents` as `join_basins` describes, but with radii in cells."""
     columns = values.shape[1]
-    for edge in range(len(edges)):
-        high, low = root_of(parents, edges[edge, 0]), root_of(parents, edges[edge, 1])
+    for i in range(len(saddles)):
+        high, low = find_root(parents, saddles[i, 0]), find_root(parents, saddles[i, 1])
         if high == low:
             continue
         r0, c0 = peaks[high] // columns, peaks[high] % columns
         r1, c1 = peaks[low] // columns, peaks[low] % columns
         if values[r0, c0] < values[r1, c1]:
             high, low = low, high
-        valley = min(values[r0, c0], values[r1, c1]) - edges[edge, 2] / LEVELS
-        window = least[high] + (windows[high] - least[high]) / (1 + valley / depths[low])
-        if math.sqrt((r0 - r1) ** 2 + (c0 - c1) ** 2) < window:
+        valley = min(values[r0, c0], values[r1, c1]) - saddles[i, 2] / LEVELS
+        radius = min_radii[high] + (radii[high] - min_radii[high]) / (1 + valley / depths[low])
+        if math.sqrt((r0 - r1) ** 2 + (c0 - c1) ** 2) < radius:
             parents[low] = high

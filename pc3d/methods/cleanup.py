@@ -1,125 +1,97 @@
-"""The one clean-up that follows every method."""
+"""The clean-up that turns the segments of any method into trees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cuda_ops.kernel import serial
-from cuda_ops.mean_shift import shorten_chains
+from cuda_ops.union_find import compress_paths
 from pc3d.canopy import Canopy
-from pc3d.grid import group_argmax, take_or
+from pc3d.grid import group_argmax, label_counts, take_or
 from pc3d.methods.base import Labels
 from pc3d.methods.roofs import find_planar
+from pc3d.methods.wires import are_wires
 
-_WITHIN_CROWN = 0.55  # a covered top above this share of the cover's height is not a tree
-_ROOF = 0.5  # the share of a segment in planes that makes it a roof
-_SAG = 0.1  # metres that a span of wires scatters about its plane
+_CROWN_BASE = 0.55  # of a tree's height: a covered segment that ends higher is part of that tree
+_BASE_REACH = 7  # metres from its top that a crown can reach, plus half of the tree's height
+_MAX_REACH = 16  # metres
+_ROOF_SHARE = 0.5  # a segment with more of its points in planes is a roof
+_TOP_ZONE = 0.8  # of a tree's height: its top is sought among the points above
+_MIN_JUDGED_RETURNS = 3  # in a tree of a method that has judged its own segments
+_USUAL_MIN_RETURNS = 10  # in a tree of another method, at a usual density
+_SPARSE_MIN_RETURNS = 4  # in such a tree, however sparse the cloud is
+_SPARSE_AREA = 2  # m2: in a sparse cloud, the returns of this area are enough
+_DENSE_AREA = 0.5  # m2: in a dense cloud, the returns of this area are needed
 
 
 @dataclass(frozen=True)
 class Segments:
+    """The trees of a canopy, after the clean-up."""
+
     labels: np.ndarray  # (n,) each point's tree, from 0, or -1
-    tops: np.ndarray  # (m,) each tree's highest point
+    tops: np.ndarray  # (m,) the index of each tree's highest point
     confidence: np.ndarray  # (m,) NaN from a method that cannot tell
-    fringe: np.ndarray | None = None  # as in `Labels`
+    fringe: np.ndarray | None = None  # (n,) whether a point may be left out of its tree's outline
 
 
-def clean_up(canopy: Canopy, found: Labels, elevations: np.ndarray, min_height: float) -> Segments:
-    """Rejoin parts, trim to a crown's reach, and drop what is too low or too slight.
+def clean_up(canopy: Canopy, raw: Labels, elevations: np.ndarray, min_height: float) -> Segments:
+    """Return the trees among a method's segments. `elevations` are those of the canopy's points.
 
-    `elevations` are those of the canopy's points.
+    The clean-up joins parts of one crown, trims points that are too far from their top, and drops
+    wires, roofs, and segments that are too low or have too few returns.
     """
-    labels, count = found.of_point, int(found.of_point.max(initial=-1)) + 1
-    tops = group_argmax(labels + 1, count + 1, canopy.points[:, 2])[1:]
-    height = take_or(canopy.points[:, 2], tops, 0)
-    # A method that can vouch for its segments has judged parts, scraps and wires already.
-    if found.confidence is None:
-        labels, fewest = _rejoin_parts(canopy, labels, tops, height), _fewest_returns(canopy)
-        confidence = np.full(count, np.nan)
-        wires = _are_wires(canopy, labels, elevations, count) & (height > 4)
-        labels[take_or(wires, labels, False)] = -1
-    else:
-        labels, fewest, confidence = labels.copy(), 3, found.confidence[:count]
-    returns = np.zeros(count, np.float32)
-    _trim(canopy.points, canopy.weights, tops, np.minimum(7 + height / 2, 16), labels, returns)
-    kept = (height >= min_height) & (returns >= fewest)
-    if not found.excludes_roofs:
-        kept &= ~_are_roofs(canopy, labels, elevations, count)
-    numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
-    labels = take_or(numbers, labels, -1)
+    canopy, z = replace(canopy, elevations=elevations), canopy.points[:, 2]
+    labels, count = raw.of_point, int(raw.of_point.max(initial=-1)) + 1
+    tops = group_argmax(labels + 1, count + 1, z)[1:]
+    heights = take_or(z, tops, 0)
+    if raw.confidence is None:
+        labels = _join_parts(canopy, labels, tops, heights)
+        labels[take_or(are_wires(canopy, labels, elevations, heights), labels, False)] = -1
+        min_returns, confidence = _min_returns(canopy), np.full(count, np.nan)
+    else:  # the method has already judged parts of crowns, small segments and wires
+        labels = labels.copy()
+        min_returns, confidence = _MIN_JUDGED_RETURNS, raw.confidence[:count]
+
+    reach, returns = np.minimum(_BASE_REACH + heights / 2, _MAX_REACH), np.zeros(count, np.float32)
+    _trim_and_count(canopy.points, canopy.weights, tops, reach, labels, returns)
+    is_tree = (heights >= min_height) & (returns >= min_returns)
+    if not raw.excludes_roofs:
+        is_tree &= ~_are_roofs(canopy, labels, count)
+    labels = take_or(np.where(is_tree, np.cumsum(is_tree, dtype=np.int32) - 1, -1), labels, -1)
+
     # On a slope, the point highest over the ground is on the crown's downhill side, not its top.
-    upper = canopy.points[:, 2] >= take_or(
-        np.maximum(0.8 * height[kept], min_height), labels, np.inf
-    )
-    tops = group_argmax((labels + 1) * upper, kept.sum() + 1, elevations)[1:]
-    return Segments(labels, tops, confidence[kept], found.fringe)
+    in_top_zone = z >= take_or(np.maximum(_TOP_ZONE * heights[is_tree], min_height), labels, np.inf)
+    tops = group_argmax(np.where(in_top_zone, labels + 1, 0), is_tree.sum() + 1, elevations)[1:]
+    return Segments(labels, tops, confidence[is_tree], raw.fringe)
 
 
-def _rejoin_parts(
-    canopy: Canopy, labels: np.ndarray, tops: np.ndarray, height: np.ndarray
+def _join_parts(
+    canopy: Canopy, labels: np.ndarray, tops: np.ndarray, heights: np.ndarray
 ) -> np.ndarray:
-    """A segment whose top is well up inside another's crown is a part of that tree."""
-    above = take_or(labels, take_or(canopy.seen.ravel(), take_or(canopy.cells, tops, -1), -1), -1)
-    part = (above >= 0) & (height < height[above]) & (height > _WITHIN_CROWN * height[above])
-    whole = np.where(part, above, np.arange(len(tops), dtype=np.int32))
-    shorten_chains(whole)
-    return take_or(whole, labels, -1)
+    """Return new labels, in which a segment whose top is inside another crown joins that crown."""
+    visible_points = take_or(canopy.seen.ravel(), take_or(canopy.cells, tops, -1), -1)
+    cover = take_or(labels, visible_points, -1)
+    is_part = (cover >= 0) & (heights < heights[cover]) & (heights > _CROWN_BASE * heights[cover])
+    parents = np.where(is_part, cover, np.arange(len(tops), dtype=np.int32))
+    compress_paths(parents)
+    return take_or(parents, labels, -1)
 
 
-def _are_roofs(
-    canopy: Canopy, labels: np.ndarray, elevations: np.ndarray, count: int
-) -> np.ndarray:
-    points = canopy.points.copy()
-    points[:, 2] = elevations
-    planar = find_planar(points, canopy.extent, canopy.spacing)
+def _are_roofs(canopy: Canopy, labels: np.ndarray, count: int) -> np.ndarray:
+    planar = find_planar(canopy.with_elevations(), canopy.extent, canopy.spacing)
     if not planar.any():
         return np.zeros(count, bool)
-    flat, whole = (
-        np.bincount(one + 1, minlength=count + 1)[1:] for one in (labels[planar], labels)
-    )
-    return flat > _ROOF * whole
+    return label_counts(labels[planar], count) > _ROOF_SHARE * label_counts(labels, count)
 
 
-def _are_wires(
-    canopy: Canopy, labels: np.ndarray, elevations: np.ndarray, count: int
-) -> np.ndarray:
-    """High in the air, in one plane, and with too few returns for a surface."""
-    sums = np.zeros((count, 4, 4))
-    _add_products(canopy.points, elevations, labels, sums)
-    sizes = sums[:, 3, 3].clip(1)
-    means = sums[:, 3, :3] / sizes[:, None]
-    spreads = sums[:, :3, :3] / sizes[:, None, None] - means[:, None] * means[:, :, None]
-    thin, narrow, long = np.sqrt(np.linalg.eigvalsh(spreads).clip(0)).T
-    sparse = (sizes * canopy.spacing**2 < 8 * narrow * long) | (narrow < 0.2 * long)
-    return (thin < _SAG) & (long > 0.6) & sparse & (spreads[:, 2, 2] < 0.2 * long**2) & (sizes > 5)
-
-
-@serial
-def _add_products(
-    points: np.ndarray, elevations: np.ndarray, labels: np.ndarray, sums: np.ndarray
-) -> None:
-    """The lower halves of the products of x, y, elevation and 1."""
-    for i in range(len(points)):
-        if labels[i] >= 0:
-            place = (
-                np.float64(points[i, 0]),
-                np.float64(points[i, 1]),
-                np.float64(elevations[i]),
-                1.0,
-            )
-            for row in range(4):
-                for column in range(row + 1):
-                    sums[labels[i], row, column] += place[row] * place[column]
-
-
-def _fewest_returns(canopy: Canopy) -> float:
-    """Ten make a tree; fewer where they are sparse, and half a square metre's where dense."""
+def _min_returns(canopy: Canopy) -> float:
     density = canopy.spacing**-2
-    return max(min(2 * density, 10), 4, density / 2)
+    usual = min(_SPARSE_AREA * density, _USUAL_MIN_RETURNS)
+    return max(usual, _SPARSE_MIN_RETURNS, _DENSE_AREA * density)
 
 
 @serial
-def _trim(
+def _trim_and_count(
     points: np.ndarray,
     weights: np.ndarray,
     tops: np.ndarray,
@@ -127,6 +99,7 @@ def _trim(
     labels: np.ndarray,
     returns: np.ndarray,
 ) -> None:
+    """Remove the labels of points beyond their tree's reach, and count the returns that remain."""
     for i in range(len(points)):
         tree = labels[i]
         if tree >= 0:

@@ -8,83 +8,82 @@ from cuda_ops.kernel import serial
 from cuda_ops.strips import sort_into_strips, window
 from pc3d.grid import Extent
 
-_STRIP = 0.5  # metres
+_STRIP_WIDTH = 0.5  # metres
 
 
 def spread(
     points: np.ndarray,
     extent: Extent,
-    starts: np.ndarray,
+    entries: np.ndarray,
     sources: np.ndarray,
-    costs: np.ndarray,
-    tolls: np.ndarray,
-    longest: float,
+    entry_costs: np.ndarray,
+    rates: np.ndarray,
+    max_step: float,
 ) -> np.ndarray:
-    """For each of the (n, 3) points, the source that reaches it at the least cost, or -1.
+    """Return the source that reaches each of the (n, 3) points at the least cost, or -1.
 
-    The points `starts` are reached by `sources` at `costs`. From there, a step of up to `longest`
-    metres costs its source's toll for each metre.
+    Each of the `sources` reaches the point in `entries` at the cost in `entry_costs`. From there, a
+    path takes steps of up to `max_step` metres. `rates` has each source's cost for one metre.
     """
-    order, table = sort_into_strips(points, extent, _STRIP)
+    order, starts = sort_into_strips(points, extent, _STRIP_WIDTH)
     rank = np.argsort(order)
-    labels, best = np.full(len(points), -1, np.int32), np.full(len(points), np.inf)
-    cheapest = np.argsort(-costs, kind="stable")  # written last
-    labels[rank[starts[cheapest]]], best[rank[starts[cheapest]]] = (
-        sources[cheapest],
-        costs[cheapest],
-    )
-    heap = np.argsort(best, kind="stable")  # sorted, and so a heap
-    _walk(points[order], table, tolls, float(longest), heap, np.argsort(heap), best, labels)
+    labels, costs = np.full(len(points), -1, np.int32), np.full(len(points), np.inf)
+    cheapest_last = np.argsort(-entry_costs, kind="stable")  # the last write to a point wins
+    entries = rank[entries[cheapest_last]]
+    labels[entries], costs[entries] = sources[cheapest_last], entry_costs[cheapest_last]
+    heap = np.argsort(costs, kind="stable")  # a sorted array is a valid heap
+    _dijkstra(points[order], starts, rates, float(max_step), heap, np.argsort(heap), costs, labels)
     return labels[rank]
 
 
 @serial
-def _walk(
+def _dijkstra(
     points: np.ndarray,
-    table: np.ndarray,
-    tolls: np.ndarray,
-    longest: float,
+    starts: np.ndarray,
+    rates: np.ndarray,
+    max_step: float,
     heap: np.ndarray,
     slots: np.ndarray,
-    best: np.ndarray,
+    costs: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    """`slots` has each point's place in the heap."""
-    for size in range(len(heap) - 1, -1, -1):
+    """Spread the labels. `slots` has each point's place in `heap`, a binary heap by `costs`."""
+    for size in range(len(points) - 1, -1, -1):
         i = heap[0]
         if labels[i] < 0:
             return
-        _sink(heap, slots, best, size)
+        _pop(heap, slots, costs, size)
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        south, north, west, east = window(table, _STRIP, x, y, np.float32(longest))
+        south, north, west, east = window(starts, _STRIP_WIDTH, x, y, np.float32(max_step))
         for strip in range(south, north):
-            for j in range(table[strip, west], table[strip, east]):
+            for j in range(starts[strip, west], starts[strip, east]):
                 dx, dy, dz = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
                 square = dx * dx + dy * dy + dz * dz
-                if square < longest * longest:
-                    cost = best[i] + tolls[labels[i]] * math.sqrt(square)
-                    if cost < best[j]:
-                        best[j], labels[j] = cost, labels[i]
-                        _rise(heap, slots, best, j)
+                if square < max_step * max_step:
+                    cost = costs[i] + rates[labels[i]] * math.sqrt(square)
+                    if cost < costs[j]:
+                        costs[j], labels[j] = cost, labels[i]
+                        _sift_up(heap, slots, costs, j)
 
 
 @serial
-def _sink(heap: np.ndarray, slots: np.ndarray, best: np.ndarray, size: int) -> None:
-    """Puts the heap's last point in place of its first."""
+def _pop(heap: np.ndarray, slots: np.ndarray, costs: np.ndarray, size: int) -> None:
+    """Remove the heap's first point, which leaves `size` points."""
     point, slot = heap[size], 0
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
-        child += child + 1 < size and best[heap[child + 1]] < best[heap[child]]
-        if best[heap[child]] >= best[point]:
+        child += child + 1 < size and costs[heap[child + 1]] < costs[heap[child]]
+        if costs[heap[child]] >= costs[point]:
             break
         heap[slot], slots[heap[child]], slot = heap[child], slot, child
     heap[slot], slots[point] = point, slot
 
 
 @serial
-def _rise(heap: np.ndarray, slots: np.ndarray, best: np.ndarray, point: int) -> None:
+def _sift_up(heap: np.ndarray, slots: np.ndarray, costs: np.ndarray, point: int) -> None:
+    """Move a point whose cost has fallen to its new slot."""
     slot = slots[point]
-    while slot and best[heap[(slot - 1) // 2]] > best[point]:
+    while slot and costs[heap[(slot - 1) // 2]] > costs[point]:
         parent = heap[(slot - 1) // 2]
         heap[slot], slots[parent], slot = parent, slot, (slot - 1) // 2
     heap[slot], slots[point] = point, slot

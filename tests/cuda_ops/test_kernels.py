@@ -1,14 +1,14 @@
-"""Each kernel against a slow, obvious version of it."""
+"""Each kernel is compared with a slow, obvious version of itself."""
 
 import numpy as np
 import pytest
 from scipy.spatial import Delaunay
 from scipy.spatial.distance import cdist
 
-from cuda_ops import cloth, mean_shift, sampling
+from cuda_ops import cloth, kernel, mean_shift, sampling
 from cuda_ops.facets import offsets_from_facets
 from cuda_ops.kernel import Cpu
-from cuda_ops.layers import Layers
+from cuda_ops.layers import LayerKMeans
 from cuda_ops.nearest import nearest_higher
 from cuda_ops.seeds import NO_FIT, assign_to_seeds
 from cuda_ops.strips import sort_by, sort_into_strips, window
@@ -32,9 +32,9 @@ def test_a_window_holds_every_point_of_its_circle(seed):
     points = rng.uniform(0, 32, (2000, 3)).astype(np.float32)
     order, starts = sort_into_strips(points, (32, 32), 2.0)
     for x, y, radius in rng.uniform(0, [32, 32, 9], (50, 3)):
-        first, last, left, right = window(starts, 2.0, x, y, radius)
-        held = {i for s in range(first, last) for i in order[starts[s, left] : starts[s, right]]}
-        assert held >= set(np.flatnonzero(np.hypot(*(points[:, :2] - [x, y]).T) <= radius))
+        south, north, west, east = window(starts, 2.0, x, y, radius)
+        near = {i for s in range(south, north) for i in order[starts[s, west] : starts[s, east]]}
+        assert near >= set(np.flatnonzero(np.hypot(*(points[:, :2] - [x, y]).T) <= radius))
 
 
 @SEEDS
@@ -48,20 +48,20 @@ def test_cloth(seed):
         for r, c in nodes:
             around = [old[p] for p in ((r - 1, c), (r + 1, c), (r, c - 1), (r, c + 1)) if p in old]
             nodes[r, c] = min(ceiling[r, c], (sum(around) + 0.2) / max(len(around), 1))
-    found = cloth.settle_cloth(Cpu(), ceiling.astype(np.float32), present, 0.2, 15)
-    np.testing.assert_allclose(found[present], list(nodes.values()), atol=1e-5)
+    heights = cloth.settle_cloth(Cpu(), ceiling.astype(np.float32), present, 0.2, 15)
+    np.testing.assert_allclose(heights[present], list(nodes.values()), atol=1e-5)
 
 
-def slow_mode(points, at, ratio, below, above):
+def slow_mode(points, place, ratio, below, above):
     for _ in range(100):
-        radius, middle = max(at[2] * ratio, 0.5), at[2] * (1 + (above - below) / 2)
-        across = ((points[:, :2] - at[:2]) ** 2).sum(1) / radius**2
-        along = (points[:, 2] - middle) / (at[2] * (above + below) / 2)
+        radius, middle = max(place[2] * ratio, 0.5), place[2] * (1 + (above - below) / 2)
+        across = ((points[:, :2] - place[:2]) ** 2).sum(1) / radius**2
+        along = (points[:, 2] - middle) / (place[2] * (above + below) / 2)
         weights = np.exp(-5 * across) * (across < 1) * (1 - along**2).clip(0)
-        at, last = np.average(points, 0, weights), at
-        if np.linalg.norm(at - last) < 0.01:
+        place, last = np.average(points, 0, weights), place
+        if np.linalg.norm(place - last) < 0.01:
             break
-    return at
+    return place
 
 
 @SEEDS
@@ -71,7 +71,7 @@ def test_mean_shift_groups_points_as_whole_paths_would(seed):
     cylinder = mean_shift.Cylinder(np.full(len(points), 0.15), 0.13, 0.9)
     ones = np.ones(len(points), np.float32)
     labels = mean_shift.cluster(Cpu(), points, ones, (64, 64), cylinder, 0.5)
-    modes = np.array([slow_mode(points.astype(float), at, 0.15, 0.13, 0.9) for at in points])
+    modes = np.array([slow_mode(points.astype(float), place, 0.15, 0.13, 0.9) for place in points])
     together = np.linalg.norm(modes[:, None, :2] - modes[:, :2], axis=2) < 1.2
     assert (np.bincount(labels) > 10).sum() == 3
     assert ((labels[:, None] == labels) == together).mean() > 0.95
@@ -108,70 +108,74 @@ def test_layers(seed):
     for _ in range(2):
         labels = assign()
         for level, j in np.ndindex(9, 25):
-            own = (labels == j) & (layer == level)
-            centres[level, j] = weights[own] @ offsets[own, j] / (weights[own].sum() + 1)
+            members = (labels == j) & (layer == level)
+            centres[level, j] = (
+                weights[members] @ offsets[members, j] / (weights[members].sum() + 1)
+            )
             square = (
-                np.average((offsets[own, j] ** 2).sum(1), 0, weights[own]) if own.any() else np.nan
+                np.average((offsets[members, j] ** 2).sum(1), 0, weights[members])
+                if members.any()
+                else np.nan
             )
             spreads[level, j] = np.sqrt(np.maximum(square - (centres[level, j] ** 2).sum(), 0))
 
-    layers = Layers(Cpu(), points, weights, (32, 32))
-    clusters = layers.cluster(seeds, anchor=1, rounds=2)
-    assert (layers.labels(clusters) == assign()).all()
+    layers = LayerKMeans(Cpu(), points, weights, (32, 32))
+    layers.fit(seeds, anchor=1, iterations=2)
+    assert (layers.labels() == assign()).all()
     places = points[:200]
-    for place, found in zip(places, layers.overlap(clusters, places, 0.5), strict=True):
+    for place, overlap in zip(places, layers.overlap(places, 0.5), strict=True):
         away = place[:2] - seeds[:, :2]
         cover = np.nan_to_num(1 - ((away - centres) ** 2).sum(2) / (spreads + 0.5) ** 2).clip(0)
         cover *= (np.linalg.norm(away, axis=1) < seeds[:, 3]) & (np.arange(9)[:, None] <= place[2])
-        assert found == pytest.approx(
+        assert overlap == pytest.approx(
             2 * np.arange(1, 10) @ cover.sum(1) / (place[2] + 1), abs=1e-3
         )
 
 
-def test_threads_change_nothing():
+def test_threads_change_nothing(monkeypatch):
     points = canopy_of(TREES, density=150).points
-    given = np.ones(len(points), np.float32), (64, 64)
+    weights = np.ones(len(points), np.float32)
     cylinder = mean_shift.Cylinder(np.full(len(points), 0.1), 0.1, 0.4)
-    one, many = (mean_shift.cluster(Cpu(n), points, *given, cylinder, 0.5) for n in (1, 3))
-    assert (one == many).all()
+    serial = mean_shift.cluster(Cpu(1), points, weights, (64, 64), cylinder, 0.5)
+    # On a fast machine, so little work would otherwise stay on one thread.
+    monkeypatch.setattr(kernel, "_MIN_THREADED_SECONDS", 0)
+    threaded = mean_shift.cluster(Cpu(3), points, weights, (64, 64), cylinder, 0.5)
+    assert (serial == threaded).all()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@SEEDS
 def test_farthest_points_and_their_neighbours(seed):
     clouds = np.random.default_rng(seed).integers(0, 30, (5, 80, 3))
-    centres, found = sampling.sample_and_group(Cpu(2), clouds, 12, 9, 6)
-    for cloud, chosen, neighbours in zip(clouds, centres, found, strict=True):
-        apart, wanted = np.linalg.norm(cloud[:, None] - cloud, axis=2), [0]
+    centres, groups = sampling.sample_and_group(Cpu(2), clouds, 12, 9, 6)
+    for cloud, chosen, neighbours in zip(clouds, centres, groups, strict=True):
+        distances, wanted = np.linalg.norm(cloud[:, None] - cloud, axis=2), [0]
         while len(wanted) < 12:
-            wanted.append(apart[wanted].min(0).argmax())
+            wanted.append(distances[wanted].min(0).argmax())
         assert chosen.tolist() == wanted
         for centre, near in zip(wanted, neighbours, strict=True):
-            assert near.tolist() == [*np.flatnonzero(apart[centre] <= 9), *[centre] * 6][:6]
+            assert near.tolist() == [*np.flatnonzero(distances[centre] <= 9), *[centre] * 6][:6]
 
 
 def li_2012(points, spacing):
-    """As in the paper: a tree at a time, and each free point against the kept and the rejected."""
-    labels, apart = (
-        np.full(len(points), -1),
-        np.linalg.norm(points[:, None, :2] - points[:, :2], axis=2),
-    )
+    """Grow one tree place a time, as the paper does, and return the top of each point's tree."""
+    labels, distances = np.full(len(points), -1), cdist(points[:, :2], points[:, :2])
     while (labels < 0).any():
         top, *free = (i for i in np.argsort(-points[:, 2]) if labels[i] < 0)
-        kept, rejected = [top], []
+        accepted, rejected = [top], []
         for i in free:
-            near, far = apart[i, kept].min(), apart[i, rejected].min(initial=np.inf)
-            (kept if near < min(far, spacing) else rejected).append(i)
-        labels[kept] = top
+            near, far = distances[i, accepted].min(), distances[i, rejected].min(initial=np.inf)
+            (accepted if near < min(far, spacing) else rejected).append(i)
+        labels[accepted] = top
     return labels
 
 
 @SEEDS
 def test_nearest_higher_neighbours_give_the_trees_of_li(seed):
     points = np.random.default_rng(seed).uniform(0, 16, (400, 3)).astype(np.float32)
-    follows = nearest_higher(Cpu(), points, np.full(400, 1.5), (32, 32))
+    parents = nearest_higher(Cpu(), points, np.full(400, 1.5), (32, 32))
     for _ in range(9):
-        follows = follows[follows]
-    assert (follows == li_2012(points, 1.5)).all()
+        parents = parents[parents]
+    assert (parents == li_2012(points, 1.5)).all()
 
 
 @SEEDS
@@ -181,11 +185,11 @@ def test_offsets_from_facets(seed):
     vertices = np.r_[frame, rng.uniform(0, [32, 32, 4], (30, 3))].astype(np.float32)
     points, tin = rng.uniform(0, 32, (500, 3)).astype(np.float32), Delaunay(vertices[:, :2])
     grid = lowest_in_cells(points, points[:, 2], (32, 32), 1)
-    found = offsets_from_facets(Cpu(), vertices, tin.simplices, 0, points, grid, 1)
-    for point, offsets in zip(points[grid[grid >= 0]], found[grid >= 0], strict=True):
+    measured = offsets_from_facets(Cpu(), vertices, tin.simplices, 0, points, grid, 1)
+    for point, offsets in zip(points[grid[grid >= 0]], measured[grid >= 0], strict=True):
         corners = vertices[tin.simplices[tin.find_simplex(point[:2])]]
         plane = np.linalg.solve(np.c_[corners[:, :2] - point[:2], np.ones(3)], corners[:, 2])
-        nearest = min(corners - point, key=lambda one: np.hypot(*one[:2]))
+        nearest = min(corners - point, key=lambda offset: np.hypot(offset[0], offset[1]))
         expected = point[2] - plane[2], np.hypot(*plane[:2]), *nearest
         np.testing.assert_allclose(offsets, expected, atol=1e-3)
 
@@ -197,8 +201,9 @@ def test_each_point_takes_its_cheapest_seed_within_reach(seed):
     points = np.c_[
         votes[:, :2] + rng.normal(0, 1, (900, 2)), rng.uniform(0.5, 1, 900) * votes[:, 2]
     ]
-    given = (array.astype(np.float32) for array in (points, votes, seeds))
-    labels, costs = assign_to_seeds(Cpu(), *given, (64, 64))
+    labels, costs = assign_to_seeds(
+        Cpu(), points.astype("f4"), votes.astype("f4"), seeds.astype("f4"), (64, 64)
+    )
     from_vote, from_point = (cdist(array[:, :2], seeds[:, :2]) for array in (votes, points))
     top, radius = votes[:, [2]], votes[:, [3]]
     cost = (from_vote + 1.5 * from_point) / ((seeds[:, 3] + radius) / 2)

@@ -4,28 +4,27 @@ import pytest
 
 import pc3d
 from cuda_ops.kernel import Cpu
+from pc3d.grid import Raster
 from pc3d.methods.format1 import features
-from pc3d.methods.format1.votes import gather_votes
+from pc3d.methods.format1.votes import cluster_votes
+from pc3d.methods.learned import outputs
 from tests.helpers import TREES, canopy_of
 
 
 def test_features_match_their_definitions():
     points = canopy_of().points
-    tops = features.find_tops(points, (64, 64))
-    raster, rows = (
-        features.describe_cells(points, tops),
-        features.describe_points(points, tops),
-    )
+    grids = features.rasterise(points, (64, 64))
+    raster, rows = features.describe_cells(points, grids), features.describe_points(points, grids)
     halves = (2 * points[:, :2]).astype(int)
     for i in range(0, len(points), 37):
-        own = points[(halves == halves[i]).all(1), 2]
+        heights = points[(halves == halves[i]).all(1), 2]
         wide = points[(abs(halves // 2 - halves[i] // 2) <= 2).all(1), 2].max()
         cell = raster.reshape(64, 64, 2, 2, 8)[
             halves[i, 1] // 2, halves[i, 0] // 2, halves[i, 1] % 2, halves[i, 0] % 2
         ]
-        bands = np.histogram(own / wide, [0, 0.4, 0.65, 0.85, 2])[0][::-1]
+        bands = np.histogram(heights / wide, [0, 0.4, 0.65, 0.85, 2])[0][::-1]
         np.testing.assert_allclose(
-            cell[[0, 3]], [own.max() ** 0.5 / 3, 1 - own.min() / own.max()], atol=1e-5
+            cell[[0, 3]], [heights.max() ** 0.5 / 3, 1 - heights.min() / heights.max()], atol=1e-5
         )
         np.testing.assert_allclose(cell[4:], 2 * (1 - 0.6**bands), atol=1e-5)
         around = np.c_[halves, points[:, 2].astype(int)] - [*halves[i], int(points[i, 2])]
@@ -39,11 +38,13 @@ def test_features_match_their_definitions():
 def test_true_votes_give_the_true_trees():
     points = canopy_of().points
     tree = np.linalg.norm(points[:, None, :2] - 4 - TREES[:, :2], axis=2).argmin(1)
-    said = np.zeros((len(points), features.OUTPUTS), np.float32)
-    said[:, :2] = TREES[tree, :2] + 4 - np.floor(points[:, :2]) - 0.5
-    said[:, 2:5] = np.log(np.c_[TREES[tree, 2] / points[:, 2], TREES[tree, 3], 0.2 + 0 * tree])
-    said[:, features.IS_TREE] = np.where(tree == 0, -5, 5)
-    labels = gather_votes(points, said, features.find_tops(points, (64, 64)), 0.7, Cpu()).labels
+    predicted = np.zeros((len(points), outputs.POINT_OUTPUTS), np.float32)
+    predicted[:, :2] = TREES[tree, :2] + 4 - np.floor(points[:, :2]) - 0.5
+    predicted[:, 2:4] = np.log(np.c_[TREES[tree, 2] / points[:, 2], TREES[tree, 3]])
+    predicted[:, outputs.LOG_ERROR] = np.log(0.2)
+    predicted[:, outputs.IS_TREE] = np.where(tree == 0, -5, 5)
+    canopy_top = Raster(features.rasterise(points, (64, 64)).wide, 1)
+    labels = cluster_votes(points, predicted, canopy_top, 0.7, Cpu())[0]
     assert ((labels == -1) == (tree == 0)).all()
     assert ((labels[:, None] == labels) == (tree[:, None] == tree)).all()
 

@@ -44,7 +44,7 @@ def test_the_bands_share_out_every_point():
 
 
 def prediction_of(peaks):
-    """Heat maps with a Gaussian for each row of x, y, height, radius, heat and storey."""
+    """Return heat maps with a Gaussian for each row of x, y, height, radius, heat and storey."""
     y, x = np.indices((128, 128)) / 2 + 0.25
     layers = np.full((3, 2, 128, 128), 1e-4)
     for east, north, height, radius, top_heat, storey in peaks:
@@ -80,37 +80,43 @@ def true_votes():
     return canopy, seeds, votes, tree
 
 
+def decode(canopy, votes, seeds, confidence_of, min_confidence):
+    planar = np.zeros(len(votes), bool)
+    return decoder.decode(canopy, votes, seeds, planar, confidence_of, min_confidence, Cpu())
+
+
 def test_a_doubtful_seed_gives_its_points_to_its_neighbour():
     canopy, seeds, votes, tree = true_votes()
     seeds = np.r_[seeds, np.float32([[39, 34, 25, 3, 0.1, 0]])]
     votes[tree == 0, outputs.TREE_CHANCE] = 0.01
 
-    def labels_with(least):
-        heat = lambda evidence: np.exp(evidence["heat"])  # noqa: E731
-        return decoder.decode(canopy, votes, seeds, votes[:, 0] < 0, heat, least, Cpu())
+    def labels_with(min_confidence):
+        return decode(
+            canopy, votes, seeds, lambda evidence: np.exp(evidence["heat"]), min_confidence
+        )
 
     assert (labels_with(0.3).of_point == np.where(tree == 0, -1, tree)).all()
     assert labels_with(0.3).confidence == pytest.approx([0.8] * 5)
     assert len(labels_with(0).confidence) == 6
+    assert (labels_with(0).of_point == 5).any()  # the doubtful seed did have points to give
 
 
-def test_a_hidden_tree_must_be_more_likely_real_than_not():
+@pytest.mark.parametrize(("chance", "count"), [(0.45, 1), (0.55, 2)])
+def test_a_hidden_tree_must_be_more_likely_real_than_not(chance, count):
     canopy = canopy_of(np.array([(20, 20, 25, 6), (22, 20, 8, 2)], float))
     low = np.hypot(*(canopy.points[:, :2] - [26, 24]).T) < 2
-    canopy = model_under(canopy, low)
+    canopy = with_closed_crown(canopy, low)
     seeds = np.float32([[24, 24, 25, 6, 0.9, 0], [26, 24, 8, 2, 0.3, 1]])
-    votes = np.c_[
-        seeds[(canopy.points[:, 2] < 8.1).astype(int), :4], canopy.points[:, :2] * 0 + 0.9
-    ]
-    for chance, count in (0.45, 1), (0.55, 2):
-        judge = lambda evidence, chance=chance: np.where(evidence["covered"], chance, 0.3)  # noqa: E731
-        found = decoder.decode(
-            canopy, votes.astype("f4"), seeds, votes[:, 0] < 0, judge, 0.2, Cpu()
-        )
-        assert len(found.confidence) == count
+    votes = seeds[(canopy.points[:, 2] < 8.1).astype(int)]
+    votes[:, [outputs.ERROR, outputs.TREE_CHANCE]] = 0.9
+
+    def confidence_of(evidence):
+        return np.where(evidence["covered"], chance, 0.3)
+
+    assert len(decode(canopy, votes, seeds, confidence_of, 0.2).confidence) == count
 
 
-def model_under(canopy, low):
+def with_closed_crown(canopy, low):
     """Close the upper crown over the `low` points."""
     roof = canopy.points[low] * [1, 1, 0] + [0, 0, 20]
     points = in_blocks(np.r_[canopy.points, roof])
@@ -129,15 +135,17 @@ def test_trees_of_any_size_are_found_whole(gap, height, radius, density, min_hei
     ) * gap
     trees = np.c_[places, rng.uniform(0.8, 1.1, (len(places), 1)) * [height, radius]]
     xyz = cones(trees, side * gap, density)[0]
-    found = pc3d.segment(xyz, min_height=min_height).trees
-    assert len(found) == pytest.approx(len(trees), rel=0.12)
+    detected = pc3d.segment(xyz, min_height=min_height).trees
+    assert len(detected) == pytest.approx(len(trees), rel=0.12)
 
 
 def test_giants_are_found():
     for seed in 8, 12:
         forest = pc3d.simulate(stand="giants", size=120, density=5, seed=seed, noise=0)
-        true, found = forest.trees["height_m"], pc3d.segment(forest.cloud).trees["height_m"]
-        assert true.max() > 80 and (found > 60).sum() == pytest.approx((true > 60).sum(), rel=0.15)
+        true, detected = forest.trees["height_m"], pc3d.segment(forest.cloud).trees["height_m"]
+        assert true.max() > 80 and (detected > 60).sum() == pytest.approx(
+            (true > 60).sum(), rel=0.15
+        )
 
 
 @pytest.mark.parametrize("pitch", [0, 0.6])
@@ -217,4 +225,5 @@ def test_another_file_is_not_a_model(model, plot):
 
 
 def test_the_shipped_model_is_small():
-    assert sum(one.stat().st_size for one in (BUILT_IN_MODELS / "segmenter").glob("*.onnx")) < 5e6
+    graphs = (BUILT_IN_MODELS / "segmenter").glob("*.onnx")
+    assert 0 < sum(graph.stat().st_size for graph in graphs) < 5e6

@@ -8,7 +8,7 @@ from pc3d.methods import DEFAULT_METHOD
 from pc3d.methods.basins import find_basins, join_basins
 from tests.helpers import BY_CROWNS, CORNER, TREES, cones, make_las, share_found
 
-EACH = pytest.mark.parametrize("method", BY_CROWNS)
+EACH_METHOD = pytest.mark.parametrize("method", BY_CROWNS)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -19,9 +19,10 @@ def test_every_cell_climbs_to_a_local_maximum(seed):
     peaks = (values == ndimage.maximum_filter(values, 3)) & (values > 0.1)
     assert basins.peaks.tolist() == np.flatnonzero(peaks).tolist()
     for number, peak in enumerate(basins.peaks):
-        own = basins.labels == number
+        inside = basins.labels == number
         assert (
-            ndimage.label(own, np.ones((3, 3)))[1] == 1 and values[own].max() == values.flat[peak]
+            ndimage.label(inside, np.ones((3, 3)))[1] == 1
+            and values[inside].max() == values.flat[peak]
         )
     ones = np.ones(len(basins.peaks))
     assert join_basins(basins, surface, 99 * ones, ones, 99 * ones).peaks.tolist() == [
@@ -30,7 +31,7 @@ def test_every_cell_climbs_to_a_local_maximum(seed):
     assert (join_basins(basins, surface, ones, ones, ones).labels == basins.labels).all()
 
 
-@EACH
+@EACH_METHOD
 @pytest.mark.parametrize("density", [7, 12, 150])
 def test_separate_trees_are_found_whole(method, density):
     xyz, truth = cones(density=density)
@@ -45,14 +46,14 @@ def test_separate_trees_are_found_whole(method, density):
         assert counts[ids > 0].max() > 0.95 * counts.sum()
 
 
-@EACH
+@EACH_METHOD
 def test_a_simulated_forest(forest, tmp_path, method):
     result = pc3d.segment(forest.folder / "forest.laz", method=method)
     f1 = pc3d.evaluate(result, forest.folder / "forest.reference.laz").scores["f1"]
     assert f1 > (0.8 if method == DEFAULT_METHOD else 0.55)
 
 
-@EACH
+@EACH_METHOD
 def test_order_and_duplicates_do_not_matter(forest, method):
     xyz = forest.cloud.xyz
     clean = pc3d.segment(xyz, method=method).trees
@@ -60,7 +61,7 @@ def test_order_and_duplicates_do_not_matter(forest, method):
     assert min(share_found(clean, mixed), share_found(mixed, clean)) >= 0.97
 
 
-@EACH
+@EACH_METHOD
 def test_bare_ground_has_no_trees(method):
     result = pc3d.segment(cones(TREES[:0])[0], method=method)
     assert not len(result.trees) and "Nothing" in result.run["notes"][-1]
@@ -80,7 +81,7 @@ def test_withheld_points_and_ignored_classes_are_not_trees():
     assert set(truth[pc3d.segment(cloud, ignore_classes=[5]).labels > 0]) == {1, 2, 3}
 
 
-@EACH
+@EACH_METHOD
 def test_a_house_and_a_wire_with_no_class_are_not_trees(method):
     xyz, rng = cones(size=72)[0], np.random.default_rng(0)
     x, y, _ = (xyz - CORNER).T
@@ -91,7 +92,7 @@ def test_a_house_and_a_wire_with_no_class_are_not_trees(method):
     assert len(pc3d.segment(np.r_[xyz, wire], method=method).trees) == len(TREES)
 
 
-@EACH
+@EACH_METHOD
 def test_a_smooth_and_shallow_crown_is_no_roof(method):
     xy = np.random.default_rng(0).uniform(0, 30, (30_000, 2))
     out = np.hypot(*(xy - 15).T) / 6

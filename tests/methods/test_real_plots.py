@@ -1,4 +1,4 @@
-"""Floors on real forests, about 0.05 under what the shipped model scores."""
+"""The least scores on real forests, which are about 0.05 under those of the built-in model."""
 
 import pytest
 

@@ -1,1 +1,5 @@
-"""Runs the segmenters that were stored in model format 1. Nothing trains such a model now."""
+"""The code that runs segmenters stored in model format 1, which pc3d 0.2 and earlier trained.
+
+Nothing trains such a model now. The numbers in this package are not settings, because the stored
+weights depend on them.
+"""

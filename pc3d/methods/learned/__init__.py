@@ -1,4 +1,4 @@
-"""The default method. A network marks the centres of crowns, and each point joins one of them."""
+"""The default method. A network marks the centres of crowns, and each point joins one centre."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,34 +8,26 @@ import numpy as np
 
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
-from pc3d.errors import Pc3dError
 from pc3d.io.models import Model, open_model
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.format1.segmenter import VotingSegmenter
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.decoder import Evidence, decode
-from pc3d.methods.learned.network import GRAPHS, Network
+from pc3d.methods.learned.network import POINT_HEAD, Network
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.methods.roofs import find_planar
 from pc3d.options import PathLike, option
 
-KIND = "segmenter"
-MIN_CONFIDENCE = 0.27
+KIND = "segmenter"  # the kind in a model's card, and the name of the built-in model
 
 
 class HeatMapSegmenter:
-    """A stored segmenter, ready to run."""
+    """A stored model in format 2, which finds trees as the peaks of heat maps."""
 
-    min_confidence = MIN_CONFIDENCE
+    min_confidence = 0.27  # the default of `--min-confidence` for these models
 
     def __init__(self, model: Model) -> None:
-        incomplete = Pc3dError(f"{model.name}: the model is incomplete")
-        if {*model.graphs} != {*GRAPHS}:
-            raise incomplete
-        try:
-            self.confidence = ConfidenceModel.from_json(model.card["confidence"])
-        except (TypeError, KeyError, ValueError):
-            raise incomplete from None
+        self.confidence = ConfidenceModel.from_json(model.card["confidence"])
         self.network = Network(model)
 
     def __call__(
@@ -46,7 +38,7 @@ class HeatMapSegmenter:
         min_confidence: float,
         confidence: Callable[[Evidence], np.ndarray] | None = None,
     ) -> Labels:
-        """Label the canopy's points. `confidence` takes the place of the model's own."""
+        """Label the canopy's points. `confidence` replaces the stored confidence model."""
         prediction = self.network.predict(canopy.points, canopy.extent)
         seeds = find_seeds(prediction, bandwidth, device)
         planar = find_planar(canopy.with_elevations(), canopy.extent, canopy.spacing)
@@ -54,9 +46,18 @@ class HeatMapSegmenter:
         return decode(canopy, prediction.votes, seeds, planar, confidence, min_confidence, device)
 
 
+def load_segmenter(model: Model) -> HeatMapSegmenter | VotingSegmenter:
+    """Return the segmenter that runs a stored model, whose card `open_model` has validated."""
+    return HeatMapSegmenter(model) if POINT_HEAD in model.graphs else VotingSegmenter(model)
+
+
 @dataclass(frozen=True)
 class Learned(Method):
-    """A small network finds each crown's centre. The most accurate method; it sees understory."""
+    """Segment trees with a small neural network that finds the centre of each crown.
+
+    Each point then joins the centre that fits it best. This method is the default and the most
+    accurate. It also finds understory trees, and gives each tree a confidence.
+    """
 
     name = "learned"
     kernel_seconds = 0.1
@@ -64,33 +65,36 @@ class Learned(Method):
     buffer = 31  # the most that keeps a tile's rasters within 32 m of its core
 
     model: PathLike = option(
-        KIND, "A folder from `pc3d train segmenter`, or a shipped model's name."
+        KIND,
+        "The model that finds the trees: a folder from `pc3d train segmenter`, or the name of a "
+        "built-in model.",
     )
     bandwidth: float = option(
         0.55,
-        "Two centres closer than this share of a crown's radius are one tree. Lower splits more.",
+        "Two crown centres are one tree if they are closer than this share of the crown's radius. "
+        "A lower value gives more trees.",
         within=(0.3, 2),
         tries=(0.35, 0.7, 0.85, 1.1, 1.4, 1.8),
     )
     min_confidence: float | None = option(
         None,
-        "Trees with a lower confidence give their points to their neighbours. By default it is "
-        f"{MIN_CONFIDENCE}. An understory tree needs at least 0.5, and a tall tree with no "
-        "neighbour needs less.",
+        "A tree with a confidence under this limit is dropped, and its points join the trees "
+        f"around it. By default the limit is {HeatMapSegmenter.min_confidence}. The limit is at "
+        "least 0.5 for an understory tree, and lower for a tall tree that has no neighbour.",
         within=(0, 0.9),
         tries=(0, 0.2, 0.33, 0.4, 0.5, 0.6),
     )
 
     @cached_property
     def segmenter(self) -> HeatMapSegmenter | VotingSegmenter:
-        model = open_model(self.model, KIND)
-        return (VotingSegmenter if model.card["format_version"] == 1 else HeatMapSegmenter)(model)
+        """The model, which is loaded when it is first used."""
+        return load_segmenter(open_model(self.model, KIND))
 
     def prepare(self) -> None:
+        """Load the model."""
         _ = self.segmenter
 
     def __call__(self, canopy: Canopy, device: Device) -> Labels:
-        least = (
-            self.segmenter.min_confidence if self.min_confidence is None else self.min_confidence
-        )
-        return self.segmenter(canopy, device, self.bandwidth, least)
+        segmenter = self.segmenter
+        limit = segmenter.min_confidence if self.min_confidence is None else self.min_confidence
+        return segmenter(canopy, device, self.bandwidth, limit)
