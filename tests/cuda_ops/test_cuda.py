@@ -9,7 +9,7 @@ import pytest
 
 import cuda_ops
 import pc3d
-from cuda_ops import cloth, sampling
+from cuda_ops import cloth, facets, sampling
 from cuda_ops.kernel import Cpu, Kernel
 from pc3d.engine import devices
 from pc3d.methods import METHODS
@@ -73,7 +73,7 @@ def stand_in():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "choose", lambda *_: ("cuda", device))
         pc3d.ground(xyz, ground="ptd")
-        assert cloth.relax_node in device.signatures, "the job did not use the stand-in device"
+        assert facets.measure_facet in device.signatures, "the job did not use the stand-in device"
         return device, {name: pc3d.segment(xyz, method=name).labels for name in METHODS}
 
 

@@ -101,6 +101,14 @@ def test_a_doubtful_seed_gives_its_points_to_its_neighbour():
     assert (labels_with(0).of_point == 5).any()  # the doubtful seed did have points to give
 
 
+def test_points_in_a_plane_need_a_sure_vote_to_be_part_of_a_tree():
+    canopy, seeds, votes, tree = true_votes()
+    votes[tree < 3, outputs.TREE_CHANCE] = 0.9
+    planar = (tree == 0) | (tree == 3)
+    labels = decoder.decode(canopy, votes, seeds, planar, lambda _: np.ones(5), 0.3, Cpu())
+    assert (labels.of_point == np.where(tree == 0, -1, tree)).all()
+
+
 @pytest.mark.parametrize(("chance", "count"), [(0.45, 1), (0.55, 2)])
 def test_a_hidden_tree_must_be_more_likely_real_than_not(chance, count):
     canopy = canopy_of(np.array([(20, 20, 25, 6), (22, 20, 8, 2)], float))
