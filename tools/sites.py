@@ -4,7 +4,7 @@
 
 DATA is the reference data (docs/measurements.md). WORK holds the models that
 models/segmenter/recipe.py trains with one fold left out each. Plots that are in no fold are
-scored with the shipped model, which was not trained on them.
+scored with the built-in model, which was not trained on them.
 """
 
 from collections import defaultdict
@@ -29,26 +29,28 @@ STEADY = (
     "sites/boxes/MLBS_061", "sites/boxes/NIWO_001",
 )  # fmt: skip
 
-_TURN, _SHIFT = 0.6, (0.37, 1.21)  # radians and metres
-_CANOPY = 10  # metres
+_TURN = 0.6  # radians by which a cloud is turned, to see whether its trees stay the same
+_SHIFT = 0.37 + 1.21j  # metres east and north by which the cloud is also moved
+_CANOPY_HEIGHT = 10  # metres above which a cell should lie in a crown
 
 
 def score_sites(folder: Path, settings: Any) -> tuple[dict[str, Score], pd.DataFrame]:
     """Return each site's score, and the confidence, layer and outcome of each tree that counts."""
     scores: dict[str, Score] = defaultdict(Score)
-    judged = []
+    tables = []
     for cloud, reference in find_files([folder]):
         result = pc3d.segment(cloud, health="none", **settings(cloud))
         evaluation = pc3d.evaluate(result, reference)
         scores[site_of(cloud)] += Score.from_json(evaluation.scores)
         outcomes = evaluation.matches.query("outcome in ('matched', 'extra')")
         trees = result.trees[["tree_id", "confidence", "layer"]]
-        judged.append(trees.merge(outcomes[["tree_id", "outcome"]]))
-    table = pd.concat(judged)
+        tables.append(trees.merge(outcomes[["tree_id", "outcome"]]))
+    table = pd.concat(tables)
     return scores, table.assign(right=table["outcome"] == "matched")
 
 
 def describe_scores(scores: dict[str, Score]) -> str:
+    """Return the mean, the pooled and each site's F1 as text."""
     f1 = pd.Series({site: score.f1 for site, score in scores.items()})
     means = f"mean {f1.mean():.3f}, pooled {sum(scores.values(), Score()).f1:.3f}"
     if (is_broadleaf := f1.index.isin(BROADLEAF)).any():
@@ -57,13 +59,14 @@ def describe_scores(scores: dict[str, Score]) -> str:
 
 
 def describe_confidence(trees: pd.DataFrame) -> str:
+    """Return as text how often trees are right in five bands of confidence."""
     bins = trees.groupby((5 * trees["confidence"]).astype(int).clip(upper=4))
-    rows = bins.agg(said=("confidence", "mean"), right=("right", "mean"), trees=("right", "size"))
-    hidden = trees.query("layer == 'understory'")["right"]
-    each = (f"{row.said:.2f}: {row.right:.2f} of {row.trees}" for row in rows.itertuples())
-    return (
-        f"  right by confidence: {'; '.join(each)}\n  understory: {hidden.sum()} of {len(hidden)}"
+    bands = "; ".join(
+        f"{band['confidence'].mean():.2f}: {band['right'].mean():.2f} of {len(band)}"
+        for _, band in bins
     )
+    understory = trees.query("layer == 'understory'")["right"]
+    return f"  right by confidence: {bands}\n  understory: {understory.sum()} of {len(understory)}"
 
 
 def steadiness(cloud: Path, settings: dict[str, Any]) -> float:
@@ -71,18 +74,18 @@ def steadiness(cloud: Path, settings: dict[str, Any]) -> float:
     las = laspy.read(cloud)
     first = pc3d.segment(las, health="none", **settings).labels.astype(np.int64)
     places = las.xyz[:, :2] @ [1, 1j]
-    turned = (places - places.mean()) * np.exp(1j * _TURN) + places.mean() + complex(*_SHIFT)
+    turned = (places - places.mean()) * np.exp(1j * _TURN) + places.mean() + _SHIFT
     las.x, las.y = turned.real, turned.imag
     second = pc3d.segment(las, health="none", **settings).labels
     pairs, shared = np.unique(first * (second.max() + 1) + second, return_counts=True)
-    ours, theirs = np.divmod(pairs, second.max() + 1)
-    iou = shared / (np.bincount(first)[ours] + np.bincount(second)[theirs] - shared)
-    return 2 * ((iou > 0.5) & (ours > 0) & (theirs > 0)).sum() / (first.max() + second.max())
+    before, after = np.divmod(pairs, second.max() + 1)
+    iou = shared / (np.bincount(first)[before] + np.bincount(second)[after] - shared)
+    return 2 * ((iou > 0.5) & (before > 0) & (after > 0)).sum() / (first.max() + second.max())
 
 
 def canopy_in_crowns(result: Any) -> float:
     """Return the share of the canopy height model's cells over 10 m that lie in some crown."""
-    rows, columns = np.nonzero(result.chm.read() > _CANOPY)
+    rows, columns = np.nonzero(result.chm.read() > _CANOPY_HEIGHT)
     west, north, cell = result.chm.bounds[0], result.chm.bounds[3], result.chm.cell
     centres = shapely.points(west + (columns + 0.5) * cell, north - (rows + 0.5) * cell)
     inside = shapely.STRtree(centres).query(np.asarray(result.crowns), "intersects")[1]
@@ -94,6 +97,8 @@ def canopy_in_crowns(result: Any) -> float:
 @click.argument("work", type=click.Path(exists=True, path_type=Path))
 @click.option("--method", default="learned", help="Another method, to compare with.")
 def main(data: Path, work: Path, method: str) -> None:
+    """Print the scores on each folder of sites, the steadiness, and the canopy in crowns."""
+
     def settings(cloud: Path) -> dict[str, Any]:
         fold = fold_of(cloud) if method == "learned" else None
         return {"model": work / f"without_{fold}"} if fold else {"method": method}

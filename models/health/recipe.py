@@ -1,4 +1,4 @@
-"""Train the shipped health model, and measure it on sites left out.
+"""Train the built-in health model, and measure it on sites left out.
 
     python models/health/recipe.py DATA WORK
 
@@ -18,6 +18,7 @@ CREDIT = "Crown pictures: NEON; Weinstein et al., weecology/DeepTreeAttention (M
 
 
 def main(data: Path, work: Path) -> None:
+    """Unpack the pictures, train on them, and store the model with their credit."""
     shutil.unpack_archive(data / "health/neon/crops.zip", work / "neon")
     table = shutil.copyfile(data / "health/neon/labels.csv", work / "neon/labels.csv")
     pc3d.train("health", table, work / "health", pixel_size=0.1, overwrite=True)

@@ -23,23 +23,29 @@ from pc3d.options import option
 from pc3d.training.plots import Site
 from pc3d.training.segmenter.samples import SIMULATED
 
-_ROOFS, _GROUPS = 3000, 4
-_UNITS, _DECAY = 12, 0.0015
-_SIMULATED_WEIGHT = 0.25  # Only simulation has labelled understory, shrubs and roofs.
-_ROWS: list[np.ndarray] = []  # A job copies its method, so the method cannot hold these itself.
+_ROOFS = 3000  # copies of segments that are made to look like roofs
+_ROOF_PLANARITY = 0.4, 1  # the range of the `planar` evidence that those copies get
+_GROUPS = 4  # of sites, each of which is left out once to find the scale of the logits
+_UNITS = 12  # in the hidden layer
+_HIDDEN_DECAY = 0.0015  # the penalty on the squared weights of the hidden layer
+_OUTPUT_DECAY_SHARE = 0.3  # of that penalty, for the weights of the output layer
+_SIMULATED_WEIGHT = 0.25  # of the loss; only simulation has labelled understory, shrubs and roofs
+_EVIDENCE_ROWS: list[np.ndarray] = []  # a job copies its method, so the method cannot hold these
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedSegments:
+    """The evidence for each segment of one plot, and whether the segment matches a real tree."""
+
     site: str
     evidence: np.ndarray  # (m, len(NAMES))
     is_right: np.ndarray  # (m,)
-    is_listed: bool = False  # these segments are what is left once the doubtful ones are dropped
+    is_listed: bool = False  # whether the doubtful segments have been dropped, as a job does
 
 
 @dataclass(frozen=True)
 class _Recorder(Learned):
-    """Gives each segment its row in `_ROWS` as its confidence, so that it can be traced."""
+    """A method that gives each segment its row in `_EVIDENCE_ROWS` as its confidence."""
 
     keeps_all: bool = option(False, "Drop no seed.")
 
@@ -49,29 +55,30 @@ class _Recorder(Learned):
 
         def record(evidence: Evidence) -> np.ndarray:
             calls.append(evidence)
-            if len(calls) == 1:  # which chooses the seeds
-                return np.maximum(segmenter.confidence(evidence), self.keeps_all)
-            _ROWS.extend(np.column_stack([evidence[name] for name in NAMES]))
-            return np.arange(len(_ROWS) - len(evidence["heat"]), len(_ROWS), dtype=float)
+            if len(calls) == 1:  # the first call chooses the seeds
+                return np.maximum(segmenter.confidence(evidence), 1 if self.keeps_all else 0)
+            first_row = len(_EVIDENCE_ROWS)
+            _EVIDENCE_ROWS.extend(np.column_stack([evidence[name] for name in NAMES]))
+            return np.arange(first_row, len(_EVIDENCE_ROWS), dtype=float)
 
         return segmenter(canopy, device, self.bandwidth, segmenter.min_confidence, record)
 
 
-def judge_segments(name: str, site: Site, model: Path) -> list[Judged]:
+def judge_segments(name: str, site: Site, model: Path) -> list[JudgedSegments]:
     """Return the evidence for a site's segments, before and after the doubtful ones are dropped."""
     judged = []
     min_height = 0.5 if name == SIMULATED and site.reference.kind == "stems" else 2
     for keeps_all in True, False:
-        _ROWS.clear()
+        _EVIDENCE_ROWS.clear()
         method = _Recorder(model, keeps_all=keeps_all)
         result = pc3d.segment(site.cloud, method=method, min_height=min_height, workers=1)
-        matching = matcher_for(
-            prediction_from_result(result, site.cloud), site.reference, MatchOptions()
-        )(None)
+        prediction = prediction_from_result(result, site.cloud)
+        matching = matcher_for(prediction, site.reference, MatchOptions())(None)
         counted = np.flatnonzero(matching.counted | (name == SIMULATED))
         rows = result.trees["confidence"].to_numpy()[counted].round().astype(int)
-        evidence = np.reshape(_ROWS, (-1, len(NAMES)))[rows]
-        judged.append(Judged(name, evidence, np.isin(counted, matching.partner), not keeps_all))
+        evidence = np.reshape(_EVIDENCE_ROWS, (-1, len(NAMES)))[rows]
+        is_right = np.isin(counted, matching.partner)
+        judged.append(JudgedSegments(name, evidence, is_right, is_listed=not keeps_all))
     return judged
 
 
@@ -82,15 +89,15 @@ def by_heat_alone() -> ConfidenceModel:
     return ConfidenceModel(hidden, np.array([5.0, 0]))
 
 
-def _as_roofs(judged: list[Judged]) -> Judged:
-    """Real plots have no roofs, so copies of segments teach that a planar one is never a tree."""
+def _as_roofs(judged: list[JudgedSegments]) -> JudgedSegments:
+    """Return planar copies of segments, marked as wrong, because real plots have no roofs."""
     rng, evidence = np.random.default_rng(0), np.concatenate([plot.evidence for plot in judged])
     copies = rng.choice(evidence, _ROOFS)
-    copies[:, NAMES.index("planar")] = rng.uniform(0.4, 1, _ROOFS)
-    return Judged(SIMULATED, copies, np.zeros(_ROOFS, bool))
+    copies[:, NAMES.index("planar")] = rng.uniform(*_ROOF_PLANARITY, _ROOFS)
+    return JudgedSegments(SIMULATED, copies, np.zeros(_ROOFS, bool))
 
 
-def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
+def fit_confidence(judged: list[JudgedSegments]) -> ConfidenceModel:
     """Fit to all segments, then scale the logits to the trees that a job would list.
 
     A fit is too sure of the sites that it has seen, so the scale comes from sites left out.
@@ -111,7 +118,7 @@ def fit_confidence(judged: list[Judged]) -> ConfidenceModel:
     return ConfidenceModel(model.hidden, output)
 
 
-def _fit_network(judged: list[Judged]) -> ConfidenceModel:
+def _fit_network(judged: list[JudgedSegments]) -> ConfidenceModel:
     """Fit by maximum likelihood. A real site counts by the root of its number of segments."""
     judged = [*judged, _as_roofs(judged)]
     evidence = np.concatenate([plot.evidence for plot in judged])
@@ -127,17 +134,18 @@ def _fit_network(judged: list[Judged]) -> ConfidenceModel:
     torch.manual_seed(0)
     hidden, output = nn.Linear(len(NAMES), _UNITS).double(), nn.Linear(_UNITS, 1).double()
     parameters = [*hidden.parameters(), *output.parameters()]
-    # Simulated segments are right more often than real ones. This takes up the difference.
-    ease = torch.zeros(1, dtype=torch.double, requires_grad=True)
-    optimiser = torch.optim.LBFGS([*parameters, ease], max_iter=80, line_search_fn="strong_wolfe")
+    # Simulated segments are right more often than real ones, and this offset absorbs the gap.
+    offset = torch.zeros(1, dtype=torch.double, requires_grad=True)
+    optimiser = torch.optim.LBFGS([*parameters, offset], max_iter=80, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
-        logits = output(hidden(inputs).tanh())[:, 0] + ease * torch.tensor(simulated)
+        logits = output(hidden(inputs).tanh())[:, 0] + offset * torch.tensor(simulated)
         value = nn.functional.binary_cross_entropy_with_logits(
             logits, targets, torch.tensor(weights), reduction="sum"
         )
-        value = value + _DECAY * (hidden.weight.square().sum() + 0.3 * output.weight.square().sum())
+        penalty = hidden.weight.square().sum() + _OUTPUT_DECAY_SHARE * output.weight.square().sum()
+        value = value + _HIDDEN_DECAY * penalty
         value.backward()
         return value
 

@@ -11,8 +11,10 @@ FOLDS = {
 
 
 def site_of(cloud: Path) -> str:
+    """Return the site that a cloud's file name starts with."""
     return re.split("[-_]", cloud.stem)[0]
 
 
 def fold_of(cloud: Path) -> str | None:
+    """Return the fold that holds a cloud's site, or None if the site is in no fold."""
     return next((fold for fold, sites in FOLDS.items() if site_of(cloud) in sites), None)

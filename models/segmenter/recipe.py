@@ -1,4 +1,4 @@
-"""Train the shipped segmenter, and one for each fold of sites left out.
+"""Train the built-in segmenter, and a segmenter without each fold of sites.
 
     python -m models.segmenter.recipe DATA WORK
 
@@ -26,6 +26,7 @@ from safetensors.torch import load_file, save_file
 
 import pc3d
 from models.segmenter import calibration
+from models.segmenter.calibration import JudgedSegments
 from models.segmenter.folds import FOLDS, fold_of, site_of
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.reference import read_reference
@@ -36,22 +37,26 @@ from pc3d.parallel import count_cores
 from pc3d.simulation.scanned_trees import ScannedTree
 from pc3d.simulation.stands import STANDS
 from pc3d.training import loop
-from pc3d.training.plots import Site, find_files, local_plot, read_site
+from pc3d.training.plots import Site, find_files, read_site
 from pc3d.training.segmenter import fitting
 from pc3d.training.segmenter.fine_tuning import label_by_stems
-from pc3d.training.segmenter.fitting import BATCH, Group
-from pc3d.training.segmenter.network import Segmenter
+from pc3d.training.segmenter.fitting import BATCH, PlotGroup
+from pc3d.training.segmenter.network import SegmenterNetwork
 from pc3d.training.segmenter.outlines import label_inside_outlines
-from pc3d.training.segmenter.samples import SIMULATED, Plot, voxel_tops
+from pc3d.training.segmenter.samples import SIMULATED, TrainingPlot, local_plot, voxel_tops
+from pc3d.training.segmenter.simulated import simulate_plot, simulate_plots
 from pc3d.training.segmenter.teacher import Teacher
 
-SCENES, CALIBRATION_SCENES = 6300, 90
+SCENES = 6300  # simulated plots that train the network
+CALIBRATION_SCENES = 90  # simulated clouds that train the confidence model
 PRETRAINING = loop.Schedule(30_000, BATCH, 0.003)
 ON_LABELS = loop.Schedule(1200, BATCH, 0.0015, seed=1)
 SELF_TRAINING = loop.Schedule(4000, BATCH // 2, 0.001, seed=2)  # with two views of each crop
-# Shares of the crops. The rest are simulated.
+# The share of the crops that each kind of real plot gives. The other crops are simulated.
 SHARES = {"boxes": 0.23, "points": 0.1, "stems": 0.04, "unlabelled": 0.13}
-NARROWING = 0.92  # of real plots. Crowns that are drawn from above hide some smaller ones.
+NARROWING = 0.92  # scales real plots in x and y, as crowns drawn from above hide smaller ones
+SITE_EXPONENT = -0.6  # a site with ten times the trees gives two and a half times the crops
+MIN_POINTS = 50  # a real plot needs more points than this
 
 EVERY_FOLD = "all"
 NOT_FOR_TRAINING = "SJER_057"  # its licence does not allow it
@@ -65,31 +70,35 @@ CREDITS = [
 
 
 def real_sites(data: Path, is_wanted: Callable[[Path], bool]) -> list[Site]:
+    """Read the labelled reference plots whose clouds are wanted."""
     folders = "plots/points", "plots/boxes", "sites/boxes", "sites/species"
     sites = []
     for cloud, reference in find_files(data / folder for folder in folders):
         if cloud.stem != NOT_FOR_TRAINING and is_wanted(cloud):
             with contextlib.suppress(Pc3dError):  # a few plots have only shrubs under 1 m
                 sites.append(read_site(cloud, reference, InputOptions()))
-    return [site for site in sites if len(site.points) > 50]
+    return [site for site in sites if len(site.points) > MIN_POINTS]
 
 
 @cache
-def simulated_plots(data: Path, work: Path) -> list[Plot]:
+def simulated_plots(data: Path, work: Path) -> list[TrainingPlot]:
+    """Return the simulated training plots, which are made once and then read from `work`."""
     if not (path := work / "simulated.npz").exists():
         patterns = "syssifoss/*_TLS.laz", "itsme/*.laz", "flanders/*.laz"
         files = sorted(file for pattern in patterns for file in data.glob(f"dense/trees/{pattern}"))
         single = (file for file in files if not re.search(r"\d{4}_\d{4}", file.name))
         scans = [ScannedTree.from_cloud(laspy.read(file).xyz) for file in single]
-        plots = fitting.simulate_plots(range(SCENES), scans)
+        plots = simulate_plots(range(SCENES), partial(simulate_plot, scans=scans))
         np.savez(path, *(array for plot in plots for array in (plot.points, plot.labels)))
     arrays = [*np.load(path).values()]
     pairs = zip(arrays[::2], arrays[1::2], strict=True)
-    return [Plot(SIMULATED, points, labels, shows_understory=True) for points, labels in pairs]
+    return [
+        TrainingPlot(SIMULATED, points, labels, shows_understory=True) for points, labels in pairs
+    ]
 
 
 def simulated_site(seed: int) -> Site:
-    """A whole cloud for the confidence model, which takes its evidence from a real job."""
+    """Simulate a whole cloud for the confidence model, which takes its evidence from a job."""
     sensor, density = [("als", 4), ("als", 9), ("als", 20), ("photo", 20), ("uav", 60)][seed % 5]
     stand = [*STANDS, "layered"][seed % (len(STANDS) + 1)]
     settings: dict[str, Any] = {"stand": stand, "sensor": sensor, "density": density, "size": 50}
@@ -103,43 +112,45 @@ def simulated_site(seed: int) -> Site:
     return Site(Path(SIMULATED), cloud, reference, np.empty((0, 3)), np.empty(0))
 
 
-def as_plot(site: Site) -> Plot:
+def as_plot(site: Site) -> TrainingPlot:
+    """Return a real site as a training plot, narrowed and thinned as a job thins a cloud."""
     labels = site.labels
     if site.reference.shapes is not None:
         labels = label_inside_outlines(site.points, site.reference.shapes, is_complete=True)
     plot = local_plot(site_of(site.path), site.points * [NARROWING, NARROWING, 1], labels)
-    kept = voxel_tops(plot.points)
-    return Plot(plot.site, plot.points[kept], plot.labels[kept])
+    tops = voxel_tops(plot.points)
+    return TrainingPlot(plot.site, plot.points[tops], plot.labels[tops])
 
 
-def balanced(share: float, plots: list[Plot]) -> Group:
-    """A site with ten times the trees gives two and a half times the crops."""
+def balanced(share: float, plots: list[TrainingPlot]) -> PlotGroup:
+    """Return a group in which a site with many trees does not drown the other sites."""
     trees = [len(np.unique(plot.labels)) for plot in plots]
     totals: Counter[str] = Counter()
     for plot, count in zip(plots, trees, strict=True):
         totals[plot.site] += count
-    weights = [count * totals[plot.site] ** -0.6 for plot, count in zip(plots, trees, strict=True)]
-    return Group(share, plots, weights)
+    site_weights = [totals[plot.site] ** SITE_EXPONENT for plot in plots]
+    return PlotGroup(share, plots, np.multiply(trees, site_weights).tolist())
 
 
 def pretrain(data: Path, work: Path) -> None:
+    """Train a new network on simulated plots alone, unless `work` already has it."""
     if not (path := work / "pretrained.safetensors").exists():
         torch.manual_seed(0)
-        network, plots = Segmenter(), simulated_plots(data, work)
-        device, groups = loop.choose_device("auto"), [Group(1, plots)]
+        network, plots = SegmenterNetwork(), simulated_plots(data, work)
+        device, groups = loop.choose_device("auto"), [PlotGroup(1, plots)]
         fitting.fit(network, groups, PRETRAINING, work / "pretraining", "", device)
         save_file(network.state_dict(), path)
 
 
 def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
-    """The first stage learns from drawn crowns. The second adds plots that the first labels."""
+    """Train one stage. The first learns drawn crowns; the second adds plots that it labelled."""
     sites = real_sites(data, lambda cloud: fold_of(cloud) != left_out)
     plots = {
         kind: [as_plot(site) for site in sites if site.reference.kind == kind]
         for kind in ("boxes", "points")
     }
     if is_first_stage:
-        network, schedule, confidence = Segmenter(), ON_LABELS, calibration.by_heat_alone()
+        network, schedule, confidence = SegmenterNetwork(), ON_LABELS, calibration.by_heat_alone()
         network.load_state_dict(load_file(work / "pretrained.safetensors"))
     else:
         first = open_model(folder_of(work, True, left_out), KIND)
@@ -156,24 +167,20 @@ def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
     views, checkpoint = BATCH // schedule.batch, folder.with_suffix(".checkpoint")
     fitting.fit(network, groups, schedule, checkpoint, str(SHARES), device, views)
     files = [{"file": site.path.name, "trees": len(site.reference.trees)} for site in sites]
-    about = {
+    steps = PRETRAINING.steps + ON_LABELS.steps + schedule.steps
+    details = {
         "credits": CREDITS,
-        "training": {
-            "scenes": SCENES,
-            "steps": PRETRAINING.steps + ON_LABELS.steps + schedule.steps,
-        },
+        "training": {"scenes": SCENES, "steps": steps},
         "split": {"how": "three folds of sites", "train": files},
     }
     examples = [*plots["boxes"], *plots["points"], *simulated_plots(data, work)[:200]]
-    fitting.package(network, confidence, examples, about).save(folder)
+    fitting.package(network, confidence, examples, details).save(folder)
 
 
-def judge(data: Path, work: Path, is_first_stage: bool, fold: str) -> list[calibration.Judged]:
+def judge(data: Path, work: Path, is_first_stage: bool, fold: str) -> list[JudgedSegments]:
     """Segment a fold's plots, and a share of the simulated ones, with the model that lacks them."""
     model = folder_of(work, is_first_stage, fold)
-    drawn = real_sites(
-        data, lambda cloud: fold_of(cloud) == fold and cloud.parent.name != "species"
-    )
+    drawn = real_sites(data, lambda path: fold_of(path) == fold and path.parent.name != "species")
     seeds = range([*FOLDS].index(fold), CALIBRATION_SCENES, len(FOLDS))
     named = [(site_of(site.path), site) for site in drawn]
     named += [(SIMULATED, simulated_site(seed)) for seed in seeds]
@@ -184,27 +191,28 @@ def calibrate(data: Path, work: Path, is_first_stage: bool) -> None:
     """Give each model a confidence that is fitted without the sites that the model left out."""
     folds = in_parallel(partial(judge, data, work, is_first_stage), FOLDS)
     for left_out in *FOLDS, EVERY_FOLD:
-        judged = [
-            plot for fold in folds for plot in fold if plot.site not in FOLDS.get(left_out, ())
-        ]
-        model = open_model(folder := folder_of(work, is_first_stage, left_out), KIND)
-        model.card["confidence"] = calibration.fit_confidence(judged).as_json()
+        folder, hidden_sites = folder_of(work, is_first_stage, left_out), FOLDS.get(left_out, ())
+        segments = [plot for fold in folds for plot in fold if plot.site not in hidden_sites]
+        model = open_model(folder, KIND)
+        model.card["confidence"] = calibration.fit_confidence(segments).as_json()
         model.save(folder)
 
 
 def folder_of(work: Path, is_first_stage: bool, left_out: str) -> Path:
+    """Return the folder of the model of one stage that leaves out one fold."""
     name = EVERY_FOLD if left_out == EVERY_FOLD else f"without_{left_out}"
     return work / "first_stage" / name if is_first_stage else work / name
 
 
 def in_parallel(function: Callable[[str], Any], folds: Iterable[str]) -> list[Any]:
-    """So small a network trains faster as one process a core than with threads."""
+    """Run each fold in its own process, which is faster than threads for so small a network."""
     workers, context = min(count_cores(), len(FOLDS) + 1), get_context("spawn")
     with ProcessPoolExecutor(workers, context, torch.set_num_threads, (1,)) as pool:
         return list(pool.map(function, folds))
 
 
 def main(data: Path, work: Path) -> None:
+    """Pretrain, then train and calibrate both stages, and store the final model."""
     work.mkdir(parents=True, exist_ok=True)
     pretrain(data, work)
     for is_first_stage in True, False:

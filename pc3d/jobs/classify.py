@@ -1,4 +1,4 @@
-"""The `classify` job: labels for single-tree clouds, crown pictures or whole photos."""
+"""The `classify` job, which labels single-tree clouds, crown pictures or whole photos."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -14,73 +14,80 @@ from pc3d.io.models import open_model
 from pc3d.io.options import InputOptions
 from pc3d.io.photos import PHOTO_SUFFIXES
 from pc3d.io.tables import append_csv
-from pc3d.jobs.options import MAX_ORTHOS
 from pc3d.options import OutputOptions, PathLike, option, with_two_sources_and_options
 from pc3d.parallel import count_cores, ordered_map
-from pc3d.stages.classification.chips import picture_name, read_specimen
+from pc3d.stages.classification.chips import picture_paths, read_chip
 from pc3d.stages.classification.classifier import KINDS, Classifier
 from pc3d.stages.classification.samples import INTENSITY, SHAPE, TreeSample, pooled_levels
 
-_PART = 64  # files for a thread at a time
-_SAMPLE = 200  # files whose intensities stand for all
+_BATCH = 64  # files that a thread takes at a time
+_INTENSITY_FILES = 200  # files whose intensities stand for those of all files
 
 
 @dataclass(frozen=True)
 class ClassifyOptions(InputOptions, OutputOptions):
-    output: PathLike | None = option(None, "The CSV file to write.")
+    """The options of `classify`."""
+
+    output: PathLike | None = option(None, "The CSV file to write the labels to.")
     _: KW_ONLY
-    overwrite: bool = option(False, "Replace that file.")
+    overwrite: bool = option(False, "Replace the output file if it exists.")
 
 
 @with_two_sources_and_options(ClassifyOptions)
 def classify(model: PathLike, files: Source, options: ClassifyOptions) -> pd.DataFrame:
-    """A table of `file`, `label` and `confidence`, for files or folders of trees or photos."""
+    """Label trees or photos with a species or health model.
+
+    `files` are clouds or pictures of single trees, whole photos, or folders of them. The returned
+    table has the columns `file`, `label` and `confidence`.
+    """
     classifier = Classifier(open_model(model, *KINDS))
-    paths = [path for given in given_paths(files) for path in _expanded(given, classifier)]
+    paths = [file for path in given_paths(files) for file in _list_files(path, classifier)]
     with result_file(options.output, options.overwrite, paths) as target:
-        table = {"file": np.array([*map(str, paths)], object)} | _labels(classifier, paths, options)
+        labels, confidence = _predict(classifier, paths, options)
+        names = np.array([str(path) for path in paths], object)
+        table = {"file": names, "label": labels, "confidence": confidence.round(2)}
         if target:
             append_csv(target, table)
     return pd.DataFrame(table)
 
 
-def _expanded(path: Path, classifier: Classifier) -> list[Path]:
+def _list_files(path: Path, classifier: Classifier) -> list[Path]:
+    """Return one file for each tree in a folder. A cloud stands for the pictures beside it."""
     if not path.is_dir():
         return [path]
-    files = sorted(one for one in path.iterdir() if one.name[0] != ".")
-    pictures = [one for one in files if one.suffix.lower() in PHOTO_SUFFIXES]
-    has_clouds = any(one.suffix.lower() in (".las", ".laz") for one in files)
+    files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+    pictures = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES]
+    has_clouds = any(file.suffix.lower() in (".las", ".laz") for file in files)
     if pictures and not (has_clouds and SHAPE in classifier.inputs):
         return pictures
-    clouds = [Path(one.name) for one in list_inputs(path)]
-    theirs = {picture_name(one.stem, slot) for one in clouds for slot in range(MAX_ORTHOS)}
-    return clouds + [one for one in pictures if one.name not in theirs and classifier.pictures]
+    clouds = [Path(cloud.name) for cloud in list_inputs(path)]
+    paired = {picture.name for cloud in clouds for picture in picture_paths(cloud)}
+    return clouds + [file for file in pictures if file.name not in paired and classifier.pictures]
 
 
-def _labels(
+def _predict(
     classifier: Classifier, paths: list[Path], options: InputOptions
-) -> dict[str, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray]:
     def read(path: Path) -> TreeSample:
-        specimen = read_specimen(path, options, SHAPE in classifier.inputs)
-        is_picture = path.suffix.lower() in PHOTO_SUFFIXES
-        if is_picture and not classifier.pictures:
-            raise Pc3dError(f"{path}: {classifier.name} needs a tree's points, not its picture")
-        if SHAPE not in classifier.inputs and not any(map(specimen.has, classifier.inputs)):
-            raise Pc3dError(f"{path}: {classifier.name} needs a crown's picture, not its points")
-        return specimen
+        tree = read_chip(path, options, SHAPE in classifier.inputs)
+        model = f"the model {classifier.name}"
+        if path.suffix.lower() in PHOTO_SUFFIXES and not classifier.pictures:
+            raise Pc3dError(f"{path}: {model} needs a tree's points, but this file is a picture")
+        if SHAPE not in classifier.inputs and not any(map(tree.has, classifier.inputs)):
+            raise Pc3dError(f"{path}: {model} needs a crown's picture, but this tree has none")
+        return tree
 
-    sampled = paths[:: len(paths) // _SAMPLE + 1] if INTENSITY in classifier.inputs else []
-    ready = {path: read(path) for path in sampled}
-    levels = classifier.levels_for(pooled_levels([*ready.values()]), len(ready))
+    sampled = paths[:: len(paths) // _INTENSITY_FILES + 1] if INTENSITY in classifier.inputs else []
+    cached = {path: read(path) for path in sampled}
+    levels = classifier.levels_for(pooled_levels([*cached.values()]), len(cached))
 
-    def label(start: int) -> tuple[np.ndarray, np.ndarray]:
-        return classifier(
-            [ready.get(one) or read(one) for one in paths[start : start + _PART]], levels
-        )
+    def predict_batch(start: int) -> tuple[np.ndarray, np.ndarray]:
+        trees = [cached.get(path) or read(path) for path in paths[start : start + _BATCH]]
+        return classifier(trees, levels)
 
-    parts = []
-    for part in ordered_map(label, range(0, len(paths), _PART), count_cores()):
-        parts.append(part)
-        progress.report("Classifying", min(len(parts) * _PART / len(paths), 1))
-    labels, confidence = map(np.concatenate, zip(*parts, strict=True))
-    return {"label": labels, "confidence": confidence.round(2)}
+    batches = []
+    for batch in ordered_map(predict_batch, range(0, len(paths), _BATCH), count_cores()):
+        batches.append(batch)
+        progress.report("Classifying", min(len(batches) * _BATCH / len(paths), 1))
+    labels, confidence = zip(*batches, strict=True)
+    return np.concatenate(labels), np.concatenate(confidence)

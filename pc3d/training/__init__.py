@@ -1,1 +1,1 @@
-"""Training every kind of model. No other package imports torch."""
+"""Training every kind of model. This is the only package of pc3d that imports torch."""

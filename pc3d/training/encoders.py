@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pc3d.errors import Pc3dError
 
 RESNETS = {f"resnet{depth}": f"resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101)}
-ENCODER, MOBILE = RESNETS["resnet18"], "mobilenetv4_conv_small.e2400_r224_in1k"
+ENCODER = RESNETS["resnet18"]
+MOBILE = "mobilenetv4_conv_small.e2400_r224_in1k"
 
 
 def credit(encoder: str) -> str:
+    """Return the line that credits an encoder in a model's card."""
     return f"Encoder: timm's {encoder}, pretrained on ImageNet by Wightman et al. (Apache-2.0)"
 
 
@@ -20,14 +22,14 @@ CREDIT = credit("ResNet-18")
 
 @contextmanager
 def explain_download_errors(encoder: str = ENCODER) -> Iterator[None]:
-    """The weights come from the Hugging Face hub the first time, and then from its cache."""
+    """Turn a failure to fetch an encoder's weights from Hugging Face into a plain error."""
     for name in "huggingface_hub", "timm":
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except Exception as error:  # the hub's client has no one base class for these
+    except Exception as error:  # the hub's client has no common base class for its errors
         raise Pc3dError(
-            f"the pretrained encoder timm/{encoder} could not be fetched from Hugging Face: "
-            f"{str(error).splitlines()[0]}"
+            f"the pretrained encoder timm/{encoder} could not be fetched from Hugging Face "
+            f"({str(error).splitlines()[0]}). The first training needs an internet connection"
         ) from error

@@ -1,4 +1,4 @@
-"""Between torch modules and ONNX graphs. Graphs keep the weights' names, so it goes both ways."""
+"""Converting torch modules to ONNX graphs and back. Graphs keep the names of the weights."""
 
 import contextlib
 import io
@@ -16,11 +16,10 @@ from torch import Tensor, nn
 
 
 def to_onnx(module: nn.Module, examples: dict[str, Tensor], free_axes: list[int]) -> bytes:
-    """`free_axes` are those of every input that may have any length."""
+    """Return a module as an ONNX graph, in whose inputs the `free_axes` may have any length."""
     axes = {name: {axis: f"axis{axis}" for axis in free_axes} for name in (*examples, "output")}
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             module,
             tuple(examples.values()),
@@ -38,34 +37,38 @@ def to_onnx(module: nn.Module, examples: dict[str, Tensor], free_axes: list[int]
 def in_eight_bits(
     graph: bytes, parts: tuple[str, ...], samples: list[dict[str, Any]], percentile: float = 100
 ) -> bytes:
-    """With the modules named in `parts` in whole numbers, which a CPU runs about twice as fast.
+    """Quantise the modules named in `parts` to 8-bit integers, which run about twice as fast.
 
-    `samples` are inputs that show how large their values get. Values beyond the `percentile` are
-    clipped, which leaves finer steps for the others.
+    `samples` are inputs that show how large the modules' values get. Values beyond the
+    `percentile` are clipped, which leaves finer steps for the other values.
     """
+    settings: dict[str, Any] = {
+        "per_channel": True,
+        "reduce_range": True,  # sums of 8-bit weights overflow on processors without VNNI
+        "activation_type": quantization.QuantType.QUInt8,
+    }
+    if percentile < 100:
+        settings["calibrate_method"] = quantization.CalibrationMethod.Percentile
+        settings["extra_options"] = {"CalibPercentile": percentile}
+    reader = SimpleNamespace(get_next=partial(next, iter(samples), None))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        plain, small = Path(folder, "plain.onnx"), Path(folder, "small.onnx")
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         quantization.quant_pre_process(
-            onnx.load_from_string(graph), plain, skip_symbolic_shape=True
+            onnx.load_from_string(graph), source, skip_symbolic_shape=True
         )
-        nodes = [one.name for one in onnx.load(plain).graph.node if one.name[1:].startswith(parts)]
-        reader = SimpleNamespace(get_next=partial(next, iter(samples), None))
-        # Weights get seven bits, as sums of eight overflow on processors without VNNI.
-        how: dict[str, Any] = {
-            "per_channel": True,
-            "reduce_range": True,
-            "activation_type": quantization.QuantType.QUInt8,
-        }
-        if percentile < 100:
-            how["calibrate_method"] = quantization.CalibrationMethod.Percentile
-            how["extra_options"] = {"CalibPercentile": percentile}
-        with contextlib.redirect_stdout(io.StringIO()):  # it prints its histograms' sizes
-            quantization.quantize_static(plain, small, reader, nodes_to_quantize=nodes, **how)
-        return small.read_bytes()
+        nodes = onnx.load(source).graph.node
+        names = [node.name for node in nodes if node.name[1:].startswith(parts)]
+        with contextlib.redirect_stdout(
+            io.StringIO()
+        ):  # the quantiser prints its histograms' sizes
+            quantization.quantize_static(
+                source, target, reader, nodes_to_quantize=names, **settings
+            )
+        return target.read_bytes()
 
 
 def load_weights(module: nn.Module, graph: bytes) -> None:
-    stored = onnx.load_from_string(graph).graph.initializer
-    module.load_state_dict(
-        {one.name: torch.tensor(onnx.numpy_helper.to_array(one)) for one in stored}
-    )
+    """Copy the weights of an ONNX graph into the kind of module that it was exported from."""
+    weights = onnx.load_from_string(graph).graph.initializer
+    arrays = {weight.name: onnx.numpy_helper.to_array(weight) for weight in weights}
+    module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})

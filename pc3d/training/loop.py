@@ -18,30 +18,37 @@ from pc3d.errors import Pc3dError
 
 Sample = dict[str, np.ndarray]
 
-_CHECKPOINT_EVERY = 30  # seconds
+_CHECKPOINT_SECONDS = 30  # the most work that an interruption loses
+_WARM_UP_STEPS = 50  # over which the learning rate rises
+_DECAY_SHARE = 0.7  # the last share of the steps, over which the learning rate falls to zero
+_MIN_MUON_SIDE = 16  # a matrix with a shorter side is left to AdamW
+_MUON_WEIGHT_DECAY = 0.03
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The length, batch size, highest learning rate and random seed of a training run."""
+
     steps: int
     batch: int
     rate: float
     seed: int = 0
 
     def rate_at(self, step: int) -> float:
-        """A short rise, a level stretch, and a straight fall to nothing."""
-        done = step / self.steps
-        return self.rate * min((step + 1) / 50, 1, (1 - done) / 0.7)
+        """Return a step's learning rate, which rises, stays level, and then falls to zero."""
+        remaining = 1 - step / self.steps
+        return self.rate * min((step + 1) / _WARM_UP_STEPS, 1, remaining / _DECAY_SHARE)
 
 
 def choose_device(wanted: str) -> str:
+    """Return the torch device for a value of `--device`."""
     if wanted == "cuda" and not torch.cuda.is_available():
-        raise Pc3dError("--device cuda: torch finds no CUDA GPU; use --device cpu or auto")
+        raise Pc3dError("--device cuda: torch finds no CUDA GPU. Use --device cpu or --device auto")
     return "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
 
 
 def channels_last(network: Any) -> nn.Module:
-    """The layout in which convolutions are fastest on a CPU."""
+    """Give a network the memory layout in which convolutions are fastest on a CPU."""
     return network.to(memory_format=torch.channels_last)
 
 
@@ -53,25 +60,22 @@ def fit(
     identity: str,
     device: str = "cpu",
 ) -> list[float]:
-    """Train `model`, whose call on a batch gives the loss, on samples from `draw`.
+    """Train a model on samples from `draw`, and return each step's loss.
 
-    A run resumes from `checkpoint` if that has the same `identity`, and ends as an unbroken run
-    would. Returns each step's loss.
+    Calling the model on a batch must give the loss. A run resumes from the `checkpoint` if that
+    was saved with the same `identity`, and then ends as an unbroken run would.
     """
     model.to(device).train()
-    optimisers = _optimisers(model)
-    identity = f"{identity} {schedule}"
-    losses, saved = _resume(checkpoint, identity, model, optimisers), time.monotonic()
-    # Half precision is several times faster where the processor has it, and slower where not.
-    half = device == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    optimisers, identity = _make_optimisers(model), f"{identity} {schedule}"
+    losses, saved_at = _resume(checkpoint, identity, model, optimisers), time.monotonic()
+    # Half precision is several times faster where the processor has it, and slower elsewhere.
+    use_half = device == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     for step in range(len(losses), schedule.steps):
         rng = np.random.default_rng([schedule.seed, step])
         samples = [draw(rng) for _ in range(schedule.batch)]
-        batch = {
-            name: torch.from_numpy(np.stack([one[name] for one in samples])).to(device)
-            for name in samples[0]
-        }
-        with torch.autocast(device, torch.bfloat16, enabled=half):
+        arrays = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+        batch = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        with torch.autocast(device, torch.bfloat16, enabled=use_half):
             loss = model(batch)
         model.zero_grad()
         loss.backward()
@@ -80,60 +84,64 @@ def fit(
             optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
             optimiser.step()
         losses.append(round(loss.item(), 4))
-        progress.report(
-            f"Training, loss {np.mean(losses[-100:]):.3f}", len(losses) / schedule.steps
-        )
-        if time.monotonic() - saved > _CHECKPOINT_EVERY or len(losses) == schedule.steps:
-            _save(checkpoint, identity, model, optimisers, losses)
-            saved = time.monotonic()
+        progress.report(f"Training, loss {np.mean(losses[-100:]):.3f}", (step + 1) / schedule.steps)
+        if time.monotonic() - saved_at > _CHECKPOINT_SECONDS or len(losses) == schedule.steps:
+            _save(
+                checkpoint, {"identity": identity, "losses": json.dumps(losses)}, model, optimisers
+            )
+            saved_at = time.monotonic()
     model.cpu().eval()
     return losses
 
 
-def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
-    """Muon for the hidden matrices, AdamW for the rest."""
-    hidden = [one for one in model.parameters() if one.ndim == 2 and min(one.shape) >= 16]
-    rest = [one for one in model.parameters() if not any(one is other for other in hidden)]
-    adam = torch.optim.AdamW(rest, weight_decay=0)
-    if not hidden:
+def _make_optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
+    """Return Muon for the hidden matrices, and AdamW for all other weights."""
+    matrices, others = [], []
+    for weights in model.parameters():
+        if weights.ndim == 2 and min(weights.shape) >= _MIN_MUON_SIDE:
+            matrices.append(weights)
+        else:
+            others.append(weights)
+    adam = torch.optim.AdamW(others, weight_decay=0)
+    if not matrices:
         return [adam]
-    return [torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"), adam]
+    muon = torch.optim.Muon(
+        matrices, weight_decay=_MUON_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
+    )
+    return [muon, adam]
 
 
 def _save(
-    path: Path,
-    identity: str,
-    model: nn.Module,
-    optimisers: list[torch.optim.Optimizer],
-    losses: list[float],
+    path: Path, metadata: dict[str, str], model: nn.Module, optimisers: list[torch.optim.Optimizer]
 ) -> None:
-    tensors = {f"model/{name}": one.contiguous() for name, one in model.state_dict().items()}
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for number, optimiser in enumerate(optimisers):
         for parameter, state in optimiser.state_dict()["state"].items():
-            tensors |= {
-                f"{number}/{parameter}/{name}": one.contiguous() for name, one in state.items()
-            }
-    partial = path.with_suffix(".part")
+            tensors |= {f"{number}/{parameter}/{name}": tensor for name, tensor in state.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
-    save_file(tensors, partial, {"identity": identity, "losses": json.dumps(losses)})
-    partial.replace(path)
+    unfinished = path.with_suffix(".part")
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, unfinished, metadata)
+    unfinished.replace(path)
 
 
 def _resume(
     path: Path, identity: str, model: nn.Module, optimisers: list[torch.optim.Optimizer]
 ) -> list[float]:
+    """Load a checkpoint of the same run, if there is one, and return the losses of its steps."""
     if not path.exists():
         return []
-    with safe_open(path, "pt") as saved:
-        about = saved.metadata()
-        if about["identity"] != identity:
+    weights, states = {}, [optimiser.state_dict() for optimiser in optimisers]
+    with safe_open(path, "pt") as checkpoint:
+        metadata = checkpoint.metadata()
+        if metadata["identity"] != identity:
             return []
-        tensors = {tuple(name.split("/")): saved.get_tensor(name).clone() for name in saved.keys()}  # noqa: SIM118
-    model.load_state_dict({key[1]: one for key, one in tensors.items() if key[0] == "model"})
-    for number, optimiser in enumerate(optimisers):
-        state = optimiser.state_dict()
-        for key, one in tensors.items():
-            if key[0] == str(number):
-                state["state"].setdefault(int(key[1]), {})[key[2]] = one
+        for key in checkpoint.keys():  # noqa: SIM118
+            (owner, *names), tensor = key.split("/"), checkpoint.get_tensor(key).clone()
+            if owner == "model":
+                weights[names[0]] = tensor
+            else:
+                states[int(owner)]["state"].setdefault(int(names[0]), {})[names[1]] = tensor
+    model.load_state_dict(weights)
+    for optimiser, state in zip(optimisers, states, strict=True):
         optimiser.load_state_dict(state)
-    return json.loads(about["losses"])
+    return json.loads(metadata["losses"])

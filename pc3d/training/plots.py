@@ -1,4 +1,4 @@
-"""Users' labelled plots: finding their files, and turning references into labels for points."""
+"""Finding and reading a user's labelled plots, and turning references into labels for points."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,20 +25,23 @@ from pc3d.io.reading import open_cloud, read_clouds
 from pc3d.jobs.segment import ground
 from pc3d.options import PathLike
 from pc3d.training.segmenter.outlines import label_inside_outlines
-from pc3d.training.segmenter.samples import Plot
 from pc3d.training.segmenter.targets import NOT_TREE, UNLABELLED
 
-_BUILT = 6, 13, 14, 15, 16, 17  # classes of buildings, wires, towers and bridges
-_STEM_REACH = 3  # metres from some stem within which a cloud must have vegetation
+_STRUCTURE_CLASSES = {6, 13, 14, 15, 16, 17}  # buildings, wires, towers and bridges
+_SKIPPED_CLASSES = 2, 7, 9, 18  # ground, low noise, water and high noise
+_MIN_HEIGHT = 1  # metres above ground, below which a job does not look for trees by default
+_STEM_REACH = 3  # metres; a cloud must have vegetation this near to at least one stem
 
 
 @dataclass(frozen=True)
 class Site:
+    """A cloud with its reference trees."""
+
     path: Path
     cloud: laspy.LasData
     reference: Reference
-    points: np.ndarray  # (n, 3) x and y in metres, and height above ground, of what is over 1 m
-    labels: np.ndarray  # (n,) a row of the reference from 1, UNLABELLED or NOT_TREE
+    points: np.ndarray  # (n, 3) x and y in metres and height above ground, of the vegetation
+    labels: np.ndarray  # (n,) a row of the reference counted from 1, UNLABELLED or NOT_TREE
 
     @property
     def footprint(self) -> shapely.Polygon:
@@ -46,56 +49,46 @@ class Site:
         return shapely.box(*self.points[:, :2].min(0), *self.points[:, :2].max(0))
 
     def stems(self) -> np.ndarray:
-        """(m, 3): the x, y and height of the reference's trees. A height may be NaN."""
+        """Return the (m, 3) x, y and height of the reference trees. A height may be NaN."""
         return self.reference.trees.reindex(columns=["x", "y", "height_m"]).to_numpy(float)
 
 
-def local_plot(site: str, points: np.ndarray, labels: np.ndarray) -> Plot:
-    """Return points on the map as a plot, which counts from its own corner."""
-    return Plot(site, (points - corner_of(points)).astype(np.float32), labels.astype(np.int32))
-
-
-def corner_of(points: np.ndarray) -> np.ndarray:
-    return np.append(points[:, :2].min(0) if len(points) else (0, 0), 0)
-
-
 def find_files(data: Iterable[PathLike], outlines_first: bool = False) -> list[tuple[Path, Path]]:
-    """Each cloud, with its `<name>.reference.*` file, or with itself if it has none."""
+    """Pair each cloud with its `<name>.reference.*` file, or with itself if it has none."""
     pairs: dict[Path, tuple[Path, Path]] = {}
-    suffixes = (
-        (*LAYER_SUFFIXES, *TABLE_SUFFIXES, *CLOUD_SUFFIXES)
-        if outlines_first
-        else (*CLOUD_SUFFIXES, *LAYER_SUFFIXES, *TABLE_SUFFIXES)
-    )
-    for given in map(Path, data):
-        if not given.exists():
-            raise Pc3dError(f"{given}: no such file or directory")
-        clouds = (
-            sorted(one for one in given.iterdir() if one.suffix.lower() in CLOUD_SUFFIXES)
-            if given.is_dir()
-            else [Path(listed.name) for listed in list_inputs(given)]
-        )
+    outlines = *LAYER_SUFFIXES, *TABLE_SUFFIXES
+    suffixes = (*outlines, *CLOUD_SUFFIXES) if outlines_first else (*CLOUD_SUFFIXES, *outlines)
+    for path in map(Path, data):
+        if not path.exists():
+            raise Pc3dError(f"{path}: no such file or directory")
+        if path.is_dir():
+            clouds = sorted(
+                file for file in path.iterdir() if file.suffix.lower() in CLOUD_SUFFIXES
+            )
+        else:
+            clouds = [Path(cloud.name) for cloud in list_inputs(path)]
         if not clouds:
-            raise Pc3dError(f"{given}: no LAS or LAZ files here")
+            raise Pc3dError(f"{path}: the folder has no LAS or LAZ files")
         for cloud in clouds:
-            beside = (cloud.with_suffix(f".reference{suffix}") for suffix in suffixes)
-            pairs[cloud.resolve()] = cloud, next((one for one in beside if one.exists()), cloud)
-    used = {reference.resolve() for cloud, reference in pairs.values() if reference != cloud}
-    used |= {cloud.with_suffix(".reference.laz").resolve() for cloud, _ in pairs.values()}
-    return [pair for key, pair in pairs.items() if key not in used]
+            candidates = (cloud.with_suffix(f".reference{suffix}") for suffix in suffixes)
+            pairs[cloud.resolve()] = cloud, next(filter(Path.exists, candidates), cloud)
+    # A labelled copy of a cloud is that cloud's reference, and is not a plot of its own.
+    references = {reference.resolve() for cloud, reference in pairs.values() if reference != cloud}
+    references |= {cloud.with_suffix(".reference.laz").resolve() for cloud, _ in pairs.values()}
+    return [pair for resolved, pair in pairs.items() if resolved not in references]
 
 
-def has_labels(cloud: Path, labelled: Path) -> bool:
-    """Whether a pair from `find_files` has a reference file, or a field of tree ids."""
-    if labelled != cloud:
+def has_labels(cloud: Path, reference: Path) -> bool:
+    """Return whether a pair from `find_files` has a reference file or a field of tree ids."""
+    if reference != cloud:
         return True
-    with open_cloud(list_inputs(cloud)[0], batch=1) as opened:
-        return label_field(opened.header.point_format) is not None
+    with open_cloud(list_inputs(cloud)[0], batch=1) as reader:
+        return label_field(reader.header.point_format) is not None
 
 
 @dataclass(frozen=True)
 class Vegetation:
-    """The points of a cloud that stand over 1 m above the ground, in metres."""
+    """The points of a cloud that stand above the ground, in metres."""
 
     cloud: laspy.LasData
     frame: Frame
@@ -105,39 +98,35 @@ class Vegetation:
 
 
 def read_vegetation(cloud: Path, options: InputOptions) -> Vegetation:
+    """Find a cloud's ground, and return the points that could belong to trees."""
     terrain, (las,) = ground(cloud, **options.of(InputOptions)), read_clouds(cloud)
     frame = Frame.from_json(terrain.run["frame"])
-    usable = (
-        (terrain.heights > 1)
-        & ~np.isin(terrain.classes, (2, 7, 9, 18))
-        & ~np.asarray(las.withheld, bool)
-    )
+    skipped = np.isin(terrain.classes, _SKIPPED_CLASSES) | np.asarray(las.withheld, bool)
+    usable = (terrain.heights > _MIN_HEIGHT) & ~skipped
     xyz = frame.xyz_to_metres(las.xyz[usable])
     points = np.column_stack([xyz[:, :2], terrain.heights[usable]])
     return Vegetation(las, frame, xyz, points, terrain.classes[usable])
 
 
-def read_site(cloud: Path, labelled: Path, options: InputOptions) -> Site:
-    """Read a cloud and its reference. Field stems label no points until a `Teacher` does."""
+def read_site(cloud: Path, reference_path: Path, options: InputOptions) -> Site:
+    """Read a cloud and its reference. Field stems label no points until a `Teacher` does so."""
     vegetation = read_vegetation(cloud, options)
-    points = vegetation.points
-    reference = read_reference(labelled, "auto", vegetation.frame, boxes_first=True)
-    labels = np.full(len(points), UNLABELLED)
+    points, labels = vegetation.points, np.full(len(vegetation.points), UNLABELLED)
+    reference = read_reference(reference_path, "auto", vegetation.frame, boxes_first=True)
     if reference.points:
         distance, nearest = KDTree(reference.points.xyz).query(vegetation.xyz)
         labels = np.where(distance < SAME_POINT, reference.points.labels[nearest], UNLABELLED)
     elif reference.shapes is not None and len(points):
         labels = label_inside_outlines(points, reference.shapes)
+    is_covered = labels != UNLABELLED
     if reference.kind == "stems":
-        apart = KDTree(reference.trees[["x", "y"]]).query(points[:, :2])[0]
-        overlaps = (apart < _STEM_REACH).any()
-    else:
-        overlaps = labels.any()
-    if not overlaps:
+        is_covered = KDTree(reference.trees[["x", "y"]]).query(points[:, :2])[0] < _STEM_REACH
+    if not is_covered.any():
         raise Pc3dError(
-            f"{labelled}: its trees do not overlap the points above ground in {cloud.name}"
+            f"{reference_path}: the reference trees do not overlap the vegetation in {cloud.name}. "
+            "Check that both files have the same place and coordinate system"
         )
-    # Surveys reuse these codes for foliage, so they count only where the job would ignore them.
-    built = np.isin(vegetation.classes, [code for code in _BUILT if code in options.ignore_classes])
-    labels[built & (labels == UNLABELLED)] = NOT_TREE
+    # Some surveys use these classes for foliage, so they count only if a job would ignore them.
+    is_structure = np.isin(vegetation.classes, [*_STRUCTURE_CLASSES & {*options.ignore_classes}])
+    labels[is_structure & (labels == UNLABELLED)] = NOT_TREE
     return Site(cloud, vegetation.cloud, reference, points, labels.astype(np.int32))

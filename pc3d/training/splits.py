@@ -22,8 +22,8 @@ from pc3d.evaluation.prediction import prediction_from_result
 from pc3d.evaluation.scores import Score, score
 from pc3d.io.options import InputOptions
 from pc3d.jobs.segment import segment
-from pc3d.training.plots import Site, local_plot
-from pc3d.training.segmenter.samples import Plot
+from pc3d.training.plots import Site
+from pc3d.training.segmenter.samples import TrainingPlot, local_plot
 from pc3d.training.segmenter.targets import UNLABELLED
 
 BY_SITE = "by site"
@@ -134,7 +134,7 @@ class SitePart:
         """The number of reference trees in this part."""
         return int(self.holds(self.site.reference.trees).sum())
 
-    def plot(self) -> Plot:
+    def plot(self) -> TrainingPlot:
         """Return the part's points. A tree that crosses into another strip is left unlabelled."""
         points, labels = self.site.points, self.site.labels
         inside = self.holds(points)

@@ -11,8 +11,10 @@ from PIL import Image
 
 import pc3d
 from pc3d.io.models import BUILT_IN_MODELS
+from pc3d.jobs.options import MAX_ORTHOS
 from pc3d.stages.classification import point_features
-from pc3d.stages.classification.samples import intensity_quantiles, rank
+from pc3d.stages.classification.classifier import Classifier
+from pc3d.stages.classification.samples import PICTURES, intensity_quantiles, rank
 from tests.helpers import cones, with_truth, write_las
 
 pytest.importorskip("torch_geometric")
@@ -36,21 +38,46 @@ def chips(pictured, tmp_path_factory):
     result = pc3d.segment(pictured / "forest.laz", ortho=pictured / "forest.tif", chips=folder)
     trees = with_truth(result.trees, pictured).query("form != 'snag'")
     return folder, trees.assign(
-        file=[f"{one}.laz" for one in trees["tree_id"]], site=trees["x"] // 30
+        file=[f"{tree_id}.laz" for tree_id in trees["tree_id"]], site=trees["x"] // 30
     )
 
 
-def test_the_card_is_of_trees_left_out(model):
+def test_the_card_has_the_split_and_the_scores(model):
     card = json.loads((model / "card.json").read_text())
     test = card["test"]
-    assert card["split"]["how"] == "by spatial block" and [*card["inputs"]] == [
-        "points",
-        "picture1",
-    ]
+    assert card["split"]["how"] == "by spatial block"
+    assert [*card["inputs"]] == ["points", "picture1"]
     assert test["accuracy"] > 0.85 and test["kappa"] > 0.6 and test["calibration_error"] < 0.15
     assert np.trace(test["confusion"]) == round(test["accuracy"] * test["trees"])
     assert card["compared"].keys() >= {"points alone", "pictures alone", "random forest"}
     assert "labels match no tree" in card["notes"][0] and not list(model.glob(".*"))
+
+
+def test_each_tree_is_scored_by_a_model_that_did_not_see_it(chips, tmp_path, monkeypatch):
+    from pc3d.training.classifier.fitting import Fitter
+
+    fit, run_branches, trained, tested = Fitter.fit, Classifier.run_branches, [], []
+
+    def record_training(fitter, is_train, checkpoints):
+        trained.append({id(fitter.trees[row]) for row in np.flatnonzero(is_train)})
+        return fit(fitter, is_train, checkpoints)
+
+    def record_test(classifier, trees, levels, device):
+        tested.append({id(tree) for tree in trees})
+        return run_branches(classifier, trees, levels, device)
+
+    monkeypatch.setattr(Fitter, "fit", record_training)
+    monkeypatch.setattr(Classifier, "run_branches", record_test)
+    files = sorted(chips[0].glob("*.png"))[:40]
+    table = pd.DataFrame({"file": files, "label": [*"ab"] * 20, "site": [*"sstt"] * 10})
+    table.to_csv(tmp_path / "labels.csv")
+    pc3d.train("health", tmp_path, tmp_path / "model", steps=1)
+    assert trained == [tested[1], tested[0], tested[0] | tested[1]]
+    assert len(tested[0]) == len(tested[1]) == 20 and not tested[0] & tested[1]
+
+
+def test_a_classifier_has_an_input_for_every_orthophoto():
+    assert len(PICTURES) == MAX_ORTHOS
 
 
 def test_species_with_and_without_a_picture(model, pictured, tmp_path):
@@ -117,7 +144,7 @@ def test_a_model_that_lacks_its_input_says_so(model, chips, tmp_path):
     for name, path, message in (
         ("health", tmp_path / "1.laz", "needs a crown's picture"),
         ("health", tmp_path / "bad.png", "not a picture"),
-        (model, wide, "no single tree"),
+        (model, wide, "too wide for a single tree"),
         ("segmenter", wide, "species or health model"),
     ):
         with pytest.raises(pc3d.Pc3dError, match=message):
@@ -145,7 +172,7 @@ def test_species_from_a_table_of_clouds_with_intensity(chips, tmp_path):
     )
 
     # A pure batch is ranked as in training; another scanner's, among its own.
-    files = [tmp_path / one for one in trees["file"][3:90]]
+    files = [tmp_path / file for file in trees["file"][3:90]]
     assert (pc3d.classify(tmp_path / "model", files[::2])["label"] == "=SUM(A1)").mean() > 0.85
     for path in files:
         las = laspy.read(path)
@@ -176,7 +203,7 @@ def test_health_from_boxes_on_a_picture(pictured, chips, tmp_path, run):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stems: stems.assign(species="oak"), r"two classes .* it has oak \(\d+\)"),
+        (lambda stems: stems.assign(species="oak"), r"two classes .* data has oak \(\d+\)"),
         (lambda stems: stems, "no column of species"),
         (lambda stems: stems.assign(species=stems["form"], x=stems["x"] + 900), "does not overlap"),
         (lambda stems: stems.assign(species=stems["form"], height_m=90), "none of its .* matches"),
@@ -190,23 +217,23 @@ def test_labels_that_cannot_teach_are_refused(pictured, tmp_path, change, messag
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_measures_ignore_order_place_and_a_neighbours_branch(seed):
+def test_features_ignore_order_place_and_a_neighbours_branch(seed):
     rng, (xyz, labels) = np.random.default_rng(seed), cones(density=60, seed=seed)
     tree = np.c_[xyz, rng.random(len(xyz))][labels == 5]
     branch = tree[0] + np.array([0.5, 0, 3, 0]) + rng.normal(0, 0.1, (20, 4))
     other = rng.permutation(np.r_[tree, branch]) + np.array([700, -30, 9, 0])
-    samples = np.stack(
-        [point_features.sample_tree(tree, 25), point_features.sample_tree(other, 28.3)]
-    )
-    for measures in point_features.describe(samples, np.full(2, 25.0)):
-        np.testing.assert_allclose(*measures, atol=0.02)
+    narrow = tree * [0.5, 0.5, 1, 0.5]
+    samples = np.stack([*map(point_features.sample_tree, (tree, other, narrow), (25, 28.3, 25))])
+    for features in point_features.describe_trees(samples, np.full(3, 25.0)):
+        np.testing.assert_allclose(features[0], features[1], atol=0.02)
+        assert abs(features[0] - features[2]).max() > 0.2
 
 
-def test_pair_measures_match_a_loop():
+def test_pair_features_match_a_loop():
     sample = np.random.default_rng(0).normal(0, 0.5, (point_features.POINTS, 4)).astype(np.float32)
     sample = sample[np.argsort(-sample[:, 2])]
     sums = np.zeros((1, 3, 3, 7), np.float32)
-    point_features._add_pairs(sample.T[None].copy(), np.empty(200, np.float32), sums)
+    point_features._sum_pairs(sample.T[None].copy(), np.empty(200, np.float32), sums)
     first, second = np.triu_indices(len(sample), 1)
     steps = (sample[second] - sample[first])[second - first <= 200]
     squares = (steps[:, :3] ** 2).sum(1)
@@ -217,13 +244,14 @@ def test_pair_measures_match_a_loop():
 
 def test_ranks_do_not_depend_on_the_scale():
     values = np.random.default_rng(0).integers(0, 9, 500)
-    ranks = [rank(one, intensity_quantiles(one)) for one in (values, values**2 * 300.0)]
+    ranks = [rank(scale, intensity_quantiles(scale)) for scale in (values, values**2 * 300.0)]
     np.testing.assert_allclose(*ranks, atol=0.02)
+    np.testing.assert_allclose(ranks[0], pd.Series(values).rank(pct=True), atol=0.04)
 
 
 @pytest.mark.parametrize(("name", "most"), [("health", 10e6), ("crowns", 15e6)])
 def test_the_shipped_models_are_small(name, most):
-    assert sum(one.stat().st_size for one in (BUILT_IN_MODELS / name).glob("*.*")) < most
+    assert sum(path.stat().st_size for path in (BUILT_IN_MODELS / name).glob("*.*")) < most
 
 
 @pytest.mark.parametrize(

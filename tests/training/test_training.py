@@ -21,8 +21,15 @@ from pc3d.methods.learned.network import Network
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.training import loop, plots, splits
 from pc3d.training.segmenter import fine_tuning, fitting, samples, teacher
-from pc3d.training.segmenter.network import Segmenter, _disagreement
+from pc3d.training.segmenter.network import SegmenterNetwork, _disagreement
+from pc3d.training.segmenter.simulated import simulate_plot
 from tests.helpers import CORNER, TREES, canopy_of, cones, write_las
+
+
+def has_new_weights(folder):
+    """The digests of the graphs cannot tell, as quantising again changes the files too."""
+    new, old = (fitting.load(open_model(name, "segmenter")) for name in (folder, "segmenter"))
+    return not any(map(torch.equal, new.parameters(), old.parameters()))
 
 
 def test_the_stored_graphs_predict_what_torch_does():
@@ -43,7 +50,7 @@ def test_the_stored_graphs_predict_what_torch_does():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_crops_votes_lead_to_the_peaks_of_its_heat_maps(seed):
-    crop = samples.draw_views(samples.simulated_plot(seed), 1, np.random.default_rng(seed))
+    crop = samples.draw_views(simulate_plot(seed), 1, np.random.default_rng(seed))
     cells, rows, targets, maps = (crop[name][0] for name in ("cells", "rows", "targets", "maps"))
     places = np.c_[cells % 40, cells // 40] + 0.5 + rows[:, :2] / 3
     votes = (places + targets[:, :2])[targets[:, outputs.IS_TREE] > 0]
@@ -53,7 +60,7 @@ def test_a_crops_votes_lead_to_the_peaks_of_its_heat_maps(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_two_views_of_a_crop_agree_once_one_is_warped(seed):
-    views = samples.draw_views(samples.simulated_plot(seed), 2, np.random.default_rng(seed))
+    views = samples.draw_views(simulate_plot(seed), 2, np.random.default_rng(seed))
     logits = torch.logit(torch.tensor(views["maps"][:, outputs.HEAT]), 1e-4)
     warp = torch.tensor(views["warp"])
     assert _disagreement(logits, warp[1:]) < 0.3 * _disagreement(logits, warp[:1])
@@ -72,8 +79,8 @@ def test_stems_label_their_own_trees_even_if_the_map_is_shifted(forest, tmp_path
     cloud, stems = forest.folder / "forest.laz", tmp_path / "stems.csv"
     (forest.trees[["x", "y", "height_m"]] + np.array([2, -1.5, 0])).to_csv(stems, index=False)
     exact = plots.read_site(cloud, forest.folder / "forest.reference.laz", InputOptions())
-    guide = teacher.Teacher(HeatMapSegmenter(open_model("segmenter", "segmenter")))
-    site = fine_tuning.label_by_stems(plots.read_site(cloud, stems, InputOptions()), guide)
+    labeller = teacher.Teacher(HeatMapSegmenter(open_model("segmenter", "segmenter")))
+    site = fine_tuning.label_by_stems(plots.read_site(cloud, stems, InputOptions()), labeller)
     true = exact.labels[KDTree(exact.points).query(site.points)[1]]
     table = pd.crosstab(site.labels[site.labels > 0], true[site.labels > 0]).to_numpy()
     assert (site.labels > 0).mean() > 0.85 and table.max(1).sum() > 0.85 * table.sum()
@@ -90,12 +97,12 @@ def test_training_learns_and_resumes_exactly(tmp_path, monkeypatch):
 
     def train(name):
         torch.manual_seed(0)
-        network, groups = Segmenter(), [fitting.Group(1, [samples.simulated_plot(1)])]
+        network, groups = SegmenterNetwork(), [fitting.PlotGroup(1, [simulate_plot(1)])]
         schedule = loop.Schedule(60, 2, 0.004)
         return fitting.fit(network, groups, schedule, tmp_path / name, "same", "cpu")
 
     unbroken, steps = train("unbroken"), []
-    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
     with pytest.raises(Stop), pc3d.watching(stop_half_way):
         train("broken")
     with pc3d.watching(lambda stage, done: steps.append(done)):
@@ -105,17 +112,17 @@ def test_training_learns_and_resumes_exactly(tmp_path, monkeypatch):
 
 def test_a_split_shares_no_tree_and_no_neighbouring_site(forest):
     files = plots.find_files([forest.folder])
-    assert [[one.name for one in pair] for pair in files] == [
+    assert [[path.name for path in pair] for pair in files] == [
         ["forest.laz", "forest.reference.laz"]
     ]
     site = plots.read_site(*files[0], InputOptions())
-    how, (taught,), (tested,) = splits.split([site], 0)
-    assert how == "by spatial block" and taught.trees + tested.trees == len(forest.trees)
-    assert not {*taught.plot().labels} & {*tested.plot().labels} - {0, -1}
+    how, (train,), (test,) = splits.split([site], 0)
+    assert how == "by spatial block" and train.trees + test.trees == len(forest.trees)
+    assert not {*train.plot().labels} & {*test.plot().labels} - {0, -1}
     assert splits.split([site, site], 0)[0] == "by spatial block"
     far = plots.Site(**{**vars(site), "points": site.points + np.array([500, 0, 0])})
-    how, taught, tested = splits.split([far, site, site, site], 1)
-    assert how == "by site" and [part.site for part in tested] == [far]
+    how, train, test = splits.split([far, site, site, site], 1)
+    assert how == "by site" and [part.site for part in test] == [far]
 
 
 def test_boxes_label_most_points_rightly(forest, tmp_path):
@@ -128,14 +135,13 @@ def test_boxes_label_most_points_rightly(forest, tmp_path):
 def test_a_trained_model_segments_and_has_test_scores(forest, run, tmp_path):
     done = run("train", "segmenter", forest.folder, "-o", "mine", "--steps", 5)
     assert done.exit_code == 0 and "by spatial block" in done.stdout, done.output
-    assert {one.name for one in (tmp_path / "mine").iterdir()} == set(
+    assert {path.name for path in (tmp_path / "mine").iterdir()} == set(
         open_model("mine", "segmenter").files()
     )
     card = json.loads((tmp_path / "mine/card.json").read_text())
-    assert card["test"]["points"]["f1"] > 0.6 and card["test"]["points"]["reference"] < 0.4 * len(
-        forest.trees
-    )
-    assert card["graphs"] != open_model("segmenter", "segmenter").card["graphs"]
+    scores = card["test"]["points"]
+    assert scores["f1"] > 0.6 and scores["reference"] < 0.4 * len(forest.trees)
+    assert has_new_weights("mine")
     assert len(pc3d.segment(forest.cloud, model=tmp_path / "mine").trees) > 0.6 * len(forest.trees)
 
 
@@ -159,7 +165,15 @@ def test_training_on_stems_gains_where_the_model_was_wrong(tmp_path):
 def test_a_survey_without_labels_trains_a_model_that_is_called_untested(plot, run):
     done = run("train", "segmenter", plot, "-o", "mine", "--steps", 2)
     assert done.exit_code == 0 and "could not be tested" in done.stdout, done.output
-    assert len(pc3d.segment(plot, model="mine").trees) == len(TREES)
+    assert has_new_weights("mine") and len(pc3d.segment(plot, model="mine").trees) == len(TREES)
+
+
+def test_both_stages_of_training_share_their_simulated_forests(forest, tmp_path, monkeypatch):
+    seeds, simulated = [], simulate_plot(1)
+    monkeypatch.setattr(fine_tuning, "simulate_plot", lambda seed: seeds.append(seed) or simulated)
+    survey = write_las(tmp_path / "survey.laz", cones()[0] + np.array([1000, 0, 0]))
+    card = pc3d.train("segmenter", [forest.folder, survey], tmp_path / "model", steps=2)
+    assert card["unlabelled"]["windows"] == 1 and len(seeds) == len({*seeds}) > 0
 
 
 def test_a_released_model_is_not_trained_further(data, plot, tmp_path):

@@ -1,1 +1,1 @@
-"""The species and health of single trees."""
+"""Classification of single trees by species and by health."""

@@ -1,4 +1,4 @@
-"""Single trees as files: `<name>.laz`, with `<name>.png` beside it, `<name>_2.png` and so on."""
+"""Chips, which are single trees as files: `<name>.laz` with `<name>.png`, `<name>_2.png`, ..."""
 
 from pathlib import Path
 
@@ -13,75 +13,83 @@ from pc3d.io.crs import cached_frame, with_local_projection
 from pc3d.io.options import InputOptions
 from pc3d.io.photos import PHOTO_SUFFIXES, read_photo
 from pc3d.io.reading import read_clouds
-from pc3d.jobs.options import MAX_ORTHOS
 from pc3d.stages.classification.image_features import OUTSIDE_ALPHA
-from pc3d.stages.classification.samples import TreeSample
+from pc3d.stages.classification.samples import PICTURES, TreeSample
 
-_KEPT_POINTS, _KEPT_PIXELS = 20_000, 160  # beyond these, a classifier sees no more
-_WIDEST = 36  # metres; hardly a tree is
+_MAX_POINTS = 20_000  # a classifier gains nothing from more points of one tree
+_MAX_SIDE = 160  # pixels; a classifier gains nothing from a larger picture
+_MAX_TREE_WIDTH = 36  # metres; hardly any crown is wider
+_GROUND_CLASS = 2
 
 
-def picture_name(stem: str, slot: int) -> str:
-    return f"{stem}{f'_{slot + 1}' * bool(slot)}.png"
+def picture_paths(cloud: Path) -> list[Path]:
+    """Return the paths of a chip's pictures, one for each orthophoto that it may have."""
+    endings = ["", *(f"_{number}" for number in range(2, len(PICTURES) + 1))]
+    return [cloud.with_name(f"{cloud.stem}{ending}.png") for ending in endings]
 
 
 def write_chip(
     folder: Path, stem: str, tree: TreeSample, points: PointColumns, crs: pyproj.CRS | None
 ) -> None:
-    layout = Layout(stem, points, crs)
-    laspy.LasData(layout.header, layout.records(points)).write(
-        folder / f"{stem}.laz", laz_backend=laspy.LazBackend.Lazrs
-    )
-    for slot, picture in enumerate(tree.pictures):
+    """Write one tree's points and pictures into a folder."""
+    layout, cloud = Layout(stem, points, crs), folder / f"{stem}.laz"
+    las = laspy.LasData(layout.header, layout.records(points))
+    las.write(cloud, laz_backend=laspy.LazBackend.Lazrs)
+    for path, picture in zip(picture_paths(cloud), tree.pictures, strict=False):
         if picture is not None:
-            Image.fromarray(picture).save(folder / picture_name(stem, slot), compress_level=1)
+            Image.fromarray(picture).save(path, compress_level=1)
 
 
-def read_specimen(path: Path, options: InputOptions, with_points: bool = True) -> TreeSample:
-    """A picture, or a cloud with the pictures beside it."""
+def read_chip(path: Path, options: InputOptions, with_points: bool = True) -> TreeSample:
+    """Read a tree from its picture, or from its cloud and the pictures beside the cloud."""
     if path.suffix.lower() in PHOTO_SUFFIXES:
-        return TreeSample(pictures=[shrunk(read_picture(path))])
-    beside = [path.with_name(picture_name(path.stem, slot)) for slot in range(MAX_ORTHOS)]
-    pictures = [shrunk(read_picture(one)) if one.exists() else None for one in beside]
+        return TreeSample(pictures=[shrink(read_picture(path))])
+    files = picture_paths(path)
+    pictures = [shrink(read_picture(file)) if file.exists() else None for file in files]
     if not with_points and path.exists():
         return TreeSample(pictures=pictures)
-    return TreeSample(*_read_points(path, options), pictures)
+    points, height = _read_points(path, options)
+    return TreeSample(points, height, pictures)
 
 
 def read_picture(path: Path) -> np.ndarray:
-    """RGBA, upright. Opacity marks the crown."""
+    """Read a picture as upright RGBA, in which full opacity marks the crown."""
     rgba = read_photo(path, needs_colour=True)
     rgba[..., 3] = rgba[..., 3].clip(OUTSIDE_ALPHA)
     return rgba
 
 
-def shrunk(rgba: np.ndarray) -> np.ndarray:
-    if (step := min(rgba.shape[:2]) // _KEPT_PIXELS + 1) == 1:
-        return rgba
-    return np.asarray(Image.fromarray(rgba).reduce(step))
+def shrink(rgba: np.ndarray) -> np.ndarray:
+    """Reduce a picture by a whole factor, if it is larger than a classifier needs."""
+    factor = min(rgba.shape[:2]) // _MAX_SIDE + 1
+    return rgba if factor == 1 else np.asarray(Image.fromarray(rgba).reduce(factor))
 
 
 def _read_points(path: Path, options: InputOptions) -> tuple[np.ndarray, float]:
+    """Return a tree's (n, 4) x, y, z and intensity, and its height."""
     (las,) = read_clouds(path)
     frame = cached_frame(las.header, options.crs, options.units, options.z_units)
-    wood = ~np.isin(las.classification, [2, *options.ignore_classes]) & (
-        np.asarray(las.withheld) == 0
-    )
-    if not wood.any():
+    is_ground = np.asarray(las.classification) == _GROUND_CLASS
+    is_ignored = np.isin(las.classification, options.ignore_classes)
+    is_tree = ~(is_ground | is_ignored | np.asarray(las.withheld, bool))
+    if not is_tree.any():
         return np.empty((0, 4)), np.nan
     xyz = las.xyz
     if not frame.is_metric or (frame.crs and "Mercator" in frame.crs.name):
         frame = with_local_projection(str(path), frame, xyz[0, :2])
     xyz = frame.xyz_to_metres(xyz)
-    if (width := np.ptp(xyz[wood, :2], axis=0).max()) > _WIDEST:
+    if (width := np.ptp(xyz[is_tree, :2], axis=0).max()) > _MAX_TREE_WIDTH:
         raise Pc3dError(
-            f"{path}: it is {width:.0f} m wide, so it is no single tree; for a stand, use "
-            "`pc3d segment --species`"
+            f"{path}: the cloud is {width:.0f} m wide, which is too wide for a single tree. "
+            "To classify the trees of a stand, use `pc3d segment --species`"
         )
-    height = np.ptp(xyz[wood | (np.asarray(las.classification) == 2), 2])
+    height = np.ptp(xyz[is_tree | is_ground, 2])
     if "HeightAboveGround" in las.point_format.extra_dimension_names:
-        height = np.nan_to_num(las["HeightAboveGround"][wood][xyz[wood, 2].argmax()], nan=height)
-    points = np.c_[xyz, las.intensity][wood]
-    if len(points) > _KEPT_POINTS:
-        points = points[np.lexsort(points.T[:3])][:: -(len(points) // _KEPT_POINTS + 1)]
+        top = xyz[is_tree, 2].argmax()
+        height = np.nan_to_num(las["HeightAboveGround"][is_tree][top], nan=height)
+    points = np.c_[xyz, las.intensity][is_tree]
+    if len(points) > _MAX_POINTS:
+        # Sorting first makes the choice of points independent of their order in the file.
+        stride = len(points) // _MAX_POINTS + 1
+        points = points[np.lexsort(points.T[:3])][::-stride]
     return points, float(height)

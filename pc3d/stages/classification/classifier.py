@@ -1,11 +1,13 @@
-"""A trained classifier at work.
+"""Running a trained species or health model.
 
-Each input (points, intensity, each picture) has a linear model of its measures, and all but
-intensity a network too. Their logits are summed, with weights for each set of inputs that a tree
-may have. So a tree that lacks one is judged, and its confidence calibrated, on the rest.
+Each input (points, intensity, each picture) has a linear model of its features, and every input
+but intensity also has a network. These branches' logits are summed, with other weights for each
+set of inputs that a tree may have. So a tree that lacks an input is classified by its other
+inputs, and its confidence is still calibrated.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,119 +15,127 @@ import numpy as np
 from cuda_ops.kernel import Cpu, Device
 from pc3d.io.models import Model
 from pc3d.stages.classification.samples import (
-    INTENSITY,
+    PICTURES,
     SHAPE,
     Arrays,
+    Levels,
+    Preprocessor,
     TreeSample,
-    Viewer,
     network_inputs,
 )
 
 SPECIES, HEALTH = KINDS = "species", "health"
 UNKNOWN = "unknown"
+MAX_Z_SCORE = 4  # standard deviations at which a feature is clipped for the linear models
 
-_BATCH = 32
-_SURVEY = 30  # trees; the intensities of fewer say more of their species than of their scanner
+_MAX_NOVELTY_Z_SCORE = 12  # standard deviations at which a feature is clipped for the novelty
+_BATCH = 32  # trees
+_MAX_PIXEL_RATIO = 2.1  # how much coarser than the training pictures the imagery may be
+_MIN_SURVEY_TREES = 30  # the intensities of fewer trees say more of their species than the scanner
+
+
+@dataclass(frozen=True)
+class BranchOutputs:
+    """What a classifier's branches predict. Values are NaN for a tree that lacks the input."""
+
+    logits: Arrays  # for each branch, (trees, classes)
+    novelty: Arrays  # for each input, how unlike the training trees each tree is
 
 
 class Classifier:
+    """A stored species or health model, ready to run."""
+
     def __init__(self, model: Model) -> None:
         self.name, self.card = model.name, model.card
         self.inputs: dict[str, Any] = self.card["inputs"]
-        self._networks = {name.removesuffix(".onnx"): model.session(name) for name in model.graphs}
+        self._networks = {file.removesuffix(".onnx"): model.session(file) for file in model.graphs}
 
     @property
     def pictures(self) -> int:
-        """How many orthophotos it learned from."""
-        return sum(name not in (SHAPE, INTENSITY) for name in self.inputs)
+        """The number of orthophotos that the model learned from."""
+        return sum(name in PICTURES for name in self.inputs)
 
     def knows(self, pixel: float) -> bool:
-        """A picture can be made coarser, but not finer."""
-        return not self.card["pixel_m"] or pixel <= 2.1 * self.card["pixel_m"]
+        """Return whether imagery with pixels of this many metres is fine enough for the model."""
+        return not self.card["pixel_m"] or pixel <= _MAX_PIXEL_RATIO * self.card["pixel_m"]
 
-    def levels_for(self, levels: Sequence[float] | None, trees: float) -> Sequence[float] | None:
-        """The quantiles to rank by, given those of the `trees` at hand.
+    def levels_for(self, levels: Levels, trees: float) -> Levels:
+        """Return the quantiles to rank intensities by, given the `levels` of this many `trees`.
 
-        On the scanner that it learned from they are its own, which hold for a pure stand too.
+        If the scanner seems to be the one of the training data, the model's own quantiles are
+        used, because they also hold for a stand of one species.
         """
-        own = self.card["intensity_levels"]
-        if not own or not levels:
+        trained = self.card["intensity_levels"]
+        if not trained or not levels:
             return None
-        middle, quarter = len(own) // 2, len(own) // 4
-        width, usual = (one[middle + quarter] - one[quarter] for one in (levels, own))
-        if (
-            own[quarter] <= levels[middle] <= own[middle + quarter]
-            and usual / 2 <= width <= 2 * usual
-        ):
-            return own
-        return levels if trees >= _SURVEY else None
+        lower, median = len(trained) // 4, len(trained) // 2
+        upper = median + lower
+        spread, trained_spread = levels[upper] - levels[lower], trained[upper] - trained[lower]
+        has_same_spread = trained_spread / 2 <= spread <= 2 * trained_spread
+        if has_same_spread and trained[lower] <= levels[median] <= trained[upper]:
+            return trained
+        return levels if trees >= _MIN_SURVEY_TREES else None
 
     def __call__(
-        self,
-        specimens: Sequence[TreeSample],
-        levels: Sequence[float] | None,
-        device: Device | None = None,
+        self, trees: Sequence[TreeSample], levels: Levels, device: Device | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each one's label and confidence. A tree with nothing to judge by gets None."""
-        return decide(self.card, *self.opinions(specimens, levels, device or Cpu()))
+        """Return each tree's label and confidence. A tree with none of the inputs gets None."""
+        return choose_labels(self.card, self.run_branches(trees, levels, device or Cpu()))
 
-    def opinions(
-        self, specimens: Sequence[TreeSample], levels: Sequence[float] | None, device: Device
-    ) -> tuple[Arrays, Arrays]:
-        """Each branch's logits, and each input's novelty. Both are NaN where a tree lacks it."""
-        viewer, shape = (
-            Viewer(levels, self.card["masked"], self.card.get("whole_photos", False)),
-            (len(specimens), len(self.card["classes"])),
-        )
-        names = [
-            *(f"{name} measures" for name in self.inputs),
-            *(f"{name} network" for name in self._networks),
-        ]
-        logits = {name: np.full(shape, np.nan) for name in names}
-        novelty = {name: np.full(len(specimens), np.nan) for name in self.inputs}
-        for start in range(0, len(specimens), _BATCH):
-            shown = viewer.show(specimens[start : start + _BATCH], [*self.inputs])
-            for name, (rows, measures, samples) in shown.items():
-                linear = self.inputs[name]
-                scores = (measures - linear["mean"]) / linear["spread"]
-                novelty[name][start + rows] = np.mean(scores.clip(-12, 12) ** 4, 1) ** 0.25
-                logits[f"{name} measures"][start + rows] = (
-                    scores.clip(-4, 4) @ linear["weights"] + linear["bias"]
-                )
+    def run_branches(
+        self, trees: Sequence[TreeSample], levels: Levels, device: Device
+    ) -> BranchOutputs:
+        """Return the logits of each branch, and the novelty of each input."""
+        card = self.card
+        preprocessor = Preprocessor(levels, card["masked"], card.get("whole_photos", False))
+        branches = [f"{name} measures" for name in self.inputs]
+        branches += [f"{name} network" for name in self._networks]
+        logits = {name: np.full((len(trees), len(card["classes"])), np.nan) for name in branches}
+        novelty = {name: np.full(len(trees), np.nan) for name in self.inputs}
+        for start in range(0, len(trees), _BATCH):
+            batches = preprocessor.prepare(trees[start : start + _BATCH], [*self.inputs])
+            for name, batch in batches.items():
+                linear, rows = self.inputs[name], start + batch.rows
+                z_scores = (batch.features - linear["mean"]) / linear["spread"]
+                # The fourth power lets a few strange features outweigh many usual ones.
+                clipped = z_scores.clip(-_MAX_NOVELTY_Z_SCORE, _MAX_NOVELTY_Z_SCORE)
+                novelty[name][rows] = np.mean(clipped**4, 1) ** (1 / 4)
+                clipped = z_scores.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
+                logits[f"{name} measures"][rows] = clipped @ linear["weights"] + linear["bias"]
                 if name in self._networks:
-                    given = network_inputs(name, samples, device)
-                    logits[f"{name} network"][start + rows] = self._networks[name].run(None, given)[
-                        0
-                    ]
-        return logits, novelty
+                    feed = network_inputs(name, batch.samples, device)
+                    logits[f"{name} network"][rows] = self._networks[name].run(None, feed)[0]
+        return BranchOutputs(logits, novelty)
 
 
-def decide(card: dict[str, Any], logits: Arrays, novelty: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """An input that is unlike all in training is set aside; if the points are, so is the tree."""
-    names = [*card["inputs"]]
-    usable = np.column_stack(
-        [novelty[name] <= card["inputs"][name]["most_novel"] for name in names]
-    )
-    present = ~np.isnan(np.column_stack([novelty[name] for name in names]))
-    if SHAPE in names:
+def choose_labels(card: dict[str, Any], outputs: BranchOutputs) -> tuple[np.ndarray, np.ndarray]:
+    """Return each tree's label and confidence, from the outputs of a model's branches.
+
+    An input that is unlike all training trees is ignored. If the points are, the tree is unknown.
+    """
+    names = np.array([*card["inputs"]])
+    novelty = np.column_stack([outputs.novelty[name] for name in names])
+    present = ~np.isnan(novelty)
+    usable = novelty <= [linear["most_novel"] for linear in card["inputs"].values()]
+    if SHAPE in names:  # the points are always the first input
         usable[present[:, 0] & ~usable[:, 0]] = False
     labels = np.where(present.any(1), UNKNOWN, None)  # type: ignore[call-overload]
     confidence = np.full(len(labels), np.nan)
-    for pattern in np.unique(usable[usable.any(1)], axis=0):
-        rows = (usable == pattern).all(1)
-        weights = card["weights"].get("+".join(np.array(names)[pattern]))
-        if weights:
-            chances = combine(
-                {name: logits[name][rows] for name in weights}, weights, card["prior"]
-            )
-            chosen = (np.log(chances + 1e-9) - card["favour"] * np.array(card["prior"])).argmax(1)
+    for input_set in np.unique(usable[usable.any(1)], axis=0):
+        rows = (usable == input_set).all(1)
+        if weights := card["weights"].get("+".join(names[input_set])):
+            logits = {branch: outputs.logits[branch][rows] for branch in weights}
+            probabilities = combine_logits(logits, weights, card["prior"])
+            # Taking away a share of the prior gives rare classes extra weight.
+            scores = np.log(probabilities + 1e-9) - card["favour"] * np.array(card["prior"])
+            chosen = scores.argmax(1)
             labels[rows] = np.array(card["classes"], object)[chosen]
-            confidence[rows] = np.take_along_axis(chances, chosen[:, None], 1)[:, 0]
+            confidence[rows] = probabilities[np.arange(len(chosen)), chosen]
     return labels, confidence
 
 
-def combine(logits: Arrays, weights: dict[str, float], prior: Sequence[float]) -> np.ndarray:
-    """(m, classes) chances."""
-    total = sum((weight * logits[name] for name, weight in weights.items()), np.array(prior))
+def combine_logits(logits: Arrays, weights: dict[str, float], prior: list[float]) -> np.ndarray:
+    """Return (trees, classes) probabilities from the log prior and the weighted logits."""
+    total = sum((weight * logits[branch] for branch, weight in weights.items()), np.array(prior))
     odds = np.exp(total - total.max(1, keepdims=True))
     return odds / odds.sum(1, keepdims=True)

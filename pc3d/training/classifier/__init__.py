@@ -1,1 +1,1 @@
-"""Training the models that label species and health."""
+"""Training the models that classify trees by species and by health."""

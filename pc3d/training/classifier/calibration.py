@@ -1,99 +1,99 @@
-"""From what a classifier's branches say of trees left out, to its weights, and to its scores."""
+"""Calibrating and scoring a classifier, from what its branches predict for held-out trees."""
 
 import warnings
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from sklearn import metrics
 
-from pc3d.stages.classification.classifier import HEALTH, SPECIES, UNKNOWN, combine
+from pc3d.stages.classification.classifier import (
+    HEALTH,
+    SPECIES,
+    UNKNOWN,
+    BranchOutputs,
+    combine_logits,
+)
 from pc3d.stages.classification.samples import INTENSITY, SHAPE, Arrays
 
-# How far the choice of a label favours rare classes: from 0 to 1, for equal odds. A rare species
-# should still be found; a false alarm about health costs a walk.
+# How much the choice of a label favours rare classes, from 0 (not at all) to 1 (equal priors).
+# A rare species should still be found, but a false alarm about health costs someone a walk.
 _FAVOUR = {SPECIES: 0.9, HEALTH: 0.6}
-_NOVEL = 99.5, 1.15  # a percentile of the novelty of trees left out, and a margin over it
-_FEWEST = 8  # trees with a set of inputs
+_NOVELTY_PERCENTILE = 99.5  # of the held-out trees, which sets the limit of an input's novelty
+_NOVELTY_MARGIN = 1.15  # the factor by which that limit exceeds the percentile
+_MIN_TREES = 8  # that must have a set of inputs before weights are fitted for the set
+_MAX_WEIGHT = 3  # of one branch
+_WEIGHT_PENALTY = 4  # how strongly the weights are held to an even share
+# A class that a fold never saw is improbable at any weights, and must not sway the weights.
+_MIN_PROBABILITY = 0.002
+_CONFIDENCE_BINS = 10  # in which confidence is compared with the share of right labels
 
 
 def calibrate(
-    card: dict[str, Any], logits: Arrays, novelty: Arrays, targets: np.ndarray, rows: np.ndarray
+    card: dict[str, Any], outputs: BranchOutputs, targets: np.ndarray, rows: np.ndarray
 ) -> dict[str, Any]:
-    """The card, with weights and limits that are fitted to the trees where `rows`."""
+    """Return the card with a prior, branch weights and novelty limits, fitted to the `rows`."""
     counts = np.bincount(targets[rows], minlength=len(card["classes"])) + 1
-    prior, weights = np.log(counts / counts.sum()).round(4).tolist(), {}
-    names = [*card["inputs"]]
-    for some in (some for size in range(len(names)) for some in combinations(names, size + 1)):
-        branches = [one for one in logits if one.split()[0] in some]
-        having = rows & ~np.isnan([novelty[name] for name in some]).any(0)
-        if having.sum() >= _FEWEST and (SHAPE in some or INTENSITY not in some):
-            said = {one: logits[one][having] for one in branches}
-            weights["+".join(some)] = _weigh(said, targets[having], prior)
-    limits = {
-        name: np.nanpercentile(np.append(one[rows], 1), _NOVEL[0]) * _NOVEL[1]
-        for name, one in novelty.items()
-    }
-    inputs = {
-        name: {"most_novel": round(float(limits[name]), 3)} | one
-        for name, one in card["inputs"].items()
-    }
-    return card | {
-        "weights": weights,
-        "prior": prior,
-        "favour": _FAVOUR[card["kind"]],
-        "inputs": inputs,
-    }
+    prior, weights, inputs = np.log(counts / counts.sum()).round(4).tolist(), {}, {}
+    sizes = range(1, len(card["inputs"]) + 1)
+    for names in chain.from_iterable(combinations(card["inputs"], size) for size in sizes):
+        complete = rows & ~np.isnan([outputs.novelty[name] for name in names]).any(0)
+        if complete.sum() >= _MIN_TREES and (SHAPE in names or INTENSITY not in names):
+            branches = [branch for branch in outputs.logits if branch.split()[0] in names]
+            logits = {branch: outputs.logits[branch][complete] for branch in branches}
+            weights["+".join(names)] = _fit_weights(logits, targets[complete], prior)
+    for name, linear in card["inputs"].items():
+        # The added value gives a limit even where none of the rows has the input.
+        usual = np.nanpercentile(np.append(outputs.novelty[name][rows], 1), _NOVELTY_PERCENTILE)
+        inputs[name] = {"most_novel": round(float(usual * _NOVELTY_MARGIN), 3)} | linear
+    favour = _FAVOUR[card["kind"]]
+    return card | {"weights": weights, "prior": prior, "favour": favour, "inputs": inputs}
 
 
-def _weigh(logits: Arrays, targets: np.ndarray, prior: list[float]) -> dict[str, float]:
-    """Those that make the true classes likeliest, held a little to an even share."""
+def _fit_weights(logits: Arrays, targets: np.ndarray, prior: list[float]) -> dict[str, float]:
+    """Return the branch weights that make the true classes most likely."""
     even = np.full(len(logits), 1 / len(logits))
 
     def loss(weights: np.ndarray) -> float:
-        chances = combine(logits, dict(zip(logits, weights, strict=True)), prior)
-        # A class that its fold never saw has no chance at any weights, and must not sway them.
-        return (
-            -np.log(chances[np.arange(len(targets)), targets] + 0.002).sum()
-            + 4 * ((weights - even) ** 2).sum()
-        )
+        probabilities = combine_logits(logits, dict(zip(logits, weights, strict=True)), prior)
+        likelihoods = probabilities[np.arange(len(targets)), targets] + _MIN_PROBABILITY
+        return -np.log(likelihoods).sum() + _WEIGHT_PENALTY * ((weights - even) ** 2).sum()
 
-    found = minimize(loss, even, bounds=[(0, 3)] * len(even)).x
-    return dict(zip(logits, found.round(4).tolist(), strict=True))
+    best = minimize(loss, even, bounds=[(0, _MAX_WEIGHT)] * len(even)).x
+    return dict(zip(logits, best.round(4).tolist(), strict=True))
 
 
-def score(true: np.ndarray, said: np.ndarray, classes: list[str]) -> dict[str, float]:
-    """`unknown` counts as wrong."""
-    true, said = true.astype(str), said.astype(str)
+def score_labels(true: np.ndarray, predicted: np.ndarray, classes: list[str]) -> dict[str, float]:
+    """Return the overall scores of predicted labels, of which `unknown` counts as wrong."""
+    predicted = predicted.astype(str)
     with warnings.catch_warnings(action="ignore"):
-        found = {
-            "accuracy": metrics.accuracy_score(true, said),
-            "balanced_accuracy": metrics.balanced_accuracy_score(true, said),
-            "kappa": np.nan_to_num(metrics.cohen_kappa_score(true, said)),
-            "macro_f1": metrics.f1_score(true, said, labels=classes, average="macro"),
+        scores = {
+            "accuracy": metrics.accuracy_score(true, predicted),
+            "balanced_accuracy": metrics.balanced_accuracy_score(true, predicted),
+            "kappa": np.nan_to_num(metrics.cohen_kappa_score(true, predicted)),
+            "macro_f1": metrics.f1_score(true, predicted, labels=classes, average="macro"),
         }
-    return {"trees": len(true)} | {name: round(float(one), 4) for name, one in found.items()}
+    return {"trees": len(true)} | {name: round(float(value), 4) for name, value in scores.items()}
 
 
-def score_in_full(
-    true: np.ndarray, said: np.ndarray, confidence: np.ndarray, classes: list[str]
+def score_in_detail(
+    true: np.ndarray, predicted: np.ndarray, confidence: np.ndarray, classes: list[str]
 ) -> dict[str, Any]:
-    true, said, known = true.astype(str), said.astype(str), ~np.isnan(confidence)
-    each = metrics.precision_recall_fscore_support(true, said, labels=classes, zero_division=0)
-    names = "precision", "recall", "f1"
-    gaps = np.bincount(
-        (confidence[known] * 10).astype(int), confidence[known] - (true == said)[known]
-    )
-    return score(true, said, classes) | {
-        "unknown": int((said == UNKNOWN).sum()),
-        # How far confidence is from the share that is right, in ten bands of it.
-        "calibration_error": round(float(abs(gaps).sum() / max(known.sum(), 1)), 4),
-        "by_class": {
-            label: {name: round(one[at].item(), 4) for name, one in zip(names, each, strict=False)}
-            | {"trees": int(each[3][at])}
-            for at, label in enumerate(classes)
-        },
-        # A row for each true class; a column for each that was said, and one for `unknown`.
-        "confusion": metrics.confusion_matrix(true, said, labels=[*classes, UNKNOWN])[:-1].tolist(),
+    """Return the overall scores, the calibration error, class scores and the confusion matrix."""
+    predicted, rated = predicted.astype(str), ~np.isnan(confidence)
+    bins = (confidence[rated] * _CONFIDENCE_BINS).astype(int)
+    gaps = np.bincount(bins, confidence[rated] - (true == predicted)[rated])
+    rows = metrics.precision_recall_fscore_support(true, predicted, labels=classes, zero_division=0)
+    by_class = {}
+    for label, row in zip(classes, np.transpose(rows).tolist(), strict=True):
+        precision, recall, f1, trees = (round(value, 4) for value in row)
+        by_class[label] = {"precision": precision, "recall": recall, "f1": f1, "trees": int(trees)}
+    # There is a row for each true class, and a column for each class and for `unknown`.
+    confusion = metrics.confusion_matrix(true, predicted, labels=[*classes, UNKNOWN])[:-1]
+    return score_labels(true, predicted, classes) | {
+        "unknown": int((predicted == UNKNOWN).sum()),
+        "calibration_error": round(float(abs(gaps).sum() / max(rated.sum(), 1)), 4),
+        "by_class": by_class,
+        "confusion": confusion.tolist(),
     }

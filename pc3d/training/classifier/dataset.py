@@ -1,8 +1,10 @@
-"""Labelled single trees for a classifier: from a table of files, and how they are split."""
+"""Labelled single trees for a classifier, and reading them from tables that list their files."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -12,153 +14,160 @@ from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.field_tables import read_table
 from pc3d.io.layers import BOX_COLUMNS, TABLE_SUFFIXES
 from pc3d.io.photos import PHOTO_SUFFIXES
-from pc3d.stages.classification.chips import read_picture, read_specimen, shrunk
+from pc3d.stages.classification.chips import read_chip, read_picture, shrink
 from pc3d.stages.classification.classifier import HEALTH, SPECIES, UNKNOWN
 from pc3d.stages.classification.image_features import PHOTO_SIDE
-from pc3d.stages.classification.samples import TreeSample
+from pc3d.stages.classification.samples import SHAPE, TreeSample
 from pc3d.training.options import ClassifierOptions
 
 NO_LABEL = {"", UNKNOWN, "na", "n/a", "nan", "null", "none", "-", "?"}
 
+_MIN_BOX_SIDE = 3  # pixels
+_MAX_CAMERA_SIZES = 3  # pictures that come in no more sizes than this were not cut out one by one
+
 
 @dataclass(frozen=True)
-class Examples:
-    specimens: list[TreeSample]
-    labels: np.ndarray
-    sites: np.ndarray  # "" where none is named
-    places: np.ndarray  # (n, 2) in metres, or NaN
-    sources: np.ndarray  # the file that each is from
-    pixel: float | None = None
+class LabelledTree:
+    """One training example."""
+
+    sample: TreeSample
+    label: str
+    site: str  # "" if none is named
+    source: str  # the tree's file, or its number in a field table
+    place: Sequence[float] = (np.nan, np.nan)  # x and y in metres
+
+
+@dataclass(frozen=True)
+class TreeDataset:
+    """The examples that a classifier learns from, and notes for the user about them."""
+
+    trees: list[LabelledTree]
+    pixel_m: float | None = None
     notes: list[str] = field(default_factory=list)
-    whole: bool = False  # whether they are whole photos, and not trees
+    whole_photos: bool = False
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def only(self, wanted: np.ndarray) -> "Examples":
-        rows = np.arange(len(self))[wanted]
-        columns = {
-            name: getattr(self, name)[rows] for name in ("labels", "sites", "places", "sources")
-        }
-        return replace(self, specimens=[self.specimens[at] for at in rows], **columns)
+    def column(self, name: str) -> np.ndarray:
+        """Return one field of every tree as an array."""
+        return np.array([getattr(tree, name) for tree in self.trees])
 
 
 def is_label(kind: str, text: str) -> bool:
-    """No damage, or no fire, is a state of health; no species is a blank."""
+    """Return whether a cell names a class. For health, `none` is the class without damage."""
     return text.lower() not in NO_LABEL or (kind == HEALTH and text.lower() == "none")
 
 
 def listed(names: list[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    """Return the first names with commas between them, and say how many more there are."""
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most:,} more" if len(names) > most else text
 
 
 def lists_files(table: Path) -> bool:
+    """Return whether a file is a table with a `file` column."""
     try:
         return table.suffix.lower() in TABLE_SUFFIXES and bool(read_table(table, [["file"]]))
     except Pc3dError:
         return False
 
 
-def from_tables(kind: str, paths: list[Path], options: ClassifierOptions) -> Examples:
-    """Each row has a `file` and a label, and may have a `site` and a box in that file's pixels."""
-    label, rows = options.label or kind, []
-    said: dict[tuple[object, ...], str] = {}
-    sizes: list[tuple[int, ...]] = []  # of loose pictures
-    picture = lru_cache(1)(read_picture)
+def read_file_tables(kind: str, paths: list[Path], options: ClassifierOptions) -> TreeDataset:
+    """Read tables whose rows have a `file` and a label, and perhaps a `site` and a box."""
+    label_column = options.label or kind
+    trees: dict[tuple[object, ...], LabelledTree] = {}  # by file and box, so that none is repeated
+    picture_sizes = []  # of the pictures that are used whole
+    cached_picture = lru_cache(1)(read_picture)
     for path in paths:
-        table = read_table(path, [["file", label]], ["site", *BOX_COLUMNS])
-        if table.keys() & {*BOX_COLUMNS} and not table.keys() >= {*BOX_COLUMNS}:
+        table = read_table(path, [["file", label_column]], ["site", *BOX_COLUMNS])
+        sides = [table[side] for side in BOX_COLUMNS if side in table]
+        if 0 < len(sides) < len(BOX_COLUMNS):
             raise Pc3dError(f"{path}: a box needs all of the columns {', '.join(BOX_COLUMNS)}")
-        for at, name in enumerate(table["file"]):
-            progress.report("Reading trees", at / len(table["file"]))
-            if not is_label(kind, table[label][at]):
+        for row, (name, label) in enumerate(zip(table["file"], table[label_column], strict=True)):
+            progress.report("Reading trees", row / len(table["file"]))
+            file, box = path.parent / name.replace("\\", "/"), [side[row] for side in sides]
+            if not is_label(kind, label):
                 continue
-            file = path.parent / name.replace("\\", "/")
-            key = file.resolve(), *(table[side][at] for side in BOX_COLUMNS if side in table)
-            if (
-                key in said
-                and said[key].casefold() != table[label][at].casefold()
-                and len(key) == 1
-            ):
-                raise Pc3dError(f"{path}: {name} is both {said[key]} and {table[label][at]}")
-            if key in said:
+            if earlier := trees.get(key := (file.resolve(), *box)):
+                if not box and earlier.label.casefold() != label.casefold():
+                    raise Pc3dError(
+                        f"{path}: {name} is both {earlier.label} and {label}. Give it one label"
+                    )
                 continue
-            said[key] = table[label][at]
-            if table.keys() >= {*BOX_COLUMNS} and file.suffix.lower() not in (".las", ".laz"):
-                box = np.array([table[side][at] for side in BOX_COLUMNS])
-                specimen = TreeSample(pictures=[_cut_out(f"{path}, {name}", picture(file), box)])
+            if box and file.suffix.lower() not in (".las", ".laz"):
+                sample = TreeSample(pictures=[_crop(f"{path}, {name}", cached_picture(file), box)])
             elif file.suffix.lower() in PHOTO_SUFFIXES:
-                specimen = TreeSample(pictures=[shrunk(picture(file))])
-                sizes.append(picture(file).shape[:2])
+                sample = TreeSample(pictures=[shrink(cached_picture(file))])
+                picture_sizes.append(cached_picture(file).shape[:2])
             else:
-                specimen = read_specimen(file, options, with_points=kind == SPECIES)
-            rows.append(
-                (
-                    specimen,
-                    table[label][at],
-                    table["site"][at] if "site" in table else "",
-                    str(file),
-                )
-            )
-    if not rows:
+                sample = read_chip(file, options, with_points=kind == SPECIES)
+            site = table["site"][row] if "site" in table else ""
+            trees[key] = LabelledTree(sample, label, site, str(file))
+            if sample.points is not None and len(sample.points):
+                trees[key] = replace(trees[key], place=sample.points[0, :2].tolist())
+    if not trees:
         raise Pc3dError(f"{paths[0]}: no row has a label")
-    specimens, labels, sites, sources = zip(*rows, strict=True)
-    has_points = [one.points is not None and len(one.points) for one in specimens]
-    places = [
-        one.points[0, :2] if has else (np.nan, np.nan)
-        for one, has in zip(specimens, has_points, strict=True)
-    ]
-    named, placed, source = (np.array(one, object) for one in (labels, sites, sources))
-    examples = Examples([*specimens], named, placed, np.array(places), source, options.pixel_size)
-    is_loose = len(sizes) == len(rows) and options.pictures != "crowns"
-    if options.pictures == "photos" and not is_loose:
-        raise OptionError("--pictures photos needs a table of pictures, without boxes or clouds")
-    if is_loose and (options.pictures == "photos" or (kind == HEALTH and _are_photos(sizes))):
-        note = "The pictures are taken for whole photos; `--pictures crowns` says otherwise."
-        return replace(examples, whole=True, notes=[note] * (options.pictures == "auto"))
-    return examples
+    dataset = TreeDataset([*trees.values()], options.pixel_size)
+    only_pictures = len(picture_sizes) == len(trees)
+    if options.pictures == "photos":
+        if not only_pictures:
+            raise OptionError("--pictures photos needs a table of pictures without boxes or clouds")
+        return replace(dataset, whole_photos=True)
+    if (
+        options.pictures == "auto"
+        and kind == HEALTH
+        and only_pictures
+        and _are_photos(picture_sizes)
+    ):
+        note = "The pictures seem to be whole photos. If each is one crown, add --pictures crowns."
+        return replace(dataset, whole_photos=True, notes=[note])
+    return dataset
 
 
 def _are_photos(sizes: list[tuple[int, ...]]) -> bool:
-    """Crowns are cut out small, and each to its own size."""
-    longer = np.median(np.max(sizes, 1))
-    return longer >= 2 * PHOTO_SIDE or (longer >= 0.75 * PHOTO_SIDE and len({*sizes}) <= 3)
+    """Guess whether pictures are whole photos. Crowns are cut out small, each to its own size."""
+    longer_side, from_camera = np.median(np.max(sizes, 1)), len({*sizes}) <= _MAX_CAMERA_SIZES
+    return longer_side >= (0.75 if from_camera else 2) * PHOTO_SIDE
 
 
-def _cut_out(name: str, rgba: np.ndarray, box: np.ndarray) -> np.ndarray:
-    left, top, right, bottom = np.nan_to_num(box + np.array([0, 0, 1, 1])).clip(0).astype(int)
-    if np.isnan(box).any() or min((part := rgba[top:bottom, left:right]).shape[:2]) < 3:
+def _crop(name: str, rgba: np.ndarray, box: list[float]) -> np.ndarray:
+    left, top, right, bottom = np.nan_to_num(np.add(box, [0, 0, 1, 1])).clip(0).astype(int)
+    crown = rgba[top:bottom, left:right]
+    if np.isnan(box).any() or min(crown.shape[:2]) < _MIN_BOX_SIDE:
         raise Pc3dError(
             f"{name}: the box {', '.join(f'{side:g}' for side in box)} is not in the picture, "
-            f"which has {rgba.shape[1]} by {len(rgba)} pixels"
+            f"which has {rgba.shape[1]} by {len(rgba)} pixels. Give boxes in pixels"
         )
-    return shrunk(part.copy())
+    return shrink(crown.copy())
 
 
-def learnable(kind: str, name: str, examples: Examples, inputs: list[str], fewest: int) -> Examples:
-    """Without the trees that show nothing, and the classes that have too few."""
-    notes, labelled = [*examples.notes], [is_label(kind, one) for one in examples.labels]
-    examples = examples.only(np.array(labelled, bool))
-    shows = np.array([any(map(one.has, inputs)) for one in examples.specimens], bool)
-    if not shows.any():
-        needed = "a picture of each crown: give pictures, or clouds with --ortho"
+def drop_unusable(
+    kind: str, name: str, dataset: TreeDataset, inputs: list[str], min_count: int
+) -> TreeDataset:
+    """Drop the trees that have no label or none of the `inputs`, and the classes that are rare."""
+    notes, trees = [*dataset.notes], [tree for tree in dataset.trees if is_label(kind, tree.label)]
+    has_input = np.array([any(map(tree.sample.has, inputs)) for tree in trees], bool)
+    if not has_input.any():
+        if SHAPE in inputs:
+            raise Pc3dError(f"{name}: no labelled tree has enough points or a picture")
         raise Pc3dError(
-            f"{name}: this model needs {needed if 'points' not in inputs else 'points or pictures'}"
+            f"{name}: this model needs a picture of each crown. Give pictures, or give clouds "
+            "with --ortho"
         )
-    if not shows.all():
-        notes.append(
-            f"Left out, for too few points or no picture: {listed([*examples.sources[~shows]])}."
+    if empty := [tree.source for tree in compress(trees, ~has_input)]:
+        notes.append(f"Trees with too few points or no picture were left out: {listed(empty)}.")
+    trees = [*compress(trees, has_input)]
+    # "Oak" and "oak" are one class, which is spelled as most rows spell it.
+    by_frequency = Counter(tree.label for tree in trees).most_common()
+    spellings = {label.casefold(): label for label, _ in reversed(by_frequency)}
+    trees = [replace(tree, label=spellings[tree.label.casefold()]) for tree in trees]
+    counts = Counter(tree.label for tree in trees)
+    classes = [f"{label} ({count})" for label, count in counts.most_common()]
+    common = sum(count >= min_count for count in counts.values())
+    if common < 2:
+        raise Pc3dError(
+            f"{name}: training needs two classes with at least {min_count} trees each, but the "
+            f"data has {listed(classes, 12)}. Label more trees, or lower --min-count"
         )
-    examples = examples.only(shows)
-    # Oak and oak are one class, spelled as most rows have it.
-    spellings = {one.casefold(): one for one, _ in reversed(Counter(examples.labels).most_common())}
-    labels = np.array([spellings[one.casefold()] for one in examples.labels], object)
-    counts = Counter(labels).most_common()
-    small = [f"{label} ({count})" for label, count in counts if count < fewest]
-    if len(counts) - len(small) < 2:
-        have = listed([f"{label} ({count})" for label, count in counts], 12)
-        raise Pc3dError(f"{name}: it takes two classes of {fewest} trees or more; it has {have}")
-    if small:
-        notes.append(f"Left out, for fewer than {fewest} trees: {listed(small, 30)}.")
-    kept = np.isin(labels, [label for label, count in counts if count >= fewest])
-    return replace(examples, labels=labels, notes=notes).only(kept)
+    if rare := listed(classes[common:], 30):
+        notes.append(f"Classes with fewer than {min_count} trees were left out: {rare}.")
+    trees = [tree for tree in trees if counts[tree.label] >= min_count]
+    return replace(dataset, trees=trees, notes=notes)

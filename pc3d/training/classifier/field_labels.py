@@ -1,173 +1,163 @@
 """Labelled single trees from whole clouds and a field table of stems or crowns.
 
-The clouds are segmented as they will be when the model is used, so it learns from the same kind
-of tree that it will be shown. An outline that no segment fits is cut out as it is drawn.
+The clouds are segmented as they will be when the model is used, so that the model learns from the
+kind of segment that it will later classify. An outline that no segment fits is cut out as drawn.
 """
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
+from shapely.affinity import translate
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.field_stems import FieldStems
 from pc3d.grid import Raster
+from pc3d.io import layers
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import list_inputs, source_name
-from pc3d.io.layers import (
-    BOX_COLUMNS,
-    LON_LAT,
-    POINT_COLUMNS,
-    TABLE_SUFFIXES,
-    Layer,
-    ellipses,
-    read_layer,
-)
 from pc3d.io.options import InputOptions
 from pc3d.io.orthos import Ortho
 from pc3d.jobs.options import SegmentOptions
 from pc3d.jobs.segment import segment_within
 from pc3d.result import Segmentation
 from pc3d.stages.classification.annotator import crop_crown
-from pc3d.stages.classification.chips import read_specimen
+from pc3d.stages.classification.chips import read_chip
 from pc3d.stages.classification.samples import TreeSample
 from pc3d.stages.imagery.colour import MIN_COVERAGE
-from pc3d.training.classifier.dataset import Examples, listed
+from pc3d.training.classifier.dataset import LabelledTree, TreeDataset, listed
 from pc3d.training.options import ClassifierOptions, orthos_for
 from pc3d.vision.picture import Picture
 
-_AROUND = 12  # metres from a label, in which trees are cut out
-_FITS = 0.55  # the overlap over union at which a segment stands for an outline
+_LABEL_REACH = 12  # metres around a label, in which the survey is segmented
+_MIN_IOU = 0.55  # the intersection over union at which a segment stands for an outline
+_PICTURE_MARGIN = 2  # metres around an outline that are read from the orthophoto
+_MASK_CELL = 0.5  # metres, as in a segment's mask, so that its rim does not give an outline away
 
 
-def from_field(kind: str, table: Path, clouds: list[Path], options: ClassifierOptions) -> Examples:
-    label, forms = options.label or kind, [POINT_COLUMNS, BOX_COLUMNS, LON_LAT]
-    layer = read_layer(
-        table, (label, "site", "height_m", "dbh_cm"), ("stems", "crowns", "trees"), forms
-    )
-    if label not in layer.columns:
-        raise Pc3dError(f"{table}: it has no column of {label}; name one with --label")
-    if layer.has_polygons and table.suffix.lower() in TABLE_SUFFIXES:
-        layer = replace(layer, shapes=ellipses(layer.shapes))
-    files = [Path(one.name) for one in list_inputs(clouds)]
-    # Clouds with orthophotos of their own are plots. Others are one survey.
-    apart = not options.ortho and any(orthos_for(one, options) for one in files)
-    groups, pixels = [[one] for one in files] if apart else [files], []
-    found: dict[int, TreeSample] = {}
-    places = np.zeros((count := len(layer.shapes), 2))
-    for number, group in enumerate(groups):
-        progress.report("Finding the labelled trees", number / len(groups))
-        with tempfile.TemporaryDirectory() as folder, progress.muted():
-            stand = _Stand(
-                _segment(group, layer, len(groups) == 1, options, Path(folder)), Path(folder)
-            )
-            pixels += [one["pixel_m"] for one in stand.imagery["pictures"][:1]]
-            shapes = layer.in_metres(stand.frame)
-            for row, specimen in (
-                stand.at_outlines(shapes) if layer.has_polygons else stand.at_stems(layer)
-            ):
-                found[row], places[row] = specimen, shapes[row].centroid.coords[0]
-    if not found:
+def read_field_table(
+    kind: str, table: Path, clouds: list[Path], options: ClassifierOptions
+) -> TreeDataset:
+    """Segment the clouds, and return the trees that match the table's stems or outlines."""
+    label_column = options.label or kind
+    columns = label_column, "site", "height_m", "dbh_cm"
+    forms = [layers.POINT_COLUMNS, layers.BOX_COLUMNS, layers.LON_LAT]
+    layer = layers.read_layer(table, columns, ("stems", "crowns", "trees"), forms)
+    if label_column not in layer.columns:
         raise Pc3dError(
-            f"{table}: none of its {count:,} labels matches a tree of {source_name(clouds)}; "
-            "check that they are in the same place and system"
+            f"{table}: the table has no column of {label_column}. Name the column with --label"
         )
-    labels, rows = layer.columns[label], sorted(found)
-    missed = [
-        f"{row + 1} ({labels[row]})" for row in range(count) if row not in found and labels[row]
-    ]
-    notes = [f"{len(missed):,} of {count:,} labels match no tree: numbers {listed(missed)}."]
-    return Examples(
-        [found[row] for row in rows],
-        labels[rows],
-        layer.columns.get("site", np.full(count, "", object))[rows],
-        places[rows],
-        np.array([f"number {row + 1}" for row in rows], object),
-        options.pixel_size or max(pixels, default=None),
-        notes * bool(missed),
-    )
-
-
-def _segment(
-    clouds: list[Path], layer: Layer, only_near: bool, options: ClassifierOptions, folder: Path
-) -> Segmentation:
-    given: dict[str, Any] = {"dtm": options.dtm, "chips": folder, "health": "none"}
-    settings = SegmentOptions(
-        ortho=orthos_for(clouds[0], options), **given, **options.of(InputOptions)
-    )
-    return segment_within(clouds, settings, replace(layer, reach=_AROUND) if only_near else None)
-
-
-@dataclass(frozen=True)
-class _Stand:
-    result: Segmentation
-    chips: Path
-
-    @property
-    def frame(self) -> Frame:
-        return Frame.from_json(self.result.run["frame"])
-
-    @property
-    def imagery(self) -> dict[str, Any]:
-        return self.result.run["imagery"] or {"pictures": []}
-
-    def tree(self, row: int) -> TreeSample:
-        return read_specimen(self.chips / f"{row + 1}.laz", InputOptions())
-
-    def at_stems(self, layer: Layer) -> Iterator[tuple[int, TreeSample]]:
-        frame, trees = self.frame, self.result.trees
-        x, y = frame.to_metres(trees["x"].to_numpy(), trees["y"].to_numpy())
-        xy = np.nan_to_num(shapely.bounds(layer.in_metres(frame))[:, :2], nan=1e9)
-        tops = {"x": x, "y": y, "height_m": trees["height_m"].to_numpy()}
-        partners = FieldStems.checked(layer.name, xy, layer.columns).paired_with(tops)
-        return ((row, self.tree(at)) for row, at in enumerate(partners.tolist()) if at >= 0)
-
-    def at_outlines(self, shapes: np.ndarray) -> Iterator[tuple[int, TreeSample]]:
-        frame, detected = self.frame, self.result.run["detected"]
-        orthos = [Ortho.from_json(one, frame) for one in self.imagery["pictures"] if one["file"]]
-        cloud = frame.shapes_to_metres(shapely.box(*detected["min"][:2], *detected["max"][:2]))
-        crowns = frame.shapes_to_metres(self.result.crowns)
-        index, seen = shapely.STRtree(crowns), (self.result.trees["layer"] == "canopy").to_numpy()
-        for row in np.flatnonzero(shapely.intersects(cloud, shapely.centroid(shapes))).tolist():
-            # It was drawn on the photo, so it moves with it.
-            shape = shapely.transform(
-                shapes[row], lambda xy: xy + (orthos[0].shift if orthos else 0)
+    if layer.has_polygons and table.suffix.lower() in layers.TABLE_SUFFIXES:
+        layer = replace(layer, shapes=layers.ellipses(layer.shapes))
+    labels = layer.columns[label_column]
+    sites = layer.columns.get("site", [""] * len(labels))
+    files = [Path(cloud.name) for cloud in list_inputs(clouds)]
+    # Clouds with orthophotos of their own are separate plots. Other clouds form one survey.
+    are_plots = not options.ortho and any(orthos_for(file, options) for file in files)
+    surveys = [[file] for file in files] if are_plots else [files]
+    area = replace(layer, reach=_LABEL_REACH) if len(surveys) == 1 else None
+    trees, pixel_sizes = {}, []
+    for number, survey in enumerate(surveys):
+        progress.report("Finding the labelled trees", number / len(surveys))
+        with tempfile.TemporaryDirectory() as chips, progress.muted():
+            keywords = options.of(InputOptions)
+            keywords.update(
+                dtm=options.dtm, ortho=orthos_for(survey[0], options), chips=Path(chips)
             )
-            near = index.query(shape, "intersects")
-            near = near[seen[near]]
-            shared = shapely.area(shapely.intersection(crowns[near], shape))
-            fits = shared / (shapely.area(crowns[near]) + shape.area - shared)
-            if fits.max(initial=0) >= _FITS:
-                yield row, self.tree(near[fits.argmax()])
+            result = segment_within(survey, SegmentOptions(health="none", **keywords), area)
+            stand = _SegmentedStand(result, Path(chips))
+            pixel_sizes += [picture["pixel_m"] for picture in stand.imagery["pictures"][:1]]
+            shapes = layer.in_metres(stand.frame)
+            matches = (
+                stand.match_outlines(shapes) if layer.has_polygons else stand.match_stems(layer)
+            )
+            for row, sample in matches:
+                source, place = f"number {row + 1}", shapes[row].centroid.coords[0]
+                trees[row] = LabelledTree(sample, labels[row], sites[row], source, place)
+    if not trees:
+        raise Pc3dError(
+            f"{table}: none of its {len(labels):,} labels matches a tree of {source_name(clouds)}. "
+            "Check that the table and the clouds have the same place and coordinate system"
+        )
+    missed = [f"{row + 1} ({name})" for row, name in enumerate(labels) if name and row not in trees]
+    note = f"{len(missed):,} of {len(labels):,} labels match no tree: numbers {listed(missed)}."
+    pixel_m = options.pixel_size or max(pixel_sizes, default=None)
+    return TreeDataset([trees[row] for row in sorted(trees)], pixel_m, [note] if missed else [])
+
+
+class _SegmentedStand:
+    """A segmentation, and the folder into which it wrote its trees as chips."""
+
+    def __init__(self, result: Segmentation, chips: Path) -> None:
+        self.result, self.chips = result, chips
+        self.frame = Frame.from_json(result.run["frame"])
+        self.imagery = result.run["imagery"] or {"pictures": []}
+
+    def read_tree(self, index: int) -> TreeSample:
+        """Read the chip of the tree in this row of the result."""
+        return read_chip(self.chips / f"{index + 1}.laz", InputOptions())
+
+    def match_stems(self, layer: layers.Layer) -> Iterator[tuple[int, TreeSample]]:
+        """Yield the row and the tree of each stem that pairs with a tree's top."""
+        trees = self.result.trees
+        x, y = self.frame.to_metres(trees["x"].to_numpy(), trees["y"].to_numpy())
+        tops = {"x": x, "y": y, "height_m": trees["height_m"].to_numpy()}
+        # A stem without a place is put far from every tree.
+        stems = np.nan_to_num(shapely.bounds(layer.in_metres(self.frame))[:, :2], nan=1e9)
+        partners = FieldStems.checked(layer.name, stems, layer.columns).paired_with(tops)
+        for row in np.flatnonzero(partners >= 0).tolist():
+            yield row, self.read_tree(partners[row])
+
+    def match_outlines(self, outlines: np.ndarray) -> Iterator[tuple[int, TreeSample]]:
+        """Yield the row and the tree of each outline that overlaps a crown of the canopy."""
+        frame, detected, pictures = (
+            self.frame,
+            self.result.run["detected"],
+            self.imagery["pictures"],
+        )
+        orthos = [Ortho.from_json(picture, frame) for picture in pictures if picture["file"]]
+        extent = frame.shapes_to_metres(shapely.box(*detected["min"][:2], *detected["max"][:2]))
+        crowns = frame.shapes_to_metres(self.result.crowns)
+        index = shapely.STRtree(crowns)
+        in_canopy = (self.result.trees["layer"] == "canopy").to_numpy()
+        # The outlines were drawn on the photo, so they move with the photo.
+        east, north = orthos[0].shift if orthos else (0, 0)
+        for row in np.flatnonzero(shapely.intersects(extent, shapely.centroid(outlines))).tolist():
+            outline = translate(outlines[row], east, north)
+            near = index.query(outline, "intersects")
+            near = near[in_canopy[near]]
+            shared = shapely.area(shapely.intersection(crowns[near], outline))
+            iou = shared / (shapely.area(crowns[near]) + outline.area - shared)
+            if iou.max(initial=0) >= _MIN_IOU:
+                yield row, self.read_tree(near[iou.argmax()])
             elif len(near):
-                pictures = [_picture_of(shape, one, self.imagery["cell_m"]) for one in orthos]
-                yield row, TreeSample(*_points_in(shape, [*map(self.tree, near)]), pictures)
+                points, height = _clip_points(outline, [self.read_tree(tree) for tree in near])
+                crops = [_clip_picture(outline, ortho, self.imagery["cell_m"]) for ortho in orthos]
+                yield row, TreeSample(points, height, crops)
 
 
-def _points_in(shape: shapely.Geometry, trees: list[TreeSample]) -> tuple[np.ndarray, float]:
-    """And their height."""
-    clouds = [one.points for one in trees if one.points is not None]
-    grounds = [
-        np.full(len(one), one[:, 2].max(initial=0) - tree.height)
-        for one, tree in zip(clouds, trees, strict=True)
-    ]
-    points, ground = np.concatenate(clouds), np.concatenate(grounds)
-    inside = shapely.contains_xy(shape, points[:, :2])
-    return points[inside], float((points[:, 2] - ground)[inside].max(initial=0))
+def _clip_points(outline: shapely.Geometry, trees: list[TreeSample]) -> tuple[np.ndarray, float]:
+    """Return the trees' points that lie inside an outline, and the height of the highest."""
+    parts, height = [], 0.0
+    for tree in trees:
+        assert tree.points is not None
+        ground = tree.points[:, 2].max(initial=0) - tree.height
+        parts.append(tree.points[shapely.contains_xy(outline, tree.points[:, :2])])
+        height = (parts[-1][:, 2] - ground).max(initial=height)
+    return np.concatenate(parts), float(height)
 
 
-def _picture_of(shape: shapely.Geometry, ortho: Ortho, cell: float) -> np.ndarray | None:
-    corner = np.floor(np.array(shape.bounds[:2]) - 2)
-    width, height = np.ceil(shape.bounds[2:] - corner + 2).astype(int).tolist()
+def _clip_picture(outline: shapely.Geometry, ortho: Ortho, cell: float) -> np.ndarray | None:
+    corner = np.floor(np.array(outline.bounds[:2]) - _PICTURE_MARGIN)
+    width, height = np.ceil(outline.bounds[2:] - corner + _PICTURE_MARGIN).astype(int).tolist()
     picture = Picture(ortho.read(corner, (height, width), cell), cell)
-    # In cells as coarse as a segment's, so that the two cannot be told apart by their rims.
-    y, x = (np.mgrid[: 2 * height, : 2 * width] + 0.5) / 2 + corner[::-1, None, None]
-    inside = shapely.contains_xy(shape, x, y)
-    if not inside.any() or picture.coarser(0.5).valid[inside].mean() < MIN_COVERAGE:
+    y, x = np.mgrid[:height:_MASK_CELL, :width:_MASK_CELL] + _MASK_CELL / 2
+    inside = shapely.contains_xy(outline, x + corner[0], y + corner[1])
+    if not inside.any() or picture.coarser(_MASK_CELL).valid[inside].mean() < MIN_COVERAGE:
         return None
-    return crop_crown(picture, Raster(inside, 0.5), shape.bounds - np.tile(corner, 2), True)
+    box = outline.bounds - np.tile(corner, 2)
+    return crop_crown(picture, Raster(inside, _MASK_CELL), box, True)

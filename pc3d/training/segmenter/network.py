@@ -10,32 +10,41 @@ from torch.nn import functional
 from pc3d.methods.learned import features, outputs
 from pc3d.methods.learned.outputs import HEAT, IS_TREE, LOG_ERROR, LOG_RADIUS, LOG_RISE
 
-WIDTHS = 32, 64, 96  # at 1, 2 and 4 m; with these layers a cell sees about 25 m around it
-HIDDEN = 32
+WIDTHS = 32, 64, 96  # channels at 1, 2 and 4 m; with these layers a cell sees about 25 m around it
 
-_HEAT_WEIGHT, _SIZE_WEIGHT, _CONSISTENCY_WEIGHT = 40.0, 1.0, 400.0  # beside the points' loss
+_HIDDEN = 32  # units in each layer of the point head
+_OFFSET_SCALE = 3  # the factor on a point's offset from its cell's middle, among its features
+# The weights of the terms of the loss. The logarithm of a vote's error has the weight 1.
+_HEAT_WEIGHT = 40.0  # the heat maps
+_CONSISTENCY_WEIGHT = 400.0  # the difference between the heat maps of two views
+_ERROR_WEIGHT = 0.3  # a vote's error itself
+_RISE_WEIGHT = 1.5  # a point's estimate of its tree's height
+_RADIUS_WEIGHT = 0.5  # a point's estimate of its crown's radius
+_UNCERTAINTY_WEIGHT = 0.15  # a point's estimate of its vote's error
+_IS_TREE_WEIGHT = 0.7  # whether a point belongs to a tree
+_ERROR_FLOOR = 0.25  # crown radii added to a vote's error before its logarithm is taken
 _SHARED_VIEW = 0.8  # the share of a crop's half width in which two views of it are compared
 
 
 class Conv(nn.Module):
     """A convolution whose weight is a matrix, which is what the Muon optimiser takes."""
 
-    def __init__(
-        self, into: int, out: int, side: int = 3, stride: int = 1, gain: float = 1
-    ) -> None:
+    def __init__(self, inputs: int, width: int, side: int = 3, stride: int = 1, gain: float = 1):
         super().__init__()
-        self.shape, self.stride = (out, side, side, into), stride
-        self.weight = nn.Parameter(
-            torch.randn(out, side * side * into) * gain * (1.5 / into) ** 0.5 / side
-        )
-        self.bias = nn.Parameter(torch.zeros(out))
+        self.shape, self.stride = (width, side, side, inputs), stride
+        noise = torch.randn(width, side * side * inputs)
+        self.weight = nn.Parameter(noise * gain * (1.5 / inputs) ** 0.5 / side)
+        self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Convolve (batch, channels, rows, columns)."""
         weight = self.weight.reshape(self.shape).permute(0, 3, 1, 2)
         return functional.conv2d(x, weight, self.bias, self.stride, (self.shape[1] - 1) // 2)
 
 
-class Encoder(nn.Module):
+class UNet(nn.Module):
+    """The encoder, which gives each 1 m cell of the canopy raster a vector of context."""
+
     def __init__(self) -> None:
         super().__init__()
         fine, middle, coarse = WIDTHS
@@ -46,20 +55,22 @@ class Encoder(nn.Module):
         self.steps = nn.ModuleList([Conv(width, width, gain=0.4) for width in widths])
 
     def forward(self, raster: Tensor) -> Tensor:
-        """Turn (batch, rows, columns, channels) bytes into as many cells of context."""
+        """Return the context of each cell of (batch, rows, columns, channels) bytes."""
 
-        def step(number: int, x: Tensor) -> Tensor:
+        def residual(number: int, x: Tensor) -> Tensor:
             return torch.relu(x + self.steps[number](x))
 
-        fine = step(0, torch.relu(self.enter(raster.permute(0, 3, 1, 2).float() * (1 / 128))))
-        middle = step(1, torch.relu(self.down[0](fine)))
-        x = step(4, step(3, step(2, torch.relu(self.down[1](middle)))))
-        x = step(5, middle + functional.interpolate(self.up[0](x), scale_factor=2))
-        x = step(7, step(6, fine + functional.interpolate(self.up[1](x), scale_factor=2)))
+        fine = residual(0, torch.relu(self.enter(raster.permute(0, 3, 1, 2).float() * (1 / 128))))
+        middle = residual(1, torch.relu(self.down[0](fine)))
+        x = residual(4, residual(3, residual(2, torch.relu(self.down[1](middle)))))
+        x = residual(5, middle + functional.interpolate(self.up[0](x), scale_factor=2))
+        x = residual(7, residual(6, fine + functional.interpolate(self.up[1](x), scale_factor=2)))
         return x.permute(0, 2, 3, 1)
 
 
 class CellHead(nn.Module):
+    """The layer that predicts the heat maps and tree sizes from each cell's context."""
+
     def __init__(self) -> None:
         super().__init__()
         self.answer = nn.Linear(WIDTHS[0], outputs.CELL_OUTPUTS * outputs.STOREYS * 4)
@@ -67,28 +78,32 @@ class CellHead(nn.Module):
         nn.init.constant_(self.answer.bias[: outputs.STOREYS * 4], -3)  # few cells are centres
 
     def forward(self, context: Tensor) -> Tensor:
-        """For each 1 m cell: CELL_OUTPUTS, by storey, by its 2 x 2 cells of 0.5 m."""
+        """Return for each 1 m cell its CELL_OUTPUTS, by storey, by its 2 x 2 cells of 0.5 m."""
         return self.answer(context)
 
 
 class PointHead(nn.Module):
+    """The layers that predict each point's vote for the centre of its tree."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.enter = nn.Linear(WIDTHS[0] + features.POINT_CHANNELS, HIDDEN)
-        self.mix = nn.Linear(HIDDEN, HIDDEN)
-        self.answer = nn.Linear(HIDDEN, outputs.POINT_OUTPUTS)
-        self.direct = nn.Linear(HIDDEN, outputs.POINT_OUTPUTS, bias=False)
+        self.enter = nn.Linear(WIDTHS[0] + features.POINT_CHANNELS, _HIDDEN)
+        self.mix = nn.Linear(_HIDDEN, _HIDDEN)
+        self.answer = nn.Linear(_HIDDEN, outputs.POINT_OUTPUTS)
+        self.direct = nn.Linear(_HIDDEN, outputs.POINT_OUTPUTS, bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Each row is the context of a point's cell, followed by the point's own features."""
+        """Return POINT_OUTPUTS for rows of a cell's context followed by a point's features."""
         x = self.enter(rows)
         return self.answer(torch.relu(self.mix(torch.relu(x)))) + self.direct(x)
 
 
-class Segmenter(nn.Module):
+class SegmenterNetwork(nn.Module):
+    """The encoder and both heads, together with their loss."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.encoder, self.cell_head, self.point_head = Encoder(), CellHead(), PointHead()
+        self.encoder, self.cell_head, self.point_head = UNet(), CellHead(), PointHead()
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         """Return the loss on a batch of `samples.draw_views`."""
@@ -100,9 +115,8 @@ class Segmenter(nn.Module):
             maps = maps.unflatten(1, (outputs.CELL_OUTPUTS, outputs.STOREYS))
             loss = self._point_loss(context, views) + _map_loss(maps, views)
             if batch["raster"].shape[1] == 2:
-                loss = loss + _CONSISTENCY_WEIGHT * _disagreement(
-                    maps[:, HEAT], views["warp"][1::2]
-                )
+                disagreement = _disagreement(maps[:, HEAT], views["warp"][1::2])
+                loss = loss + _CONSISTENCY_WEIGHT * disagreement
         return loss
 
     def _point_loss(self, context: Tensor, views: dict[str, Tensor]) -> Tensor:
@@ -111,37 +125,36 @@ class Segmenter(nn.Module):
         context = context.flatten(0, 1).index_select(0, (views["cells"] + starts).flatten())
         rows, truth = views["rows"].flatten(0, 1), views["targets"].flatten(0, 1)
         predicted = self.point_head(torch.cat([context, rows], 1))
-        miss = predicted[:, :2] - rows[:, :2] / 3 - truth[:, :2]
+        miss = predicted[:, :2] - rows[:, :2] / _OFFSET_SCALE - truth[:, :2]
         error = (miss.square().sum(1) + 1e-4).sqrt() / truth[:, LOG_RADIUS].exp()
+        log_error = torch.log(error.detach() + 0.1)
         # The logarithm lets a point between two trees choose one, and not hedge between them.
-        of_trees = (
-            torch.log(error + 0.25)
-            + 0.3 * error
-            + 1.5 * (predicted[:, LOG_RISE] - truth[:, LOG_RISE]).abs()
-            + 0.5 * (predicted[:, LOG_RADIUS] - truth[:, LOG_RADIUS]).abs()
-            + 0.15 * (predicted[:, LOG_ERROR] - torch.log(error.detach() + 0.1)).square()
+        vote_loss = (
+            torch.log(error + _ERROR_FLOOR)
+            + _ERROR_WEIGHT * error
+            + _RISE_WEIGHT * (predicted[:, LOG_RISE] - truth[:, LOG_RISE]).abs()
+            + _RADIUS_WEIGHT * (predicted[:, LOG_RADIUS] - truth[:, LOG_RADIUS]).abs()
+            + _UNCERTAINTY_WEIGHT * (predicted[:, LOG_ERROR] - log_error).square()
         )
         is_tree = truth[:, IS_TREE]
-        of_all = functional.binary_cross_entropy_with_logits(
-            predicted[:, IS_TREE], is_tree, reduction="none"
-        )
-        each = of_trees * is_tree + 0.7 * of_all
-        return (each.view(len(starts), -1).mean(1) * views["weight"]).mean()
+        class_loss = nn.BCEWithLogitsLoss(reduction="none")(predicted[:, IS_TREE], is_tree)
+        losses = vote_loss * is_tree + _IS_TREE_WEIGHT * class_loss
+        return (losses.view(len(starts), -1).mean(1) * views["weight"]).mean()
 
 
 def _map_loss(maps: Tensor, views: dict[str, Tensor]) -> Tensor:
     truth, known = views["maps"], views["known"]
     heat = truth[:, HEAT]
-    of_heat = functional.binary_cross_entropy_with_logits(maps[:, HEAT], heat, known)
+    heat_loss = functional.binary_cross_entropy_with_logits(maps[:, HEAT], heat, known)
     # Sizes are read only at peaks, so they are taught only near centres.
     near_centre = heat.square() * known
-    of_sizes = ((maps[:, 1:] - truth[:, 1:]).abs().sum(1) * near_centre).sum()
-    return _HEAT_WEIGHT * of_heat + _SIZE_WEIGHT * of_sizes / (near_centre.sum() + 10)
+    size_loss = ((maps[:, 1:] - truth[:, 1:]).abs().sum(1) * near_centre).sum()
+    return _HEAT_WEIGHT * heat_loss + size_loss / (near_centre.sum() + 10)
 
 
 def _disagreement(logits: Tensor, warps: Tensor) -> Tensor:
-    """How far the heat maps of each crop's two views differ, once they are laid on each other."""
-    # Roots make faint peaks count too, and those are the peaks that come and go.
+    """Return how far the heat maps of each crop's two views differ when they are aligned."""
+    # The square root makes faint peaks count too, which are the peaks that come and go.
     roots = (logits.sigmoid() + 1e-3).sqrt()
     first, second = roots[::2], roots[1::2]
     grid = functional.affine_grid(warps, list(first.shape), align_corners=False)

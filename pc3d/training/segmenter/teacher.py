@@ -1,10 +1,10 @@
-"""Labels for points that have none, from a model's answers averaged over many turned views.
+"""Pseudo-labels for points, from a model's predictions averaged over several turned views.
 
 The average is steadier and more often right than any single view, so a model can learn from it.
 Field stems, where there are any, correct the average.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
@@ -20,54 +20,70 @@ from pc3d.methods.learned.network import STRIDE, Network, NetworkOutput
 from pc3d.methods.learned.outputs import HEAT, LOWEST_CANOPY, SEED_LOG_HEIGHT, SEED_LOG_RADIUS
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.methods.roofs import find_planar
-from pc3d.training.segmenter.samples import Plot, rotation, voxel_tops
+from pc3d.training.segmenter.samples import TrainingPlot, rotation, voxel_tops
 from pc3d.training.segmenter.targets import NO_CENTRE, UNLABELLED
 
-_VIEWS = 6
-_MAGNIFICATION = 1.1  # across. A model tends to join small crowns, and this makes up for it.
+_VIEWS = 6  # whose predictions are averaged
+_EXTRA_TURN = 0.2  # radians added between views, so that no two views share a grid
+_MAGNIFICATION = 1.1  # in x and y, which makes up for a model's tendency to join small crowns
 _MARGIN = 8  # metres of empty ground around a plot
-_FARTHEST_SHIFT, _SHIFT_STEP = 3, 0.5  # metres, in the search for a stem map's offset
+_PADDING = np.array([_MARGIN, _MARGIN, 0], np.float32)
+_MAX_SHIFT = 3  # metres by which a stem map may be moved
+_SHIFT_STEP = 0.5  # metres between the shifts that are tried
+_SHIFT_COST = 0.3  # for each metre of a shift, because a few stems fit many places by chance
+_RADIUS_SHRINK = 0.7  # for a missed tree, whose votes may be for the wider crown of a neighbour
 _TOP_REACH = 1.5  # metres from a stem's top within which a point must show the tree
 _HULL_MARGIN = 2  # metres inside the outermost stems, beyond which a crown's stem may be unmapped
 
 
 @dataclass(frozen=True)
 class Teacher:
+    """A segmenter that labels plots for another round of training."""
+
     segmenter: HeatMapSegmenter
 
-    def label(self, plot: Plot) -> Plot:
+    def label(self, plot: TrainingPlot) -> TrainingPlot:
         """Return the plot with the model's own trees as its labels."""
-        canopy = _canopy_of(plot)
-        prediction = average_views(self.segmenter.network, canopy)
-        seeds = find_seeds(prediction, Learned.bandwidth, Cpu())
-        confidence, least = self.segmenter.confidence, self.segmenter.min_confidence
+        canopy, votes, seeds = self._predict(plot)
+        confidence, threshold = self.segmenter.confidence, self.segmenter.min_confidence
         planar = find_planar(canopy.points, canopy.extent, canopy.spacing)
-        labels = decode(canopy, prediction.votes, seeds, planar, confidence, least, Cpu()).of_point
-        labelled = _as_plot(plot.site, canopy, np.where(labels < 0, NO_CENTRE, labels + 1))
-        return replace(labelled, shows_understory=True)
+        labels = decode(canopy, votes, seeds, planar, confidence, threshold, Cpu()).of_point
+        labels = np.where(labels < 0, NO_CENTRE, labels + 1).astype(np.int32)
+        return TrainingPlot(plot.site, canopy.points - _PADDING, labels, shows_understory=True)
 
-    def label_from_stems(self, plot: Plot, stems: np.ndarray, is_complete: bool) -> Plot:
+    def label_from_stems(
+        self, plot: TrainingPlot, stems: np.ndarray, is_complete: bool
+    ) -> TrainingPlot:
         """Return the plot with a tree for each of the (m, 3) stems that the cloud shows.
 
         A stem takes a seed near its top, or else becomes a seed itself. If the map `is_complete`,
         seeds without a stem are dropped inside it. Any other seed's points stay unlabelled.
         """
-        canopy = _canopy_of(plot)
-        prediction = average_views(self.segmenter.network, canopy)
-        seeds = find_seeds(prediction, Learned.bandwidth, Cpu())
-        stems = _aligned(stems + np.array([_MARGIN, _MARGIN, 0]), seeds)
+        canopy, votes, seeds = self._predict(plot)
+        stems = _align_stems(stems + _PADDING, seeds)
         partners = pair_stems(stems, seeds[:, :3], sizes=np.ones(len(stems)))
         paired = seeds[partners[partners >= 0]]
-        added = _seeds_at(stems[partners < 0], canopy.points, prediction.votes)
-        others = np.delete(seeds, partners[partners >= 0], axis=0)
-        others = others[others[:, outputs.STOREY] == outputs.OPEN]
+        added = _seeds_at(stems[partners < 0], canopy.points, votes)
+        unpaired = np.delete(seeds, partners[partners >= 0], axis=0)
+        unpaired = unpaired[unpaired[:, outputs.STOREY] == outputs.OPEN]
         if is_complete:
             lowest = np.nanmin(np.r_[stems[:, 2], paired[:, TOP], np.inf])
-            others = others[~_well_inside(others[:, :2], stems[:, :2]) | (others[:, TOP] < lowest)]
-        seeds = np.concatenate([paired, added, others])
-        labels = assign_to_seeds(Cpu(), canopy.points, prediction.votes, seeds, canopy.extent)[0]
+            is_mapped = _well_inside(unpaired[:, :2], stems[:, :2])
+            unpaired = unpaired[~is_mapped | (unpaired[:, TOP] < lowest)]
+        seeds = np.concatenate([paired, added, unpaired])
+        labels = assign_to_seeds(Cpu(), canopy.points, votes, seeds, canopy.extent)[0]
         labels = np.where(labels < len(paired) + len(added), labels + 1, UNLABELLED)
-        return _as_plot(plot.site, canopy, labels)
+        return TrainingPlot(plot.site, canopy.points - _PADDING, labels.astype(np.int32))
+
+    def _predict(self, plot: TrainingPlot) -> tuple[Canopy, np.ndarray, np.ndarray]:
+        """Return the plot's canopy with a margin around it, and the averaged votes and seeds."""
+        points = plot.points + _PADDING
+        points = points[voxel_tops(points)]
+        covered_m2 = len(np.unique(points[:, :2].astype(int), axis=0))
+        spacing, weights = (covered_m2 / len(points)) ** 0.5, np.ones(len(points), np.float32)
+        canopy = model_canopy(points, weights, _extent_of(points), features.CELL, spacing)
+        prediction = average_views(self.segmenter.network, canopy)
+        return canopy, prediction.votes, find_seeds(prediction, Learned.bandwidth, Cpu())
 
 
 def average_views(network: Network, canopy: Canopy) -> NetworkOutput:
@@ -77,18 +93,19 @@ def average_views(network: Network, canopy: Canopy) -> NetworkOutput:
     maps = np.zeros((outputs.CELL_OUTPUTS * outputs.STOREYS, near.size))
     votes = np.zeros((len(canopy.points), outputs.FIELDS), np.float32)
     for view in range(_VIEWS):
-        # An odd angle keeps any two views from sharing a grid.
-        turn = rotation(view * (2 * np.pi / _VIEWS + 0.2)) * [(-1) ** view, 1] * _MAGNIFICATION
+        angle, mirror = view * (2 * np.pi / _VIEWS + _EXTRA_TURN), [(-1) ** view, 1]
+        turn = rotation(angle) * mirror * _MAGNIFICATION
         points = canopy.points.copy()
         points[:, :2] = points[:, :2] @ turn.T
         shift = _MARGIN - points[:, :2].min(0)
         points[:, :2] += shift
-        seen = network.predict(points, _extent_of(points))
+        prediction = network.predict(points, _extent_of(points))
         places = ((centres @ turn.T + shift) / features.CELL - 0.5).T[::-1]
-        maps += [ndimage.map_coordinates(layer, places, order=1) for layer in _weighted_maps(seen)]
-        seen.votes[:, :2] = (seen.votes[:, :2] - shift) @ np.linalg.inv(turn).T
-        seen.votes[:, RADIUS] /= _MAGNIFICATION
-        votes += seen.votes / _VIEWS
+        layers = _weighted_maps(prediction)
+        maps += [ndimage.map_coordinates(layer, places, order=1) for layer in layers]
+        prediction.votes[:, :2] = (prediction.votes[:, :2] - shift) @ np.linalg.inv(turn).T
+        prediction.votes[:, RADIUS] /= _MAGNIFICATION
+        votes += prediction.votes / _VIEWS
     votes[:, :2] = votes[:, :2].clip(0, np.array(canopy.extent[::-1]) - 0.01)
     heat, log_radius, log_height = maps.reshape(-1, outputs.STOREYS, *near.shape) / _VIEWS
     heat = heat.clip(1e-9, 1 - 1e-6)
@@ -96,10 +113,10 @@ def average_views(network: Network, canopy: Canopy) -> NetworkOutput:
     layers[HEAT] = np.log(heat / (1 - heat))
     layers[SEED_LOG_RADIUS] = log_radius / heat - np.log(_MAGNIFICATION)
     layers[SEED_LOG_HEIGHT] = log_height / heat - np.log(near + LOWEST_CANOPY)
-    return NetworkOutput(pack_maps(layers), votes, near)
+    return NetworkOutput(_pack_maps(layers), votes, near)
 
 
-def pack_maps(layers: np.ndarray) -> np.ndarray:
+def _pack_maps(layers: np.ndarray) -> np.ndarray:
     """Turn (CELL_OUTPUTS, STOREYS, rows, columns) of 0.5 m into the network's cells of 1 m."""
     rows, columns = layers.shape[2] // 2, layers.shape[3] // 2
     quarters = layers.reshape(-1, rows, 2, columns, 2).transpose(1, 3, 0, 2, 4)
@@ -107,7 +124,7 @@ def pack_maps(layers: np.ndarray) -> np.ndarray:
 
 
 def _weighted_maps(prediction: NetworkOutput) -> np.ndarray:
-    """Heat, and sizes times heat, in 0.5 m cells. Sizes mean nothing where there is no heat."""
+    """Return the heat, and the sizes times the heat, since a size without heat means nothing."""
     quarters = prediction.maps.reshape(*prediction.maps.shape[:2], -1, 2, 2)
     layers = quarters.transpose(2, 0, 3, 1, 4).reshape(-1, outputs.STOREYS, *prediction.near.shape)
     layers[HEAT] = 1 / (1 + np.exp(-layers[HEAT].clip(-30)))
@@ -121,45 +138,30 @@ def _extent_of(points: np.ndarray) -> tuple[int, int]:
     return int(north), int(east)
 
 
-def _canopy_of(plot: Plot) -> Canopy:
-    points = plot.points + np.array([_MARGIN, _MARGIN, 0], np.float32)
-    points = points[voxel_tops(points)]
-    covered_m2 = len(np.unique(points[:, :2].astype(int), axis=0))
-    spacing, weights = (covered_m2 / len(points)) ** 0.5, np.ones(len(points), np.float32)
-    return model_canopy(points, weights, _extent_of(points), features.CELL, spacing)
-
-
-def _as_plot(site: str, canopy: Canopy, labels: np.ndarray) -> Plot:
-    points = canopy.points - np.array([_MARGIN, _MARGIN, 0], np.float32)
-    return Plot(site, points, labels.astype(np.int32))
-
-
-def _aligned(stems: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+def _align_stems(stems: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """Shift a stem map to where its tall stems best meet hot seeds, as GPS under trees is poor."""
-    steps = np.arange(-_FARTHEST_SHIFT, _FARTHEST_SHIFT + _SHIFT_STEP, _SHIFT_STEP)
+    steps = np.arange(-_MAX_SHIFT, _MAX_SHIFT + _SHIFT_STEP, _SHIFT_STEP)
     shifts = np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
     pairs = KDTree(stems[:, :2]).sparse_distance_matrix(
-        KDTree(seeds[:, :2]), 2 * _FARTHEST_SHIFT, output_type="ndarray"
+        KDTree(seeds[:, :2]), 2 * _MAX_SHIFT, output_type="ndarray"
     )
     stem, seed = stems[pairs["i"]], seeds[pairs["j"]]
     misfit = np.nan_to_num(stem[:, 2] - seed[:, TOP]) / (TOLERANCE + TOLERANCE_SLOPE * seed[:, TOP])
     weights = seed[:, outputs.HEAT_OF_SEED] * np.exp(-(misfit**2))
-    apart = seed[:, :2] - stem[:, :2]
-    fits = np.array([weights @ np.exp(-((apart - shift) ** 2).sum(1) / 2) for shift in shifts])
-    # A few stems fit many places by chance, so a shift must earn its length.
-    best = shifts[np.argmax(fits - 0.3 * np.hypot(*shifts.T))]
+    offsets = seed[:, :2] - stem[:, :2]
+    fits = np.array([weights @ np.exp(-((offsets - shift) ** 2).sum(1) / 2) for shift in shifts])
+    best = shifts[np.argmax(fits - _SHIFT_COST * np.linalg.norm(shifts, axis=1))]
     return stems + np.append(best, 0)
 
 
 def _seeds_at(stems: np.ndarray, points: np.ndarray, votes: np.ndarray) -> np.ndarray:
-    """Seeds for the stems that have a height, and a point near their top."""
+    """Return seeds for the stems that have a height and a point near their top."""
     stems = stems[~np.isnan(stems[:, 2])]
-    apart, nearest = KDTree(points).query(stems)
-    shown = apart < _TOP_REACH
-    seeds = np.zeros((shown.sum(), outputs.FIELDS), np.float32)
-    seeds[:, :3] = (stems[shown] + points[nearest[shown]]) / 2
-    # The votes there may be for a wider neighbour that the model took the tree to be part of.
-    seeds[:, RADIUS] = 0.7 * votes[nearest[shown], RADIUS]
+    distances, nearest = KDTree(points).query(stems)
+    visible = distances < _TOP_REACH
+    seeds = np.zeros((visible.sum(), outputs.FIELDS), np.float32)
+    seeds[:, :3] = (stems[visible] + points[nearest[visible]]) / 2
+    seeds[:, RADIUS] = _RADIUS_SHRINK * votes[nearest[visible], RADIUS]
     return seeds
 
 

@@ -1,4 +1,4 @@
-"""Windows from a survey without labels, which the model labels itself and then learns from."""
+"""Self-training: windows of a survey without labels, which the model labels for itself."""
 
 from pathlib import Path
 
@@ -6,40 +6,36 @@ import numpy as np
 
 from pc3d import progress
 from pc3d.training.options import SegmenterOptions
-from pc3d.training.plots import local_plot, read_vegetation
-from pc3d.training.segmenter.samples import Plot
+from pc3d.training.plots import read_vegetation
+from pc3d.training.segmenter.samples import TrainingPlot, corner_of, local_plot
 from pc3d.training.segmenter.teacher import Teacher
 
 _SIDE = 56  # metres, which leaves room to turn a crop
-_MOST_WINDOWS, _MOST_FILES = 120, 30  # more would hardly be drawn in a run of the usual length
-_FEWEST_POINTS = 200
-_CROWN_REACH = 10  # metres from a test tree within which no window may lie
+_MAX_WINDOWS = 120  # more would hardly be drawn in a run of the usual length
+_MAX_FILES = 30  # that are read, since each is read whole
+_MIN_POINTS = 200  # in a window
+_CROWN_REACH = 10  # metres around a test tree, in which no window may lie
 
 
 def sample_windows(
     clouds: list[Path], test_trees: np.ndarray, teacher: Teacher, options: SegmenterOptions
-) -> list[Plot]:
-    """Return random windows of the clouds, away from the (m, 2) places of the test trees."""
+) -> list[TrainingPlot]:
+    """Return random labelled windows of the clouds, away from the (m, 2) places of test trees."""
     rng = np.random.default_rng(options.seed)
-    chosen = sorted(rng.permutation(len(clouds))[:_MOST_FILES])
+    chosen = [clouds[index] for index in sorted(rng.permutation(len(clouds))[:_MAX_FILES])]
     windows = []
-    for done, number in enumerate(chosen):
-        progress.report("Labelling the survey", done / len(chosen))
+    for number, cloud in enumerate(chosen):
+        progress.report("Labelling the survey", number / len(chosen))
         with progress.muted():
-            points = read_vegetation(clouds[number], options).points
-        if not len(points):
-            continue
-        corner = points[:, :2].min(0)
-        keys = ((points[:, :2] - corner) // _SIDE).astype(np.int64) @ [1, 2**32]
-        filled, counts = np.unique(keys, return_counts=True)
-        middles = corner + (np.column_stack(np.divmod(filled, 2**32)[::-1]) + 0.5) * _SIDE
-        is_clear = [
-            not (abs(test_trees - middle) < _SIDE / 2 + _CROWN_REACH).all(1).any()
-            for middle in middles
-        ]
-        usable = filled[(counts >= _FEWEST_POINTS) & is_clear]
-        for key in rng.permutation(usable)[: _MOST_WINDOWS // len(chosen)]:
+            points = read_vegetation(cloud, options).points
+        corner = corner_of(points)[:2]
+        cells = ((points[:, :2] - corner) // _SIDE).astype(np.int64)
+        keys = cells[:, 0] + (cells[:, 1] << 32)
+        occupied, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        middles = corner + (cells[first] + 0.5) * _SIDE
+        near_test = (abs(test_trees - middles[:, None]) < _SIDE / 2 + _CROWN_REACH).all(2).any(1)
+        usable = occupied[(counts >= _MIN_POINTS) & ~near_test]
+        for key in rng.permutation(usable)[: _MAX_WINDOWS // len(chosen)]:
             inside = points[keys == key]
-            plot = local_plot(clouds[number].stem, inside, np.zeros(len(inside)))
-            windows.append(teacher.label(plot))
+            windows.append(teacher.label(local_plot(cloud.stem, inside, np.zeros(len(inside)))))
     return windows
