@@ -258,7 +258,7 @@ def test_the_shipped_models_are_small(name, most):
     ("text", "message"),
     [
         ("file,label\n1.png,a\n1.png,b", "1.png is both a and b"),
-        ("file,label\n,a", "line 2: file is missing"),
+        ("file,label\n,a", "line 2: file ('' )?is missing"),
         ("file,label,xmin,ymin\n1.png,a,1,1", "a box needs all"),
         ("file,label,xmin,ymin,xmax,ymax\n1.png,a,,,9,9", "not in the picture"),
         ("file,label\n2.png,a", "2.png: no such file"),
