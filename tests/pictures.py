@@ -29,31 +29,31 @@ colours (uint8[1, h, w, 3] pictures) => (float[1, 3, h, w] output)
 
 
 def _graph(weights, bias):
-    numbers = (", ".join(f"{one:f}" for one in np.ravel(part)) for part in (weights, bias))
+    numbers = (", ".join(f"{value:f}" for value in np.ravel(part)) for part in (weights, bias))
     return onnx.parser.parse_model(_GRAPH % tuple(numbers)).SerializeToString()
 
 
 def mask_model(folder, **card):
     """Red is a shape, green its interior, and blue the second class."""
-    about = {"classes": ["oak", "ash"], "shapes": "crowns", "pixel_m": 0.1, "shrink": 1}
-    about |= {"smallest_px": 20, "window_px": 576}
-    package_model("mask", {"mask.onnx": _graph(np.eye(3), [-130] * 3)}, about | card).save(folder)
+    details = {"classes": ["oak", "ash"], "shapes": "crowns", "pixel_m": 0.1, "shrink": 1}
+    details |= {"smallest_px": 20, "window_px": 576}
+    package_model("mask", {"mask.onnx": _graph(np.eye(3), [-130] * 3)}, details | card).save(folder)
     return folder
 
 
 def defect_model(folder):
     """What is nearly black is a hole."""
     graph = _graph([[-1, 0, 0], [0, 0, 0], [0, 0, 0]], [40, 0, -50])
-    about = {"classes": ["hole"], "frame_px": 416, "outline_px": 832, "smallest_px": 20}
-    package_model("defects", {"detector.onnx": graph, "outliner.onnx": graph}, about).save(folder)
+    details = {"classes": ["hole"], "frame_px": 416, "outline_px": 832, "smallest_px": 20}
+    package_model("defects", {"detector.onnx": graph, "outliner.onnx": graph}, details).save(folder)
     return folder
 
 
 def stand(shape, step=41, radius=22):
     """Round crowns that touch, in colours that `mask_model` knows; and how many."""
-    y, x = (abs(one % step - step // 2) for one in np.indices(shape))
-    out = np.hypot(x, y)[..., None]
-    rgb = np.where(out < 0.6 * radius, MIDDLE, np.where(out < radius, RIM, GROUND))
+    y, x = (abs(axis % step - step // 2) for axis in np.indices(shape))
+    distance = np.hypot(x, y)[..., None]
+    rgb = np.where(distance < 0.6 * radius, MIDDLE, np.where(distance < radius, RIM, GROUND))
     return rgb.astype(np.uint8), (shape[0] // step) * (shape[1] // step)
 
 

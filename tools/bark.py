@@ -14,6 +14,7 @@ import pandas as pd
 import shapely
 from PIL import Image
 from rasterio.features import rasterize
+from rasterio.transform import Affine
 from shapely import affinity
 
 import pc3d
@@ -21,20 +22,22 @@ from pc3d.reporting.pictures import describe_pixel_training
 
 HOLE, CRACK = 1, 2
 
-_FINE = 4  # samples along a pixel's side
+_SAMPLES = 4  # along a pixel's side, for smooth edges
 _FOV = 50  # degrees
 
 
 @dataclass(frozen=True)
 class Bark:
+    """A synthetic photo of bark, with its true defects."""
+
     rgb: np.ndarray
     mask: np.ndarray
     holes: list[shapely.Geometry]  # in pixels
-    cracks: list[shapely.Geometry]  # their middle lines
+    cracks: list[shapely.Geometry]  # their centre lines
 
 
 def bark(seed: int, shape: tuple[int, int] = (480, 640), cell: int = 160) -> Bark:
-    """Furrowed and mottled, with at most one hole or crack in each `cell` of pixels."""
+    """Return furrowed bark with at most one hole or crack in each square of `cell` pixels."""
     rng = np.random.default_rng(seed)
 
     def noise(down: float, across: float) -> np.ndarray:
@@ -47,41 +50,43 @@ def bark(seed: int, shape: tuple[int, int] = (480, 640), cell: int = 160) -> Bar
     rgb += (noise(30, 30) - 1.3).clip(0, 1) * [30, 50, 30]  # lichen
     mask, holes, cracks = np.zeros(shape, np.uint8), [], []
     for corner in product(*(range(0, side - cell + 1, cell) for side in shape[::-1])):
-        middle = np.add(corner, cell * rng.uniform(0.4, 0.6, 2))
+        centre = np.add(corner, cell * rng.uniform(0.4, 0.6, 2))
         kind = rng.choice([0, HOLE, CRACK], p=[0.45, 0.35, 0.2])
         if kind == HOLE:
-            circle = shapely.Point(middle).buffer(cell * rng.uniform(0.06, 0.3))
+            circle = shapely.Point(centre).buffer(cell * rng.uniform(0.06, 0.3))
             oval = affinity.scale(circle, rng.uniform(0.6, 1))
-            holes.append(outline := affinity.rotate(oval, rng.uniform(0, 180)))
+            outline = affinity.rotate(oval, rng.uniform(0, 180))
+            holes.append(outline)
         elif kind == CRACK:
             along = np.linspace(-1, 1, 6) * cell * rng.uniform(0.22, 0.35)
-            cracks.append(shapely.LineString(middle + np.c_[rng.normal(0, 0.025 * cell, 6), along]))
+            cracks.append(shapely.LineString(centre + np.c_[rng.normal(0, 0.025 * cell, 6), along]))
             outline = cracks[-1].buffer(rng.uniform(2.5, 4.5), cap_style="flat")
         else:
             continue
-        fine = affinity.scale(
-            affinity.translate(outline, *-np.array(corner)), _FINE, _FINE, origin=(0, 0)
-        )
-        cover = rasterize([fine], (cell * _FINE,) * 2).reshape(cell, _FINE, -1, _FINE).mean((1, 3))
-        at = np.s_[corner[1] : corner[1] + cell, corner[0] : corner[0] + cell]
-        rgb[at] *= 1 - cover[..., None] * rng.uniform(0.7, 0.9)
-        mask[at] = kind * (cover > 0.5)
+        left, top = corner
+        to_pixels = Affine(1 / _SAMPLES, 0, left, 0, 1 / _SAMPLES, top)
+        samples = rasterize([outline], (cell * _SAMPLES, cell * _SAMPLES), transform=to_pixels)
+        cover = samples.reshape(cell, _SAMPLES, cell, _SAMPLES).mean((1, 3))
+        square = np.s_[top : top + cell, left : left + cell]
+        rgb[square] *= 1 - cover[..., None] * rng.uniform(0.7, 0.9)
+        mask[square] = kind * (cover > 0.5)
     rgb = cv2.GaussianBlur(rgb, (0, 0), 0.7) + rng.normal(0, 3, rgb.shape)
     return Bark(rgb.clip(0, 255).astype(np.uint8), mask, holes, cracks)
 
 
 def write_labelled(folder: Path, scenes: list[Bark]) -> Path:
+    """Write photos, their masks and a labels.csv, and return the path of that table."""
     folder.mkdir(parents=True, exist_ok=True)
-    for at, one in enumerate(scenes):
-        Image.fromarray(one.rgb).save(folder / f"{at}.jpg", quality=92)
-        Image.fromarray(one.mask).save(folder / f"{at}.png")
-    rows = (f"{at}.jpg,{at}.png,trunk {at}\n" for at in range(len(scenes)))
-    (table := folder / "labels.csv").write_text("".join(["file,mask,site\n", *rows]))
-    return table
+    for number, scene in enumerate(scenes):
+        Image.fromarray(scene.rgb).save(folder / f"{number}.jpg", quality=92)
+        Image.fromarray(scene.mask).save(folder / f"{number}.png")
+    rows = (f"{number}.jpg,{number}.png,trunk {number}\n" for number in range(len(scenes)))
+    (folder / "labels.csv").write_text("".join(["file,mask,site\n", *rows]))
+    return folder / "labels.csv"
 
 
 def write_video(path: Path, rgb: np.ndarray, height: int, step: int, codec: str = "mp4v") -> Path:
-    """The camera goes down the trunk, by `step` pixels a frame."""
+    """Write a video in which the camera moves down the trunk by `step` pixels a frame."""
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 30, (rgb.shape[1], height))
     for top in range(0, len(rgb) - height + 1, step):
         writer.write(cv2.cvtColor(rgb[top : top + height], cv2.COLOR_RGB2BGR))
@@ -92,33 +97,31 @@ def write_video(path: Path, rgb: np.ndarray, height: int, step: int, codec: str 
 @click.command(help=__doc__)
 @click.argument("work", type=click.Path(path_type=Path))
 def main(work: Path) -> None:
-    if not ((model := work / "bark") / "card.json").exists():
-        table = write_labelled(work / "bark_taught", [*map(bark, range(40))])
+    """Train the model if `work` lacks it, and print the errors of the sizes on new photos."""
+    model = work / "bark"
+    if not (model / "card.json").exists():
+        table = write_labelled(work / "bark_train", [*map(bark, range(40))])
         card = pc3d.train("defects", table, model, classes="hole,crack")
         click.echo("\n".join(describe_pixel_training(card, str(model))))
-    scenes, errors, false = [*map(bark, range(1000, 1040))], [], 0
-    folder = write_labelled(work / "bark_tested", scenes).parent
-    for at, scene in enumerate(scenes):
-        distance = 0.5 + at / 40
-        pixel = 2000 * distance * np.tan(np.radians(_FOV / 2)) / scene.rgb.shape[1]
-        found = pc3d.inspect(folder / f"{at}.jpg", model=model, distance=distance, fov=_FOV).defects
-        boxes = shapely.box(*found[["xmin", "ymin", "xmax", "ymax"]].to_numpy().T)
-        false += int(
-            (~shapely.intersects(boxes, shapely.union_all(scene.holes + scene.cracks))).sum()
-        )
-        for label, column, sizes in (
-            ("hole", "area_mm2", {one: one.area * pixel**2 for one in scene.holes}),
-            ("crack", "length_mm", {one: one.length * pixel for one in scene.cracks}),
-        ):
-            for shape, size in sizes.items():
-                rows = found[shapely.intersects(boxes, shape) & (found["label"] == label)]
-                errors.append((f"{label} {column}", abs(rows[column].max() / size - 1)))
-    for name, one in pd.DataFrame(errors).groupby(0)[1]:
+    scenes, errors, false_count = [*map(bark, range(1000, 1040))], [], 0
+    folder = write_labelled(work / "bark_test", scenes).parent
+    for number, scene in enumerate(scenes):
+        photo, distance = folder / f"{number}.jpg", 0.5 + number / 40
+        pixel_mm = 2000 * distance * np.tan(np.radians(_FOV / 2)) / scene.rgb.shape[1]
+        defects = pc3d.inspect(photo, model=model, distance=distance, fov=_FOV).defects
+        boxes = shapely.box(*defects[["xmin", "ymin", "xmax", "ymax"]].to_numpy().T)
+        false_count += shapely.disjoint(boxes, shapely.union_all(scene.holes + scene.cracks)).sum()
+        truths = [("hole", "area_mm2", hole, hole.area * pixel_mm**2) for hole in scene.holes]
+        truths += [("crack", "length_mm", line, line.length * pixel_mm) for line in scene.cracks]
+        for label, column, shape, size in truths:
+            rows = defects[shapely.intersects(boxes, shape) & (defects["label"] == label)]
+            errors.append((f"{label} {column}", abs(rows[column].max() / size - 1)))
+    for name, error in pd.DataFrame(errors).groupby(0)[1]:
         click.echo(
-            f"{name}: {one.count()} of {len(one)} found; error: median {one.median():.1%}, "
-            f"worst {one.max():.1%}; {(one <= 0.05).sum()} within 5%"
+            f"{name}: {error.count()} of {len(error)} found; error: median {error.median():.1%}, "
+            f"worst {error.max():.1%}; {(error <= 0.05).sum()} within 5%"
         )
-    click.echo(f"{false} false")
+    click.echo(f"{false_count} false")
 
 
 if __name__ == "__main__":

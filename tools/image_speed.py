@@ -18,6 +18,7 @@ from pc3d.parallel import count_cores, ordered_map
 from tools.bark import bark, write_video
 from tools.timings import pc3d
 
+_CRS = "EPSG:32632"
 _PICTURES = {
     "larch0": "health/larch/images/*.jpg",
     "burnt1": "masks/burnt/images/*.jpg",
@@ -26,42 +27,39 @@ _PICTURES = {
 
 
 def write_ortho(path: Path, pictures: list[Path], side: int) -> None:
-    """A mosaic of pictures of one size, with pixels of 10 cm."""
-    tiles = [read_photo(one)[..., :3].transpose(2, 0, 1) for one in pictures]
-    placed = "EPSG:32632", rasterio.Affine(0.1, 0, 500_000, 0, -0.1, 5_400_000), "uint8"
-    step, rng = tiles[0].shape[1], np.random.default_rng(0)
-    with rasterio.open(
-        path, "w", "GTiff", side, side, 3, *placed, tiled=True, compress="jpeg", bigtiff="if_safer"
-    ) as raster:
+    """Write a square mosaic of pictures of one size, with pixels of 10 cm."""
+    tiles = np.array([read_photo(picture)[..., :3].transpose(2, 0, 1) for picture in pictures])
+    transform = rasterio.Affine(0.1, 0, 500_000, 0, -0.1, 5_400_000)
+    profile = {"dtype": "uint8", "tiled": True, "compress": "jpeg", "bigtiff": "if_safer"}
+    step, rng = tiles.shape[2], np.random.default_rng(0)
+    with rasterio.open(path, "w", "GTiff", side, side, 3, _CRS, transform, **profile) as raster:
         for top in range(0, side, step):
-            row = np.concatenate([tiles[at] for at in rng.choice(len(tiles), side // step + 1)], 2)
-            row = row[:, : side - top, :side]
+            row = np.concatenate(rng.choice(tiles, side // step + 1), 2)[:, : side - top, :side]
             raster.write(row, window=Window(0, top, side, row.shape[1]))
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("work", type=click.Path(exists=True, path_type=Path))
-@click.option("--side", default=6000, help="Of the orthophotos, in pixels.")
+@click.option("--side", default=6000, help="The side of the orthophotos, in pixels.")
 def main(data: Path, work: Path, side: int) -> None:
-    trunk, finder = bark(2000, (4016, 416)).rgb, Detector(open_model(work / "bark", KIND))
+    """Print the speed and the peak memory of each job."""
+    model, output = work / "bark", work / "out"
+    trunk, detector = bark(2000, (4016, 416)).rgb, Detector(open_model(model, KIND))
     frames = [trunk[top : top + 416] for top in range(0, 3600, 6)]
-    began = time.perf_counter()
-    count = sum(1 for _ in ordered_map(finder.detect, frames, count_cores()))
-    click.echo(f"detection at 416 px: {count / (time.perf_counter() - began):.0f} frames a second")
+    start = time.perf_counter()
+    count = sum(1 for _ in ordered_map(detector.detect, frames, count_cores()))
+    click.echo(f"detection at 416 px: {count / (time.perf_counter() - start):.0f} frames a second")
     video = write_video(work / "trunk.mp4", trunk, 416, 6)
-    seconds, peak, run = pc3d(
-        "inspect", video, "--model", work / "bark", "-o", work / "out", runs=1
-    )
+    seconds, peak, run = pc3d("inspect", video, "--model", model, "-o", output, runs=1)
     click.echo(f"inspect: {run['counts']['frames'] / seconds:.0f} frames a second, {peak:.0f} MB")
     for name, pattern in _PICTURES.items():
-        if not (ortho := work / f"{name}_{side}.tif").exists():
+        ortho = work / f"{name}_{side}.tif"
+        if not ortho.exists():
             write_ortho(ortho, sorted(data.glob(pattern)), side)
-        seconds, peak, run = pc3d("map", ortho, "--model", work / name, "-o", work / "out", runs=1)
-        own, worked = (
-            np.prod(run["images"][0][one]) / 1e6 / seconds for one in ("size", "worked_at")
-        )
-        click.echo(f"map {name}: {own:.1f} MP a second, {worked:.1f} at its scale, {peak:.0f} MB")
+        seconds, peak, run = pc3d("map", ortho, "--model", work / name, "-o", output, runs=1)
+        rate, scaled = np.array([side**2, np.prod(run["images"][0]["worked_at"])]) / 1e6 / seconds
+        click.echo(f"map {name}: {rate:.1f} MP a second, {scaled:.1f} at its scale, {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+import re
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -29,29 +31,29 @@ def model(tmp_path):
 
 def test_sizes_follow_the_camera(model, tmp_path):
     photo = write_turned(tmp_path / "a.png", trunk())
-    found = pc3d.inspect(photo, tmp_path / "out", model=model, distance=0.72, fov=90).defects
+    defects = pc3d.inspect(photo, tmp_path / "out", model=model, distance=0.72, fov=90).defects
     # The longer side spans 1,440 mm, so a pixel is 2 mm.
-    assert found["area_mm2"].tolist() == pytest.approx(
+    assert defects["area_mm2"].tolist() == pytest.approx(
         4 * np.r_[OVAL.area, 8 * BEND.length, ROUND.area], rel=0.02
     )
-    assert found["length_mm"].tolist() == pytest.approx([120, 2 * BEND.length, 80], rel=0.03)
-    assert found["width_mm"].tolist() == pytest.approx([72, 16, 80], abs=2.5)
-    assert found.loc[2, ["xmin", "ymin", "xmax", "ymax"]].tolist() == [70, 580, 110, 620]
-    assert Image.open(tmp_path / "out" / found["picture"][0]).size == (320, 720)
+    assert defects["length_mm"].tolist() == pytest.approx([120, 2 * BEND.length, 80], rel=0.03)
+    assert defects["width_mm"].tolist() == pytest.approx([72, 16, 80], abs=2.5)
+    assert defects.loc[2, ["xmin", "ymin", "xmax", "ymax"]].tolist() == [70, 580, 110, 620]
+    assert Image.open(tmp_path / "out" / defects["picture"][0]).size == (320, 720)
     plain = pc3d.inspect(photo, model=model).defects
-    assert plain["area_mm2"].isna().all() and plain["area_px"].equals(found["area_px"])
+    assert plain["area_mm2"].isna().all() and plain["area_px"].equals(defects["area_px"])
 
 
 def test_a_defect_in_many_frames_is_one_row_of_its_whole_size(model, tmp_path):
     video = write_video(tmp_path / "pan.mp4", trunk(), 240, 12)
     result = pc3d.inspect(video, tmp_path / "out", model=model)
-    found = result.defects
+    defects = result.defects
     assert result.run["counts"] == {"photos": 0, "frames": 41, "defects": 3}
-    assert found["area_px"].tolist() == pytest.approx(
+    assert defects["area_px"].tolist() == pytest.approx(
         [OVAL.area, 8 * BEND.length, ROUND.area], rel=0.05
     )
-    assert (found["frames"] >= 10).all() and not found["at_edge"].any()
-    assert all((tmp_path / "out" / one).exists() for one in found["picture"])
+    assert (defects["frames"] >= 10).all() and not defects["at_edge"].any()
+    assert all((tmp_path / "out" / name).exists() for name in defects["picture"])
 
 
 def test_a_defect_that_comes_back_is_known_and_a_flicker_is_not_one(model, tmp_path):
@@ -59,9 +61,10 @@ def test_a_defect_that_comes_back_is_known_and_a_flicker_is_not_one(model, tmp_p
         str(video := tmp_path / "a.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (320, 240)
     )
     whole = trunk(shapes=[OVAL])
-    for at, top in enumerate([*range(0, 300, 20), *range(300, 0, -20)]):
+    for index, top in enumerate([*range(0, 300, 20), *range(300, 0, -20)]):
         frame = whole[top : top + 240, :, ::-1].copy()
-        frame[100:120, 250:270] *= at != 7
+        if index == 7:
+            frame[100:120, 250:270] = 0
         writer.write(frame)
     writer.release()
     result = pc3d.inspect(video, model=model)
@@ -81,7 +84,7 @@ def test_what_cannot_be_read_is_named_and_the_rest_is_kept(model, tmp_path, run)
     (folder / "cut.png").write_bytes((folder / "good.png").read_bytes()[:9000])
     (folder / "empty.mp4").touch()
     content = bytearray(write_video(folder / "pan.avi", trunk(), 240, 24, "MJPG").read_bytes())
-    starts = [at for at in range(len(content)) if content.startswith(b"\xff\xd8\xff", at)]
+    starts = [match.start() for match in re.finditer(b"\xff\xd8\xff", content)]
     content[starts[4] : starts[5] - 16] = bytes(starts[5] - 16 - starts[4])
     (folder / "pan.avi").write_bytes(content[: starts[15] - 8])
     done = run("inspect", folder, "--model", model)

@@ -31,28 +31,28 @@ def mask_in(folder, name="mask.tif"):
 def test_crowns_that_touch_are_parted_and_windows_leave_no_seams(model, tmp_path):
     rgb, count = stand((943, 1025))
     ortho = write_ortho(tmp_path / "a.tif", rgb)
-    found = pc3d.map(ortho, tmp_path / "out", model=model)
-    assert len(found.table) == count and found.table["id"].tolist() == [*range(1, count + 1)]
-    assert np.ptp(found.table["area_m2"]) < 0.15 * found.table["area_m2"].mean()
-    assert shapely.is_valid(found.polygons).all()
-    np.testing.assert_allclose(shapely.area(found.polygons), found.table["area_m2"], atol=1e-3)
+    result = pc3d.map(ortho, tmp_path / "out", model=model)
+    assert len(result.table) == count and result.table["id"].tolist() == [*range(1, count + 1)]
+    assert np.ptp(result.table["area_m2"]) < 0.15 * result.table["area_m2"].mean()
+    assert shapely.is_valid(result.polygons).all()
+    np.testing.assert_allclose(shapely.area(result.polygons), result.table["area_m2"], atol=1e-3)
     with rasterio.open(tmp_path / "out/mask.tif") as raster:
         assert (raster.crs, raster.transform) == ("EPSG:32632", GRID)
         np.testing.assert_array_equal(raster.read(1), rgb[..., 0] > 130)
     stored = pd.read_csv(tmp_path / "out/areas.csv")
     assert stored["area_px"].sum() == (rgb[..., 0] > 130).sum()
-    pc3d.map(ortho, tmp_path / "one", model=model, workers=1)
-    assert stored.equals(pd.read_csv(tmp_path / "one/areas.csv"))
+    pc3d.map(ortho, tmp_path / "serial", model=model, workers=1)
+    assert stored.equals(pd.read_csv(tmp_path / "serial/areas.csv"))
 
 
 def test_an_area_across_many_windows_is_one_polygon_with_its_hole(tmp_path):
-    out = np.hypot(*np.indices((1000, 1000)) - 500)[..., None]
-    rgb = np.where((out > 200) & (out < 480), MIDDLE, np.where(out < 100, BLUE, GROUND))
+    r = np.hypot(*np.indices((1000, 1000)) - 500)[..., None]
+    rgb = np.where((r > 200) & (r < 480), MIDDLE, np.where(r < 100, BLUE, GROUND))
     model = mask_model(tmp_path / "model", shapes="areas", pixel_m=0.2)
     ortho = write_ortho(tmp_path / "a.tif", rgb.astype(np.uint8))
-    found = pc3d.map(ortho, tmp_path / "out", model=mask_model(tmp_path / "fine", shapes="areas"))
-    table = found.table.set_index("label")
-    assert len(table) == 2 and sorted(shapely.get_num_interior_rings(found.polygons)) == [0, 1]
+    result = pc3d.map(ortho, tmp_path / "out", model=mask_model(tmp_path / "fine", shapes="areas"))
+    table = result.table.set_index("label")
+    assert len(table) == 2 and sorted(shapely.get_num_interior_rings(result.polygons)) == [0, 1]
     assert table["area_m2"]["oak"] == pytest.approx(np.pi * (48**2 - 20**2), rel=0.002)
     assert table["area_m2"]["ash"] == pytest.approx(np.pi * 10**2, rel=0.005)
     assert table[["x", "y"]].to_numpy() == pytest.approx(
@@ -88,10 +88,10 @@ def test_an_orthophoto_in_another_form_gives_the_same(model, tmp_path, values, k
 def test_gaps_are_no_data(model, tmp_path):
     rgb = SMALL.copy()
     rgb[:, 123:] = 255
-    found = pc3d.map(write_ortho(tmp_path / "a.tif", rgb), tmp_path / "out", model=model)
-    assert len(found.table) == 9 and (mask_in(tmp_path / "out")[:, 123:] == 255).all()
-    blank = pc3d.map(write_ortho(tmp_path / "b.tif", 0 * rgb), model=model)
-    assert blank.table.empty and [*blank.table] == [*found.table]
+    result = pc3d.map(write_ortho(tmp_path / "a.tif", rgb), tmp_path / "out", model=model)
+    assert len(result.table) == 9 and (mask_in(tmp_path / "out")[:, 123:] == 255).all()
+    blank = pc3d.map(write_ortho(tmp_path / "b.tif", np.zeros_like(rgb)), model=model)
+    assert blank.table.empty and [*blank.table] == [*result.table]
     assert "blank" in blank.run["notes"][-1]
 
 
@@ -127,7 +127,7 @@ def test_what_cannot_be_mapped_is_refused(model, tmp_path, run):
     grey = write_ortho(tmp_path / "grey.tif", SMALL[..., :1])
     for words, status, message in (
         ([coarse], 2, "give --model"),
-        ([coarse, "--model", "health"], 1, "a health model, where a mask model"),
+        ([coarse, "--model", "health"], 1, "a health model, but a mask model"),
         ([coarse, "--model", model], 1, "too coarse"),
         ([grey, "--model", model], 1, "1 band"),
         (["gone.tif", "--model", model], 1, "no such file"),

@@ -53,13 +53,13 @@ def test_colours_match_a_loop_over_trees(seed):
         rng.integers(-1, 3, (4, 6), np.int32),
     )
     rgba[..., 3] = 255 * (rng.random((16, 24)) < 0.8)
-    found = measure_colours(Picture(rgba, 0.125), Raster(owners, 0.5), np.arange(3), 300)
+    colours = measure_colours(Picture(rgba, 0.125), Raster(owners, 0.5), np.arange(3), 300)
     for tree in np.unique(owners[owners >= 0]):
-        own = rgba[owners.repeat(4, 0).repeat(4, 1) == tree]
-        seen = own[own[:, 3] > 0, :3]
-        lit = seen[seen.sum(1) > 300]
-        wanted = *lit.mean(0), len(lit) / len(seen), len(seen) / len(own)
-        got = [found[name][tree] for name in (*COLOURS, "sunlit_share", "pixel_coverage")]
+        pixels = rgba[owners.repeat(4, 0).repeat(4, 1) == tree]
+        visible = pixels[pixels[:, 3] > 0, :3]
+        lit = visible[visible.sum(1) > 300]
+        wanted = *lit.mean(0), len(lit) / len(visible), len(visible) / len(pixels)
+        got = [colours[name][tree] for name in (*COLOURS, "sunlit_share", "pixel_coverage")]
         np.testing.assert_allclose(got, wanted)
 
 
@@ -68,7 +68,7 @@ def in_another_system(source, target):
         size = raster.width, raster.height
         placed, width, height = calculate_default_transform(raster.crs, 4326, *size, *raster.bounds)
         with rasterio.open(target, "w", "GTiff", width, height, 3, 4326, placed, "uint8") as out:
-            bands = (rasterio.band(one, [1, 2, 3]) for one in (raster, out))
+            bands = (rasterio.band(file, [1, 2, 3]) for file in (raster, out))
             reproject(*bands, resampling=Resampling.bilinear)
     return target
 
@@ -118,10 +118,10 @@ def test_crowns_that_it_does_not_cover_are_blank(clean, pictured, tmp_path, gap)
 def test_an_orthophoto_that_lies_off_is_moved_back(clean, pictured, tmp_path, shift):
     path = rewrite_raster(pictured / "forest.tif", tmp_path / "a.tif", shift=shift)
     result = segment(pictured, path)
-    found = result.run["imagery"]["pictures"][0]["shift_m"]
-    assert np.hypot(*np.add(found, shift)) < 0.45 and "was moved" in result.run["notes"][0]
-    given = segment(pictured, path, ortho_shift=f"{-shift[0]},{-shift[1]}").trees
-    assert abs(given[COLOURS] - clean.trees[COLOURS]).max(axis=None) < 0.5
+    measured = result.run["imagery"]["pictures"][0]["shift_m"]
+    assert np.hypot(*np.add(measured, shift)) < 0.45 and "was moved" in result.run["notes"][0]
+    shifted = segment(pictured, path, ortho_shift=f"{-shift[0]},{-shift[1]}").trees
+    assert abs(shifted[COLOURS] - clean.trees[COLOURS]).max(axis=None) < 0.5
 
 
 def test_what_is_no_orthophoto_of_this_place_is_refused(pictured, tmp_path):
@@ -173,8 +173,8 @@ def test_chips(pictured, tmp_path):
     photo, folder = pictured / "forest.tif", tmp_path / "chips"
     trees = segment(pictured, [photo, photo], chips=folder, tile_size=50).trees.set_index("tree_id")
     assert trees["red"].equals(trees["red_2"])
-    assert {int(one.stem) for one in folder.glob("*.laz")} == {*trees.index}
-    assert {int(one.stem[:-2]) for one in folder.glob("*_2.png")} == {
+    assert {int(chip.stem) for chip in folder.glob("*.laz")} == {*trees.index}
+    assert {int(chip.stem[:-2]) for chip in folder.glob("*_2.png")} == {
         *trees.dropna(subset="red").index
     }
     for tree in trees.query("layer == 'canopy'").nlargest(5, "points").itertuples():
@@ -211,7 +211,7 @@ def test_crowns_split_merge_and_trim_segments():
 @pytest.mark.parametrize("kind", ["grey", "noise", "false colour"])
 def test_unlike_imagery_leaves_the_crowns_alone(clean, pictured, tmp_path, kind):
     change = {
-        "grey": lambda values: values * 0 + 120,
+        "grey": lambda values: np.full_like(values, 120),
         "noise": lambda values: np.random.default_rng(0).integers(1, 255, values.shape, np.uint8),
         "false colour": lambda values: values[[1, 2, 0]],
     }[kind]

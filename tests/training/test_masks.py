@@ -1,6 +1,7 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from PIL import Image
@@ -11,10 +12,12 @@ if not os.environ.get("CI"):
 import pc3d
 from pc3d.io.layers import read_layer
 from pc3d.io.photos import read_photo
-from pc3d.training.images.annotations import read_drawings
-from pc3d.training.images.dataset import BORDER, CLASS, INTERIOR, PART, WEIGHT, Split, make_lessons
+from pc3d.training.images.annotations import read_annotations
+from pc3d.training.images.dataset import ImageSplit, build_dataset
 from pc3d.training.images.masks import choose_classes
-from pc3d.training.options import TrainOptions
+from pc3d.training.images.metrics import score_boxes
+from pc3d.training.images.targets import BORDER, CLASS, INTERIOR, PART, WEIGHT
+from pc3d.training.options import MaskOptions
 from tests.helpers import moved, write_layer
 from tests.pictures import stand, write_ortho, write_turned
 from tools.bark import bark, write_labelled
@@ -23,10 +26,11 @@ PHOTO = np.random.default_rng(0).integers(20, 230, (40, 60, 3), np.uint8)
 MASK = np.pad(np.ones((10, 20), np.uint8), ((5, 25), (30, 10)))
 
 
-def lessons_of(*data, crowns=False, **keywords):
-    options = TrainOptions(**keywords)
-    drawings, classes = choose_classes("data", read_drawings([*data], options), options, "area")
-    return make_lessons(drawings, classes, crowns, lambda scene: scene.shape), drawings
+def dataset_of(*data, crowns=False, **keywords):
+    options = MaskOptions(**keywords)
+    annotations = read_annotations([*data], options)
+    annotations, classes = choose_classes("data", annotations, options, "area")
+    return build_dataset(annotations, classes, crowns, lambda image: image.shape), annotations
 
 
 @pytest.fixture
@@ -47,15 +51,15 @@ def test_masks_and_tables_as_people_save_them(tmp_path, form):
     palette = Image.fromarray(MASK).convert("P")
     palette.putpalette([0, 0, 0, 128, 0, 0])
     forms = {"0/1": MASK, "bilevel": MASK > 0, "colour": MASK[..., None] * np.uint8([200, 0, 0])}
-    forms["alpha"] = np.dstack([0 * PHOTO + 255, MASK * 255])
+    forms["alpha"] = np.dstack([np.full_like(PHOTO, 255), MASK * 255])
     image = palette if form == "palette" else Image.fromarray(forms.get(form, MASK * 255))
     image.save(tmp_path / (name := "m.jpg" if form == "jpeg" else "m.png"))
     (tmp_path / "labels.csv").write_text(
         f"\ufeffFile;Mask;Site\r\nin\\a.png;{name};x\r\n;;\r\n", "utf-8"
     )
-    (lesson,), _ = lessons_of(tmp_path)
-    np.testing.assert_array_equal(lesson.rgb, PHOTO)
-    np.testing.assert_array_equal(lesson.truth[..., CLASS], MASK)
+    (chip,), _ = dataset_of(tmp_path)
+    np.testing.assert_array_equal(chip.rgb, PHOTO)
+    np.testing.assert_array_equal(chip.targets[..., CLASS], MASK)
 
 
 def test_every_mask_that_does_not_fit_is_named(tmp_path, run):
@@ -76,29 +80,32 @@ def test_every_mask_that_does_not_fit_is_named(tmp_path, run):
 
 
 def test_polygons_become_interiors_and_borders_and_those_off_the_image_are_named(drawn):
-    (lesson,), drawings = lessons_of(*drawn, crowns=True, target="oak")
-    assert "1 of 33 polygons are off the image" in drawings.notes[0] and "33." in drawings.notes[0]
-    assert lesson.truth[20, [20, 35, 40], PART].tolist() == [INTERIOR, BORDER, 0]
-    assert len(lesson.boxes) == 16
+    (chip,), annotations = dataset_of(*drawn, crowns=True, target="oak")
+    assert (
+        "1 of 33 polygons are off the image" in annotations.notes[0]
+        and "33." in annotations.notes[0]
+    )
+    assert chip.targets[20, [20, 35, 40], PART].tolist() == [INTERIOR, BORDER, 0]
+    assert len(chip.boxes) == 16
     # An ash is surely no oak; what is not drawn may be one.
     assert (
-        lesson.truth[61, 20, PART] == 0
-        and lesson.truth[61, 20, WEIGHT] > lesson.truth[40, 40, WEIGHT]
+        chip.targets[61, 20, PART] == 0
+        and chip.targets[61, 20, WEIGHT] > chip.targets[40, 40, WEIGHT]
     )
-    with pytest.raises(pc3d.OptionError, match="it has Oak, ash"):
-        lessons_of(*drawn, target="elm")
+    with pytest.raises(pc3d.OptionError, match="it has are: Oak, ash"):
+        dataset_of(*drawn, target="elm")
     away = write_layer(drawn[1].with_name("b.gpkg"), np.array([shapely.box(0, 0, 9, 9)]))
     with pytest.raises(pc3d.Pc3dError, match="does not overlap"):
-        lessons_of(drawn[0], away)
+        dataset_of(drawn[0], away)
 
 
 def test_no_pixel_or_site_is_on_both_sides(drawn, tmp_path):
-    lessons = lessons_of(*drawn, crowns=True)[0]
-    (taught,), (tested,) = Split.of(lessons, 0)(lessons)
-    np.testing.assert_array_equal(np.hstack([taught.rgb, tested.rgb]), lessons[0].rgb)
-    assert (len(taught.boxes), len(tested.boxes)) == (24, 8)
-    lessons = lessons_of(write_labelled(tmp_path, [bark(at, (160, 480)) for at in range(6)]))[0]
-    sides = [{one.site for one in side} for side in Split.of(lessons, 0)(lessons)]
+    dataset = dataset_of(*drawn, crowns=True)[0]
+    (train,), (test,) = ImageSplit.choose(dataset, 0).apply(dataset)
+    np.testing.assert_array_equal(np.hstack([train.rgb, test.rgb]), dataset[0].rgb)
+    assert (len(train.boxes), len(test.boxes)) == (24, 8)
+    dataset = dataset_of(write_labelled(tmp_path, [bark(seed, (160, 480)) for seed in range(6)]))[0]
+    sides = [{chip.site for chip in side} for side in ImageSplit.choose(dataset, 0).apply(dataset)]
     assert not sides[0] & sides[1] and len(sides[0] | sides[1]) == 6
 
 
@@ -112,42 +119,47 @@ def test_crowns_are_learned_from_an_orthophoto_and_mapped(drawn, run):
     assert len(table) == 32 and table["area_m2"].median() == pytest.approx(np.pi * 1.8**2, rel=0.3)
 
 
-@pytest.mark.parametrize("network", ["unet++", "deeplabv3+"])
-def test_the_other_networks_say_the_same_in_onnx_at_any_size(network):
+@pytest.mark.parametrize("architecture", ["unet++", "deeplabv3+"])
+def test_the_other_networks_give_the_same_in_onnx_at_any_size(architecture):
     import onnxruntime
     import torch
 
     from pc3d.training.encoders import ENCODER
-    from pc3d.training.export import to_onnx
-    from pc3d.training.images.network import Course, SegmentationNetwork
+    from pc3d.training.images import network
 
-    net = SegmentationNetwork(Course(network, ENCODER, 1, True, 1)).eval()
-    graph = to_onnx(net, {"pictures": torch.zeros(1, 64, 64, 3, dtype=torch.uint8)}, [1, 2])
+    config = network.NetworkConfig(ENCODER, architecture, borders=True)
+    module = network.SegmentationNetwork(config).eval()
+    session = onnxruntime.InferenceSession(network.export_graph(module))
     pictures = stand((96, 160))[0][None]
-    said = onnxruntime.InferenceSession(graph).run(None, {"pictures": pictures})[0]
-    np.testing.assert_allclose(said, net(torch.from_numpy(pictures)).detach(), atol=1e-3)
+    expected = network.MaskGraph(module)(torch.from_numpy(pictures)).detach()
+    np.testing.assert_allclose(session.run(None, {"pictures": pictures})[0], expected, atol=1e-3)
 
 
-def test_a_defect_model_is_trained_tested_and_run(tmp_path, run):
-    table = write_labelled(tmp_path / "bark", [bark(at, (160, 480)) for at in range(6)])
-    card = pc3d.train("defects", table, "model", classes="hole,crack", steps=1)
+def test_a_defect_model_learns_to_find_holes_on_other_trunks(tmp_path, run):
+    table = write_labelled(tmp_path / "bark", [bark(seed, (128, 512), 64) for seed in range(8)])
+    card = pc3d.train("defects", table, "model", classes="hole,crack", steps=30)
     assert card["classes"] == ["hole", "crack"] and card["split"]["how"] == "by site"
-    assert card["test"]["boxes"]["reference"] > 0
-    assert "1 photo" in run("inspect", "bark/0.jpg", "--model", "model").stdout
+    assert card["test"]["boxes"]["f1"] > 0.6 and card["test"]["pixels"]["iou"] > 0.6
+    # The stored model has trained for longer than the tested one, so it is checked too.
+    unseen = bark(100, (128, 512), 64)
+    Image.fromarray(unseen.rgb).save("unseen.png")
+    assert "1 photo" in run("inspect", "unseen.png", "--model", "model", "-o", "out").stdout
+    boxes = pd.read_csv("out/defects.csv")[["xmin", "ymin", "xmax", "ymax"]].to_numpy()
+    assert score_boxes(shapely.bounds(unseen.holes), boxes, 0.5).recall > 0.6
 
 
 def test_whole_photos_are_told_by_a_corner_and_none_is_a_class(tmp_path):
     rng, rows = np.random.default_rng(0), []
-    for at in range(32):
-        rgb = bark(at, (120, 160), cell=1000).rgb
-        if at % 2:
+    for n in range(32):
+        rgb = bark(n, (120, 160), cell=1000).rgb
+        if n % 2:
             rgb[:: rng.choice([-1, 1]), :: rng.choice([-1, 1])][2:14, 2:14] = 255, 130, 10
-        write_turned(tmp_path / f"{at:02}.jpg", rgb)
-        rows.append(f"{at:02}.jpg,{'fire' if at % 2 else 'none'},{at // 12}")
+        write_turned(tmp_path / f"{n:02}.jpg", rgb)
+        rows.append(f"{n:02}.jpg,{'fire' if n % 2 else 'none'},{n // 12}")
     (table := tmp_path / "labels.csv").write_text("\n".join(["file,label,site", *rows[:24]]))
     assert pc3d.train("health", table, tmp_path / "model", steps=2)["whole_photos"]
-    said = pc3d.classify(tmp_path / "model", sorted(tmp_path.glob("*.jpg"))[24:])
-    assert said["label"].tolist() == ["none", "fire"] * 4
+    output = pc3d.classify(tmp_path / "model", sorted(tmp_path.glob("*.jpg"))[24:])
+    assert output["label"].tolist() == ["none", "fire"] * 4
 
 
 @pytest.mark.parametrize(

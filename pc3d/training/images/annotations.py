@@ -1,13 +1,12 @@
-"""Pictures with what was drawn on them, from masks, boxes or map layers: all as polygons."""
+"""Reading annotated images. Masks, boxes and map layers all become polygons in image pixels."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import shapely
 from rasterio import features
-from scipy.sparse.csgraph import connected_components
 
 from pc3d import progress
 from pc3d.errors import OptionError, Pc3dError
@@ -17,158 +16,165 @@ from pc3d.io.layers import BOX_COLUMNS, LAYER_SUFFIXES, TABLE_SUFFIXES, Layer, r
 from pc3d.io.photos import list_files, read_mask
 from pc3d.io.scenes import IMAGE_SUFFIXES, RasterImage, moved, open_image
 from pc3d.training.classifier.dataset import listed, lists_files
-from pc3d.training.options import TrainOptions
+from pc3d.training.options import DefectsOptions, MaskOptions
+from pc3d.training.splits import group_neighbours
 
-UNSURE = " unsure"  # the label of what is to be left out; no cell starts with a space
+IGNORE = " ignore"  # the label of pixels that training leaves out; no cell starts with a space
 
-_NEIGHBOURS = 10  # metres; orthophotos nearer than this could share a tree, and are one site
-_MOST_CLASSES = 32  # a mask with more values numbers its shapes
-_FORMS = (
-    "give a labels.csv of pictures and masks (file, mask, site) or of boxes (file, xmin, ymin, "
-    "xmax, ymax), or orthophotos and their polygons"
+_MAX_CLASSES = 32  # a mask with more values numbers its shapes, and does not classify them
+_MAX_SHAPES_PER_VALUE = 1.2  # in an image; a mask that numbers its shapes uses each value once
+_MIN_NUMBERED_SHAPES = 6  # in the average image, for values that occur once to be such numbers
+_MIN_OVERLAP = 0.02  # polygons that overlap an image by less belong to the plot next door
+_MAX_ERRORS_SHOWN = 5
+_ACCEPTED_INPUTS = (
+    "Give a labels.csv of pictures and masks (file, mask, site) or of boxes (file, xmin, ymin, "
+    "xmax, ymax), or give orthophotos and their polygons."
 )
 
+_Options = MaskOptions | DefectsOptions
+
 
 @dataclass(frozen=True)
-class Drawing:
-    scene: RasterImage
-    shapes: np.ndarray  # in its pixels
-    labels: np.ndarray  # "" where they have none
+class AnnotatedImage:
+    """An image and the shapes that were drawn on it."""
+
+    image: RasterImage
+    shapes: np.ndarray  # polygons in the image's pixels
+    labels: np.ndarray  # "" for a shape without a label
     site: str
-    drawn: shapely.Geometry | None = None  # the part that is fully drawn, if the user says
+    complete_area: shapely.Geometry | None = None  # where every shape was drawn, from --area
 
 
 @dataclass(frozen=True)
-class Drawings:
-    each: list[Drawing]
-    form: str  # masks, boxes or polygons
-    notes: list[str] = field(default_factory=list)
+class Annotations:
+    """All the annotated images of one training run."""
 
-    def relabelled(self, names: dict[str, str]) -> "Drawings":
-        """Without the shapes whose labels have no new name."""
-        each = []
-        for one in self.each:
-            kept = np.array([label in names for label in one.labels], bool)
-            labels = np.array([names[label] for label in one.labels[kept]], object)
-            each.append(replace(one, shapes=one.shapes[kept], labels=labels))
-        return replace(self, each=each)
+    images: list[AnnotatedImage]
+    form: str  # masks, boxes or polygons
+    notes: list[str]
+
+    def relabel(self, names: dict[str, str]) -> "Annotations":
+        """Return a copy with new labels, and without the shapes whose label is not in `names`."""
+        images = []
+        for image in self.images:
+            keep = np.array([label in names for label in image.labels], bool)
+            labels = np.array([names[label] for label in image.labels[keep]], object)
+            images.append(replace(image, shapes=image.shapes[keep], labels=labels))
+        return replace(self, images=images)
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(label for one in self.each for label in one.labels if label != UNSURE)
+        """The number of shapes with each label."""
+        return Counter(label for image in self.images for label in image.labels if label != IGNORE)
 
 
-def read_drawings(data: list[Path], options: TrainOptions) -> Drawings:
-    given = [*data, *(given_paths(options.ortho) if options.ortho else ())]
-    given = [one / "labels.csv" if (one / "labels.csv").is_file() else one for one in given]
-    named = any(one.suffix.lower() in (*LAYER_SUFFIXES, *TABLE_SUFFIXES) for one in given)
-    files = list_files(
-        given,
-        IMAGE_SUFFIXES if named else (*IMAGE_SUFFIXES, *LAYER_SUFFIXES, ".csv"),
-        "pictures or labels",
-    )
-    images = [one for one in files if one.suffix.lower() in IMAGE_SUFFIXES]
-    layers = [one for one in files if one.suffix.lower() in (*LAYER_SUFFIXES, *TABLE_SUFFIXES)]
-    for other in sorted({*files} - {*images, *layers}):
-        raise Pc3dError(f"{other}: neither a picture nor a table or layer; {_FORMS}")
-    tables_alone = not images and all(one.suffix.lower() in TABLE_SUFFIXES for one in layers)
-    if layers and (tables_alone or all(map(lists_files, layers))):
-        return _from_tables(layers, options)
+def read_annotations(data: list[Path], options: _Options) -> Annotations:
+    """Read tables that list images, or orthophotos and the layers that were drawn on them."""
+    paths = [*data, *(given_paths(options.ortho) if options.ortho else ())]
+    paths = [path / "labels.csv" if (path / "labels.csv").is_file() else path for path in paths]
+    label_suffixes, sidecar_suffixes = (*LAYER_SUFFIXES, *TABLE_SUFFIXES), (*LAYER_SUFFIXES, ".csv")
+    # Folders are searched for labels only if the user names no file of labels.
+    names_labels = any(path.suffix.lower() in label_suffixes for path in paths)
+    suffixes = IMAGE_SUFFIXES if names_labels else (*IMAGE_SUFFIXES, *sidecar_suffixes)
+    files = list_files(paths, suffixes, "pictures or labels")
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    layers = [path for path in files if path.suffix.lower() in label_suffixes]
+    if others := {*files} - {*images, *layers}:
+        raise Pc3dError(f"{min(others)}: this is no picture, table or layer. {_ACCEPTED_INPUTS}")
+    if layers and ((not images and _are_tables(layers)) or all(map(lists_files, layers))):
+        return _read_tables(layers, options)
     if not layers:
-        beside = (
-            one.with_suffix(f"{mark}{end}")
-            for one in images
-            for mark in ("", ".reference")
-            for end in (*LAYER_SUFFIXES, ".csv")
-        )
-        layers = [one for one in beside if one.is_file()]
+        endings = [infix + suffix for infix in ("", ".reference") for suffix in sidecar_suffixes]
+        sidecars = (image.with_suffix(ending) for image in images for ending in endings)
+        layers = [path for path in sidecars if path.is_file()]
     if not layers or not images:
-        raise Pc3dError(f"{source_name(data)}: {_FORMS}")
-    return _from_layers(images, layers, options)
+        raise Pc3dError(f"{source_name(data)}: pictures or labels are missing. {_ACCEPTED_INPUTS}")
+    return _read_layers(images, layers, options)
 
 
-def _scene(path: Path, options: TrainOptions) -> RasterImage:
+def _are_tables(paths: list[Path]) -> bool:
+    return all(path.suffix.lower() in TABLE_SUFFIXES for path in paths)
+
+
+def _open_header(path: Path, options: _Options) -> RasterImage:
     return replace(open_image(path, options.crs, options.pixel_size), rgba=None)
 
 
-def _from_tables(paths: list[Path], options: TrainOptions) -> Drawings:
-    """Rows name pictures, each with a mask, or with a box in its pixels."""
-    each, faults, off, forms = [], [], [], set()
-    label = options.label or "species"
+def _read_tables(paths: list[Path], options: _Options) -> Annotations:
+    """Read tables in which each row names an image, and either a mask or a box in its pixels."""
+    images, errors, stray_boxes, forms = [], [], [], set()
     for path in paths:
-        table = read_table(
-            path,
-            [["file", *BOX_COLUMNS]] if _has_boxes(path) else [["file"]],
-            ["mask", "site", label],
-        )
-        form = "masks" if "mask" in table else "boxes"
-        if form == "boxes" and "xmin" not in table:
-            raise Pc3dError(f"{path}: it has neither a `mask` column nor boxes; {_FORMS}")
-        if form == "boxes" and options.label and label not in table:
-            raise Pc3dError(f"{path}: it has no column {label}")
-        forms.add(form)
-        rows_of: dict[str, list[int]] = {}
+        table = _read_label_table(path, options.label)
+        forms.add("masks" if "mask" in table else "boxes")
+        rows_of_file: dict[str, list[int]] = {}
         for row, name in enumerate(table["file"]):
-            rows_of.setdefault(name, []).append(row)
-        for number, (name, rows) in enumerate(rows_of.items()):
-            progress.report("Reading labels", number / len(rows_of))
+            rows_of_file.setdefault(name, []).append(row)
+        for done, (name, rows) in enumerate(rows_of_file.items()):
+            progress.report("Reading labels", done / len(rows_of_file))
+            site = table["site"][rows[0]]
             try:
-                scene = _scene(_beside(path, name), options)
-                if form == "masks":
-                    masks = [
-                        _beside(path, one) for one in dict.fromkeys(table["mask"][rows]) if one
-                    ]
-                    shapes, labels = _traced(scene, masks)
-                else:
-                    shapes = shapely.box(*(table[side][rows] for side in BOX_COLUMNS))
-                    labels = (
-                        table[label][rows] if label in table else np.full(len(rows), "", object)
-                    )
-                    on = shapely.area(shapely.clip_by_rect(shapes, 0, 0, *scene.shape[::-1])) > 0
-                    off += [
-                        f"{name} ({', '.join(f'{side:g}' for side in one.bounds)})"
-                        for one in shapes[~on]
-                    ]
-                    shapes, labels = shapes[on], labels[on]
-                    if not on.any():
-                        continue
+                image = _open_header(_listed_path(path, name), options)
+                if "mask" in table:
+                    masks = filter(None, dict.fromkeys(table["mask"][rows]))
+                    shapes, labels = _trace_masks(image, [_listed_path(path, m) for m in masks])
+                    images.append(AnnotatedImage(image, shapes, labels, site))
+                    continue
             except Pc3dError as error:
-                faults.append(str(error))
+                errors.append(str(error))
                 continue
-            each.append(
-                Drawing(scene, shapes, labels, table["site"][rows[0]] if "site" in table else "")
-            )
-    if faults:
-        raise Pc3dError(
-            "; ".join(faults[:5]) + f"; and {len(faults) - 5:,} more" * (len(faults) > 5)
-        )
+            bounds = np.column_stack([table[side][rows] for side in BOX_COLUMNS])
+            boxes = shapely.box(*bounds.T)
+            height, width = image.shape
+            inside = shapely.area(shapely.clip_by_rect(boxes, 0, 0, width, height)) > 0
+            stray_boxes += [f"{name} ({', '.join(f'{x:g}' for x in b)})" for b in bounds[~inside]]
+            if inside.any():
+                labels = table["label"][rows]
+                images.append(AnnotatedImage(image, boxes[inside], labels[inside], site))
+    if len(errors) > _MAX_ERRORS_SHOWN:
+        errors[_MAX_ERRORS_SHOWN:] = [f"and {len(errors) - _MAX_ERRORS_SHOWN:,} more"]
+    if errors:
+        raise Pc3dError("; ".join(errors))
     if len(forms) > 1:
-        raise Pc3dError(f"{source_name(paths)}: give tables of masks or of boxes, not both")
-    if not each:
-        why = f"every box is off its picture, in whose pixels it must be: {listed(off, 2)}"
-        raise Pc3dError(f"{paths[0]}: {why if off else 'it lists no pictures'}")
-    notes = [f"Boxes that are off their pictures were left out: {listed(off)}."] * bool(off)
-    drawings = Drawings(each, forms.pop(), notes)
-    return _named(drawings, options.classes) if drawings.form == "masks" else drawings
+        raise Pc3dError(f"{source_name(paths)}: give tables of masks or of boxes, but not both")
+    if not images and stray_boxes:
+        raise Pc3dError(
+            f"{paths[0]}: every box lies outside its picture, such as {listed(stray_boxes, 2)}. "
+            "Give the boxes in pixels of the picture."
+        )
+    if not images:
+        raise Pc3dError(f"{paths[0]}: the table lists no pictures")
+    note = f"These boxes lie outside their pictures, and were left out: {listed(stray_boxes)}."
+    annotations = Annotations(images, forms.pop(), [note] if stray_boxes else [])
+    return _name_values(annotations, options.classes) if "mask" in table else annotations
 
 
-def _has_boxes(table: Path) -> bool:
-    return read_table(table, [["file"]], ["mask", *BOX_COLUMNS]).keys() == {"file", *BOX_COLUMNS}
+def _read_label_table(path: Path, label: str | None) -> dict[str, np.ndarray]:
+    """Return the columns `file`, `site` and `label`, and either `mask` or those of a box."""
+    columns = read_table(path, [["file"]], ["mask", *BOX_COLUMNS]).keys()
+    if "mask" not in columns and not columns >= {*BOX_COLUMNS}:
+        raise Pc3dError(f"{path}: the table has no `mask` column and no boxes. {_ACCEPTED_INPUTS}")
+    needed = ["file"] if "mask" in columns else ["file", *BOX_COLUMNS]
+    table = read_table(path, [needed], ["mask", "site", label or "species"])
+    if "mask" not in table and label and label not in table:
+        raise Pc3dError(f"{path}: the table has no column {label}. Check --label.")
+    blank = np.full(len(table["file"]), "", object)
+    return table | {"site": table.get("site", blank), "label": table.get(label or "species", blank)}
 
 
-def _beside(table: Path, name: str) -> Path:
+def _listed_path(table: Path, name: str) -> Path:
     return table.parent / name.replace("\\", "/")
 
 
-def _traced(scene: RasterImage, masks: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+def _trace_masks(image: RasterImage, masks: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the polygons in an image's masks, and the value or the colour of each as its label."""
     shapes, labels = [], []
     for path in masks:
         mask = read_mask(path)
-        if mask.shape != scene.shape:
-            turned = ", once upright as its EXIF says" * (mask.shape[::-1] == scene.shape)
+        if mask.shape != image.shape:
+            turned = ", once turned as its EXIF says" if mask.shape[::-1] == image.shape else ""
             raise Pc3dError(
-                f"{path}: this mask has {mask.shape[1]} by {len(mask)} pixels, and its picture "
-                f"{scene.path.name} {scene.shape[1]} by {scene.shape[0]}{turned}"
+                f"{path}: this mask has {mask.shape[1]} by {len(mask)} pixels, but its picture "
+                f"{image.path.name} has {image.shape[1]} by {image.shape[0]}{turned}"
             )
         for shape, value in features.shapes(mask, mask > 0):
             shapes.append(shapely.geometry.shape(shape))
@@ -176,110 +182,106 @@ def _traced(scene: RasterImage, masks: list[Path]) -> tuple[np.ndarray, np.ndarr
     return np.array(shapes, object), np.array(labels, object)
 
 
-def _named(drawings: Drawings, classes: str | None) -> Drawings:
-    """What the values of masks stand for."""
-    counts = drawings.counts
-    values = sorted(counts, key=lambda one: (len(one), one))
-    names = {one: one for one in values}
-    given = [one.strip() for one in classes.split(",")] if classes else []
-    # Beside small numbers, 255 by custom marks what was not drawn.
-    unsure = len(values) > 1 and values[-1] == "255" and int(values[-2]) < _MOST_CLASSES
-    if unsure and len(given) != len(values):
-        names[values.pop()] = UNSURE
-    pictures = Counter(label for one in drawings.each for label in {*one.labels})
-    once_each = counts.total() < 1.2 * pictures.total() and pictures.total() > 6 * len(
-        drawings.each
-    )
-    if len(values) > _MOST_CLASSES or (once_each and len(given) < 2):
-        names |= dict.fromkeys(values, given[0] if given else "")
-    elif given and len(given) != len(values):
+def _name_values(annotations: Annotations, classes: str | None) -> Annotations:
+    """Replace the values of masks with the names from `--classes`."""
+    values = sorted(annotations.counts, key=lambda value: (len(value), value))
+    names = {value: value for value in values}
+    class_names = [name.strip() for name in classes.split(",")] if classes else []
+    # Beside small numbers, 255 by custom marks what was not annotated.
+    has_void = len(values) > 1 and values[-1] == "255" and int(values[-2]) < _MAX_CLASSES
+    if has_void and len(class_names) != len(values):
+        names[values.pop()] = IGNORE
+    distinct = sum(len({*image.labels}) for image in annotations.images)
+    numbers_shapes = annotations.counts.total() < _MAX_SHAPES_PER_VALUE * distinct
+    numbers_shapes &= distinct > _MIN_NUMBERED_SHAPES * len(annotations.images)
+    if len(values) > _MAX_CLASSES or (numbers_shapes and len(class_names) < 2):
+        names |= dict.fromkeys(values, class_names[0] if class_names else "")
+    elif class_names and len(class_names) != len(values):
         raise OptionError(
-            f"--classes has {len(given)} names, and the masks {len(values)} values above 0: "
-            f"{listed(values, 12)}"
+            f"--classes has {len(class_names)} names, but the masks have {len(values)} values "
+            f"above 0: {listed(values, 12)}. Give one name for each value."
         )
-    elif given or len(values) == 1:
-        names |= zip(values, given or [""], strict=True)
-    return drawings.relabelled(names)
+    elif class_names or len(values) == 1:
+        names |= zip(values, class_names or [""], strict=True)
+    return annotations.relabel(names)
 
 
-def _from_layers(images: list[Path], paths: list[Path], options: TrainOptions) -> Drawings:
+def _read_layers(image_paths: list[Path], paths: list[Path], options: _Options) -> Annotations:
+    """Lay the polygons or boxes of map layers on orthophotos."""
     label = options.label or "species"
-    layers = [
-        read_layer(one, (label, "site"), ("crowns", "polygons"), [BOX_COLUMNS]) for one in paths
-    ]
+    layers = [read_layer(p, (label, "site"), ("crowns", "polygons"), [BOX_COLUMNS]) for p in paths]
     area = read_layer(options.area, (), ("area",), [BOX_COLUMNS]) if options.area else None
-    for layer in (*layers, *filter(None, [area])):
+    for layer in [*layers, area] if area else layers:
         if not layer.has_polygons:
-            raise Pc3dError(f"{layer.name}: it has no polygons")
+            raise Pc3dError(f"{layer.name}: the layer has no polygons")
         if options.label and layer is not area and label not in layer.columns:
-            raise Pc3dError(f"{layer.name}: it has no column {label}")
-
-    def column(name: str) -> np.ndarray:
-        return np.concatenate(
-            [one.columns.get(name, np.full(len(one.shapes), "", object)) for one in layers]
-        )
-
-    labels, sites, each, bare = column(label), column("site"), [], []
-    used = np.zeros(len(labels), bool)
-    for number, path in enumerate(images):
-        progress.report("Reading labels", number / len(images))
-        scene = _scene(path, options)
-        if not scene.frame:
-            raise Pc3dError(f"{path}: it has no map coordinates, so polygons cannot be laid on it")
-        shapes = np.concatenate([_in_pixels(one, scene) for one in layers])
-        # A crown that only grazes it belongs to the plot next door.
-        inside = shapely.area(shapely.intersection(shapes, shapely.box(0, 0, *scene.shape[::-1])))
-        if not (on := inside > 0).any() or inside.sum() < 0.02 * min(
-            shapely.area(shapes[on]).sum(), np.prod(scene.shape)
-        ):
-            bare.append(scene)
+            raise Pc3dError(f"{layer.name}: the layer has no column {label}. Check --label.")
+    labels, sites = _join_column(layers, label), _join_column(layers, "site")
+    images, unannotated, is_used = [], [], np.zeros(len(labels), bool)
+    for done, path in enumerate(image_paths):
+        progress.report("Reading labels", done / len(image_paths))
+        image = _open_header(path, options)
+        if not image.frame:
+            raise Pc3dError(f"{path}: the image has no map coordinates, so polygons cannot fit it")
+        shapes = np.concatenate([_to_pixels(layer, image) for layer in layers])
+        overlaps = shapely.area(shapely.intersection(shapes, _outline(image)))
+        inside = overlaps > 0
+        max_overlap = min(shapely.area(shapes[inside]).sum(), np.prod(image.shape))
+        if not inside.any() or overlaps.sum() < _MIN_OVERLAP * max_overlap:
+            unannotated.append(image)
             continue
-        used |= on
-        drawn = shapely.union_all(_in_pixels(area, scene)) if area else None
-        each.append(Drawing(scene, shapes[on], labels[on], sites[inside.argmax()], drawn))
-    if not each:
-        assert bare[0].frame
-        raise layers[0].elsewhere(bare[0].frame, str(bare[0].path), _footprint(bare[0]).bounds)
-    numbers = [
-        f"{one.name}, number {at + 1}" if len(layers) > 1 else f"number {at + 1}"
-        for one in layers
-        for at in range(len(one.shapes))
-    ]
-    off = [one for one, is_used in zip(numbers, used, strict=True) if not is_used]
-    notes = []
-    if off:
-        count = f"{len(off):,} of {len(used):,} polygons"
-        notes.append(f"{count} are off the image, and were left out: {listed(off)}.")
-    if bare:
-        notes.append(
-            f"Left out, for having no polygons: {listed([one.path.name for one in bare])}."
-        )
-    if len({one.site for one in each}) < 2:
-        each = _by_neighbourhood(each)
-    are_boxes = all(one.suffix.lower() in TABLE_SUFFIXES for one in paths)
-    return Drawings(each, "boxes" if are_boxes else "polygons", notes)
+        is_used |= inside
+        complete_area = shapely.union_all(_to_pixels(area, image)) if area else None
+        site = sites[overlaps.argmax()]
+        images.append(AnnotatedImage(image, shapes[inside], labels[inside], site, complete_area))
+    if not images:
+        image = unannotated[0]
+        assert image.frame
+        bounds = tuple(shapely.bounds(moved(_outline(image), image.transform)))
+        raise layers[0].elsewhere(image.frame, str(image.path), bounds)
+    notes = [] if is_used.all() else [_unused_note(layers, is_used)]
+    if unannotated:
+        names = listed([image.path.name for image in unannotated])
+        notes.append(f"These images have no polygons, and were left out: {names}.")
+    if len({image.site for image in images}) < 2:
+        images = _sites_by_distance(images)
+    return Annotations(images, "boxes" if _are_tables(paths) else "polygons", notes)
 
 
-def _in_pixels(layer: Layer, scene: RasterImage) -> np.ndarray:
-    assert scene.frame
-    shapes = layer.on_map(scene.frame).shapes
+def _join_column(layers: list[Layer], name: str) -> np.ndarray:
+    parts = [layer.columns.get(name, np.full(len(layer.shapes), "", object)) for layer in layers]
+    return np.concatenate(parts)
+
+
+def _unused_note(layers: list[Layer], is_used: np.ndarray) -> str:
+    names = []
+    for layer in layers:
+        prefix = f"{layer.name}, " if len(layers) > 1 else ""
+        names += [f"{prefix}number {row + 1}" for row in range(len(layer.shapes))]
+    unused = [names[index] for index in np.flatnonzero(~is_used)]
+    count = f"{len(unused):,} of {len(names):,}"
+    return f"{count} polygons are off the image, and were left out: {listed(unused)}."
+
+
+def _to_pixels(layer: Layer, image: RasterImage) -> np.ndarray:
+    assert image.frame
+    shapes = layer.on_map(image.frame).shapes
     shapes = np.where(np.isfinite(shapely.bounds(shapes)).all(1), shapes, shapely.Polygon())
-    return shapely.make_valid(moved(shapes, ~scene.transform))
+    return shapely.make_valid(moved(shapes, ~image.transform))
 
 
-def _footprint(scene: RasterImage) -> shapely.Geometry:
-    return moved(shapely.box(0, 0, *scene.shape[::-1]), scene.transform)
+def _outline(image: RasterImage) -> shapely.Geometry:
+    return shapely.box(0, 0, image.shape[1], image.shape[0])
 
 
-def _by_neighbourhood(each: list[Drawing]) -> list[Drawing]:
-    prints = np.array(
-        [
-            one.scene.frame and one.scene.frame.shapes_to_metres(_footprint(one.scene))
-            for one in each
-        ]
-    )
-    groups = connected_components(shapely.dwithin(prints[:, None], prints, _NEIGHBOURS))[1]
-    firsts = np.unique(groups, return_index=True)[1][groups]
+def _sites_by_distance(images: list[AnnotatedImage]) -> list[AnnotatedImage]:
+    """Make one site of orthophotos that lie close together, named after the first of them."""
+    footprints = []
+    for image in (annotated.image for annotated in images):
+        assert image.frame
+        footprints.append(image.frame.shapes_to_metres(moved(_outline(image), image.transform)))
+    names: dict[int, str] = {}
     return [
-        replace(one, site=str(each[at].scene.path)) for one, at in zip(each, firsts, strict=True)
+        replace(annotated, site=names.setdefault(group, str(annotated.image.path)))
+        for annotated, group in zip(images, group_neighbours(footprints), strict=True)
     ]

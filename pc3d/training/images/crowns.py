@@ -1,135 +1,144 @@
-"""`train crowns`: from plots with orthophotos and outlines to a tested model."""
+"""`train crowns`: from plots with orthophotos and crown outlines to a tested model."""
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import shapely
-from PIL import Image
-from rasterio.features import rasterize
-from rasterio.transform import Affine
-from shapely import affinity
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.grid import dilate
 from pc3d.io.frame import Frame
 from pc3d.io.layers import ellipses
-from pc3d.io.models import Model
+from pc3d.io.models import Model, package_model
 from pc3d.io.options import InputOptions
 from pc3d.io.orthos import Ortho
+from pc3d.io.scenes import Window, resize_image
 from pc3d.jobs.segment import segment
-from pc3d.training.options import TrainOptions, orthos_for
+from pc3d.training.encoders import CREDIT, ENCODER
+from pc3d.training.images.crops import CropConfig
+from pc3d.training.images.dataset import TrainingImage, fill_gaps
+from pc3d.training.images.targets import FULL_WEIGHT, balance_by_size, paint, paint_targets
+from pc3d.training.options import CrownsOptions, orthos_for
 from pc3d.training.plots import Site, find_files, read_site
 from pc3d.training.splits import SitePart, describe_split, score_parts, split
 from pc3d.vision.picture import CELL
+from pc3d.vision.proposals import GRAPH, KIND
 
-if TYPE_CHECKING:
-    from pc3d.training.images.crown_network import Drawing
+_MARGIN = 6  # metres of orthophoto that are read around a plot's outlines
+_MAX_SPAN = 400  # metres that one plot's outlines may span
+_CHM_CELL = 0.5  # metres; the grid on which the canopy height is sampled
+_CANOPY_HEIGHT = 3  # metres; higher vegetation should have an outline
+_COMPLETE_SHARE = 0.5  # if outlines cover this much of the canopy, the rest counts as background
+_OUTLINE_REACH = 6  # pixels; otherwise only canopy this near to an outline counts as background
+# Every crop lies on a crown, so that land without outlines costs no steps.
+_CROPS = CropConfig(colour_jitter=0.7, centred_share=1)
+# The least spread of each measure of `image_signature` that a card states.
+_MIN_SPREADS = 0.08, 0.03, 0.006, 0.008, 0.12, 0.1, 0.15
 
-_INTERIOR = 0.55  # of a crown's width
-_WIDEST = 400  # metres of one plot's outlines
-_WELL_DRAWN = 0.5  # the share of canopy under outlines at which the rest is taken for no crown
 
-
-def train_crowns(data: list[Path], options: TrainOptions, work: Path) -> Model:
+def train_crowns(data: list[Path], options: CrownsOptions, checkpoints: Path) -> Model:
+    """Train a crown model, and score the held-out plots with it and without it."""
     files = find_files(data, outlines_first=True)
     sites: list[Site] = []
     for cloud, reference in files:
         if not orthos_for(cloud, options):
             raise Pc3dError(
-                f"{cloud}: no orthophoto; put {cloud.stem}.tif beside it, or give --ortho"
+                f"{cloud}: the cloud has no orthophoto. Put {cloud.stem}.tif beside the cloud, or "
+                "give --ortho."
             )
         progress.report("Reading plots", len(sites) / len(files))
         with progress.muted():
             sites.append(read_site(cloud, reference, options))
         if sites[-1].reference.shapes is None:
             raise Pc3dError(
-                f"{reference}: crowns are learned from boxes or polygons, not points or stems"
+                f"{reference}: a crown model learns from boxes or polygons, and this file holds "
+                "points or stems"
             )
-    how, taught, tested = split(sites, options.seed)
-    model = fit(taught, options, work / "crowns", {"split": describe_split(how, taught, tested)})
+    how, train, test = split(sites, options.seed)
+    details = {"split": describe_split(how, train, test)}
+    model = fit_crown_model(train, options, checkpoints / "crowns", details)
     progress.report("Testing", 0)
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
-        for name, crowns in ("test", folder), ("test_before", "none"):
-            model.card[name] = score_crowns(tested, options, crowns=crowns)
+        model.card["test"] = score_crowns(test, options, crowns=folder)
+    model.card["test_before"] = score_crowns(test, options, crowns="none")
     return model
 
 
-def score_crowns(parts: list[SitePart], options: TrainOptions, **keywords: Any) -> dict[str, Any]:
+def score_crowns(parts: list[SitePart], options: CrownsOptions, **keywords: Any) -> dict[str, Any]:
+    """Return the scores of `segment` with an orthophoto and `keywords`, by kind of reference."""
+
     def settings(cloud: Path) -> dict[str, Any]:
         return {"ortho": orthos_for(cloud, options)[0], "health": "none", **keywords}
 
-    return {kind: one.as_json() for kind, one in score_parts(parts, options, settings).items()}
+    return {kind: score.as_json() for kind, score in score_parts(parts, options, settings).items()}
 
 
-def fit(
-    parts: list[SitePart], options: TrainOptions, checkpoint: Path, about: dict[str, Any]
+def fit_crown_model(
+    parts: list[SitePart], options: CrownsOptions, checkpoint: Path, details: dict[str, Any]
 ) -> Model:
+    """Train a crown model on plots, and return it with `details` in its card."""
     with progress.muted():
-        drawings = [_drawing(part, options) for part in parts]
-    from pc3d.training import loop
-    from pc3d.training.images import crown_network
+        plots = [_read_plot(part, options) for part in parts]
+    from pc3d.training.images.network import NetworkConfig
+    from pc3d.training.images.trainer import NetworkTrainer
 
-    steps, device = options.steps or crown_network.STEPS, loop.choose_device(options.device)
-    about = about | {"training": {"steps": steps, "seed": options.seed, "device": device}}
-    return crown_network.train(drawings, steps, options.seed, checkpoint, device, about)
+    config = NetworkConfig(ENCODER, borders=True, depth=3, heights=True)
+    trainer = NetworkTrainer(config, _CROPS, options.steps, options, checkpoint)
+    graph = trainer.fit([image for image, _ in plots])
+    signatures = np.array([signature for _, signature in plots if signature] or [[0.0] * 7])
+    mean, spread = signatures.mean(0), np.maximum(signatures.std(0), _MIN_SPREADS)
+    details = details | {
+        "training": {"steps": options.steps, "seed": options.seed, "device": trainer.device},
+        "credits": [*details.get("credits", ()), CREDIT],
+        "imagery": {"mean": mean.round(4).tolist(), "spread": spread.round(4).tolist()},
+    }
+    return package_model(KIND, {GRAPH: graph}, details)
 
 
-def _drawing(part: SitePart, options: TrainOptions) -> "Drawing":
-    from pc3d.training.images.crown_network import Drawing
-
-    site, path = part.site, orthos_for(part.site.path, options)[0]
-    result = segment(
-        site.cloud, ortho=path, crowns="none", health="none", **options.of(InputOptions)
-    )
-    frame, seen = Frame.from_json(result.run["frame"]), result.run["imagery"]["pictures"][0]
-    ortho = Ortho.from_json(seen, frame)
-    assert site.reference.shapes is not None
-    # Outlines are drawn on the photo, so they move with it.
-    shapes = shapely.transform(site.reference.shapes, lambda xy: xy + ortho.shift)
-    if site.reference.kind == "boxes":
-        shapes = ellipses(shapes)
+def _read_plot(part: SitePart, options: CrownsOptions) -> tuple[TrainingImage, list[float]]:
+    """Return a plot's picture with its canopy heights and targets, and the picture's signature."""
+    reference, path = part.site.reference, orthos_for(part.site.path, options)[0]
+    keywords = {"ortho": path, "crowns": "none", "health": "none", **options.of(InputOptions)}
+    result = segment(part.site.cloud, **keywords)
+    frame, imagery = Frame.from_json(result.run["frame"]), result.run["imagery"]["pictures"][0]
+    ortho = Ortho.from_json(imagery, frame)
+    assert reference.shapes is not None
+    # The outlines were drawn on the orthophoto, so they move with it.
+    shapes = shapely.transform(reference.shapes, lambda xy: xy + ortho.shift)
     bounds = shapely.total_bounds(shapes)
-    corner = np.floor(bounds[:2] - 6)
-    width, height = np.ceil(bounds[2:] + 6 - corner).astype(int).tolist()
-    if max(width, height) > _WIDEST:
+    corner = np.floor(bounds[:2] - _MARGIN)
+    width, height = np.ceil(bounds[2:] + _MARGIN - corner).astype(int).tolist()
+    if max(width, height) > _MAX_SPAN:
         raise Pc3dError(
-            f"{site.reference.name}: its outlines span {max(width, height):,} m; "
-            f"cut the cloud and them into plots of under {_WIDEST} m"
+            f"{reference.name}: the outlines span {max(width, height):,} m. Cut the cloud and the "
+            f"outlines into plots of less than {_MAX_SPAN} m."
         )
     rgba = ortho.read(corner, (height, width), CELL)
-    y, x = (np.mgrid[: 2 * height, : 2 * width].reshape(2, -1) + 0.5) / 2 + corner[::-1, None]
-    coarse = result.chm.nearest(*frame.to_map(x, y)).reshape(2 * height, -1)
-    counted = np.isfinite(coarse) & part.holds(np.c_[x, y]).reshape(coarse.shape)
-    heights = Image.fromarray(np.sqrt(np.nan_to_num(coarse))).resize(
-        rgba.shape[1::-1], Image.Resampling.BILINEAR
-    )
-    counted = counted.repeat(4, 0).repeat(4, 1) & (rgba[..., 3] == 255)
-    targets = _targets(
-        shapes, np.asarray(heights) ** 2, counted, Affine(CELL, 0, corner[0], 0, CELL, corner[1])
-    )
-    if not targets.min(0)[::8, ::8].any():
-        raise Pc3dError(f"{path}: it shows none of the crowns of {site.reference.name}")
-    return Drawing(rgba, np.asarray(heights) ** 2, targets, seen["measures"])
+    y, x = np.mgrid[0:height:_CHM_CELL, 0:width:_CHM_CELL] + _CHM_CELL / 2
+    places = np.c_[x.ravel(), y.ravel()] + corner
+    chm = result.chm.nearest(*frame.to_map(places[:, 0], places[:, 1])).reshape(x.shape)
+    heights = resize_image(np.sqrt(np.nan_to_num(chm), dtype=np.float32), rgba.shape) ** 2
+    step = round(_CHM_CELL / CELL)
+    in_part = np.isfinite(chm) & part.holds(places).reshape(x.shape)
+    usable = in_part.repeat(step, 0).repeat(step, 1) & (rgba[..., 3] == 255)
+    shapes = shapely.transform(shapes, lambda xy: (xy - corner) / CELL)
+    shapes = ellipses(shapes) if reference.kind == "boxes" else shapes
+    rgb, targets = fill_gaps(rgba, _crown_targets(shapes, heights, usable))
+    image = TrainingImage(rgb, targets, heights)
+    if not image.shape_pixels.any():
+        raise Pc3dError(f"{path}: the orthophoto shows none of the crowns of {reference.name}")
+    return image, imagery["measures"]
 
 
-def _targets(
-    shapes: np.ndarray, heights: np.ndarray, counted: np.ndarray, grid: Affine
-) -> np.ndarray:
-    interiors = [affinity.scale(one, _INTERIOR, _INTERIOR, origin="centroid") for one in shapes]
-    crown, interior = (
-        rasterize(one, heights.shape, transform=grid) > 0 for one in (shapes, interiors)
-    )
-    canopy = (heights > 3) & counted
-    weight = counted.astype(np.float32)
-    # A small crown counts for more, or the large ones would be all that is learned.
-    order = np.argsort(-shapely.area(shapes))
-    boosts = np.clip(12 / shapely.area(shapes[order]).clip(0.1), 0.6, 4) ** 0.5
-    around = zip(shapely.buffer(shapes[order], 0.4), boosts, strict=True)
-    weight *= rasterize(around, heights.shape, transform=grid, fill=1, dtype="float32")
-    if (crown & canopy).sum() < _WELL_DRAWN * canopy.sum():
-        weight[canopy & ~dilate(crown, 6)] = 0
-    return np.stack([crown, interior, weight], dtype=np.float32)
+def _crown_targets(shapes: np.ndarray, heights: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    box = Window(0, 0, heights.shape[1], heights.shape[0])
+    crowns = paint(shapes, np.arange(len(shapes)) + 1, box, dtype=np.int32)
+    weights = balance_by_size(FULL_WEIGHT * usable, crowns)
+    canopy = (heights > _CANOPY_HEIGHT) & usable
+    if (canopy & (crowns > 0)).sum() < _COMPLETE_SHARE * canopy.sum():
+        weights[canopy & ~dilate(crowns > 0, _OUTLINE_REACH)] = 0
+    return paint_targets(shapes, np.ones(len(shapes)), weights, box, borders=True)

@@ -1,236 +1,215 @@
-"""Drawings as pixels at a model's resolution, and their split into what trains and what tests."""
+"""Turning annotations into training images at a model's resolution, and splitting those."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import shapely
-from rasterio.features import rasterize
-from rasterio.transform import Affine
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.io.layers import ellipses
 from pc3d.io.photos import read_photo
 from pc3d.io.scenes import RasterImage, Shape, Window, moved, resize_image, windows_over
-from pc3d.training.images.annotations import UNSURE, Drawing, Drawings
+from pc3d.training.images.annotations import IGNORE, AnnotatedImage, Annotations
+from pc3d.training.images.targets import FULL_WEIGHT, PART, WEIGHT, paint, paint_targets
+from pc3d.training.splits import BY_BLOCK, BY_SITE, choose_test_groups, find_test_boundary
 from pc3d.vision.network import GREY
 
-INTERIOR, BORDER = 1, 2  # the parts of a shape; 0 is background
-FULL = 40  # the weight of a pixel that counts once
-PART, CLASS, WEIGHT = range(3)
-
-_CHIP = 1024  # pixels
-_MOST_PIXELS = 300_000_000  # that are held; more than training ever looks at
-_BORDER = 0.4  # of a crown's radius
-_UNDRAWN = 4  # the weight of what lies between crowns of named species, and may be any
-_TEST_SHARE = 0.25
+_BY_PICTURE = "by picture"
+_CHIP_SIZE = 1024  # pixels; a larger image is cut into chips
+_MAX_PIXELS = 300_000_000  # that are held in memory, which is more than training ever looks at
+_EMPTY_CHIP_RATIO = 2  # chips of an orthophoto without shapes that are kept, for each with shapes
+_EXTRA_EMPTY_CHIPS = 16  # that are kept in addition
+_UNANNOTATED_WEIGHT = 4  # of pixels between crowns of named species, which may be any species
+_MAX_CORNER_SHARE = 1 / 3  # crowns that span less of an orthophoto were drawn in one corner only
 
 
 @dataclass(frozen=True)
-class Lesson:
-    rgb: np.ndarray
-    truth: np.ndarray  # (rows, columns, 3) uint8: part, class from 1, and weight
-    boxes: np.ndarray  # (n, 4) around its crowns
-    source: str
-    site: str
-    left: float  # where it starts, among the lessons of its site
-    on_map: bool
+class TrainingImage:
+    """An image or a chip of one, at the model's resolution, with its targets."""
 
-    def columns(self, start: int, end: int) -> "Lesson":
-        middles = self.boxes[:, [0, 2]].mean(1)
-        boxes = self.boxes[(middles >= start) & (middles < end)] - [start, 0, start, 0]
-        rgb, truth = (np.ascontiguousarray(one[:, start:end]) for one in (self.rgb, self.truth))
-        return replace(self, rgb=rgb, truth=truth, boxes=boxes, left=self.left + start)
+    rgb: np.ndarray  # GREY where the image has no data
+    targets: np.ndarray  # see targets.py
+    heights: np.ndarray | None = None  # of the canopy in metres, for a network that sees them
+    boxes: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))  # around its crowns
+    source: str = ""
+    site: str = ""
+    left: float = 0  # the position of its first column, among the images of its site
+    on_map: bool = False
+
+    def crop_columns(self, start: int, end: int) -> "TrainingImage":
+        """Return the strip between two columns, with the boxes whose centres lie in it."""
+        centres = self.boxes[:, [0, 2]].mean(1)
+        boxes = self.boxes[(centres >= start) & (centres < end)] - [start, 0, start, 0]
+        rgb = np.ascontiguousarray(self.rgb[:, start:end])
+        targets = np.ascontiguousarray(self.targets[:, start:end])
+        return replace(self, rgb=rgb, targets=targets, boxes=boxes, left=self.left + start)
 
     @property
-    def shown(self) -> np.ndarray:
-        """For each column, how many pixels of shapes count."""
-        return ((self.truth[..., PART] > 0) & (self.truth[..., WEIGHT] > 0)).sum(0)
+    def shape_pixels(self) -> np.ndarray:
+        """For each column, the number of pixels that belong to a shape and have a weight."""
+        return ((self.targets[..., PART] > 0) & (self.targets[..., WEIGHT] > 0)).sum(0)
 
 
-def make_lessons(
-    drawings: Drawings, classes: list[str], crowns: bool, grid_of: Callable[[RasterImage], Shape]
-) -> list[Lesson]:
-    """Shapes whose labels are not among `classes` are background."""
-    # Where crowns of other species are drawn too, those that are not drawn may be any.
-    partly = crowns and drawings.form != "masks" and bool(drawings.counts.keys() - {*classes})
-    wanted: list[tuple[Drawing, Window]] = []
-    bare: list[tuple[Drawing, Window]] = []
-    for one in drawings.each:
-        grid = grid_of(one.scene)
-        one = _on_grid(one, grid, crowns)
-        index = shapely.STRtree(one.shapes)
-        # Equal chips, so that none is a sliver.
-        height, width = (-(-side // -(-side // _CHIP)) for side in grid)
-        for box in windows_over(grid, height, width):
-            if one.drawn is None or one.drawn.intersects(shapely.box(*box)):
-                has_shapes = len(index.query(shapely.box(*box), "intersects"))
-                (wanted if has_shapes or not one.scene.ortho else bare).append((one, box))
-    chips = wanted + _some(bare, 2 * len(wanted) + 16)
-    pixels = sum(math.prod(box.shape) for _, box in chips)
-    chips = _some(chips, len(chips) * _MOST_PIXELS // max(pixels, 1))
-    lessons: list[Lesson] = []
-    for _, group in groupby(chips, lambda chip: id(chip[0])):
-        (one, *_), boxes = zip(*group, strict=True)
-        scene, grid = one.scene, grid_of(one.scene)
-        if not scene.ortho:
-            scene = replace(scene, rgba=resize_image(read_photo(scene.path), grid))
-        # So that orthophotos side by side are cut at one line.
-        start = scene.transform.c / (
-            np.hypot(scene.transform.a, scene.transform.d) * scene.from_grid(grid).a
-        )
-        for box in boxes:
-            progress.report("Reading pictures", len(lessons) / len(chips))
-            truth, around = _painted(one, box, classes, crowns, partly, drawings.form == "boxes")
-            rgba = scene.read(grid, box)
-            lacking, rgb = rgba[..., 3] < 255, rgba[..., :3].copy()
-            rgb[lacking], truth[lacking] = GREY, 0
-            if truth[..., WEIGHT].any():
-                lessons.append(
-                    Lesson(
-                        rgb,
-                        truth,
-                        around,
-                        str(scene.path),
-                        one.site,
-                        start + box.left,
-                        bool(scene.frame),
-                    )
-                )
-    if not any(one.shown.any() for one in lessons):
+def fill_gaps(rgba: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the RGB bands with grey where data is missing, and the targets with 0 there."""
+    has_data = rgba[..., 3:] == 255
+    return np.where(has_data, rgba[..., :3], np.uint8(GREY)), targets * has_data
+
+
+def build_dataset(
+    annotations: Annotations,
+    classes: list[str],
+    crowns: bool,
+    grid_of: Callable[[RasterImage], Shape],
+) -> list[TrainingImage]:
+    """Read each image at the shape from `grid_of`. Shapes of other classes become background."""
+    # Where crowns of other species were drawn too, a crown that was not drawn may be any species.
+    is_partial = crowns and annotations.form != "masks" and annotations.counts.keys() - {*classes}
+    background_weight = _UNANNOTATED_WEIGHT if is_partial else FULL_WEIGHT
+    scaled = [_scale(image, grid_of(image.image), crowns) for image in annotations.images]
+    chips, dataset = _choose_chips(scaled, grid_of), list[TrainingImage]()
+    for index, group in groupby(chips, lambda chip: chip[0]):
+        annotated = scaled[index]
+        image, grid = annotated.image, grid_of(annotated.image)
+        if not image.ortho:
+            image = replace(image, rgba=resize_image(read_photo(image.path), grid))
+        # Positions count from the map's origin, so that neighbouring orthophotos split at one line.
+        pixel_size = np.hypot(image.transform.a, image.transform.d) * image.from_grid(grid).a
+        for _, box in group:
+            progress.report("Reading pictures", len(dataset) / len(chips))
+            near = shapely.intersects(annotated.shapes, shapely.box(*box))
+            shapes, labels = annotated.shapes[near], annotated.labels[near]
+            numbers = np.array([classes.index(x) + 1 if x in classes else 0 for x in labels], int)
+            boxes = _boxes_in(shapes[numbers > 0], box)
+            if crowns and annotations.form == "boxes" and len(shapes):
+                shapes = ellipses(shapes)
+            shape_weights = np.where(labels == IGNORE, 0, FULL_WEIGHT)
+            weights = paint(shapes, shape_weights, box, background_weight)
+            if annotated.complete_area is not None:
+                weights *= paint([annotated.complete_area], [1], box)
+            targets = paint_targets(shapes, numbers, weights, box, borders=crowns)
+            rgb, targets = fill_gaps(image.read(grid, box), targets)
+            if targets[..., WEIGHT].any():
+                left, source = image.transform.c / pixel_size + box.left, str(image.path)
+                site, on_map = annotated.site, bool(image.frame)
+                dataset.append(TrainingImage(rgb, targets, None, boxes, source, site, left, on_map))
+    if not any(chip.shape_pixels.any() for chip in dataset):
         raise Pc3dError(
-            f"{drawings.each[0].scene.path}: nothing that is drawn lies on a part of the pictures "
-            "that has data and is within --area"
+            f"{scaled[0].image.path}: none of the drawn shapes lies where the pictures have data "
+            "and inside --area. Check that the shapes belong to these pictures."
         )
-    return lessons
+    return dataset
 
 
-def _some(items: list[Any], most: int) -> list[Any]:
-    return [
-        items[at]
-        for at in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
-    ]
+def _scale(annotated: AnnotatedImage, grid: Shape, crowns: bool) -> AnnotatedImage:
+    """Return the annotations in pixels of the image at the shape `grid`."""
+    image, area = annotated.image, annotated.complete_area
+    if area is None and crowns and image.frame and len(annotated.shapes):
+        # Crowns are often drawn in one corner only, and the crowns beyond it are no background.
+        hull = shapely.geometrycollections(annotated.shapes).convex_hull
+        area = hull if hull.area < _MAX_CORNER_SHARE * np.prod(image.shape) else None
+    to_grid = ~image.from_grid(grid)
+    area = None if area is None else moved(area, to_grid)
+    return replace(annotated, shapes=moved(annotated.shapes, to_grid), complete_area=area)
 
 
-def _on_grid(one: Drawing, grid: Shape, crowns: bool) -> Drawing:
-    drawn = one.drawn
-    if drawn is None and crowns and one.scene.frame and len(one.shapes):
-        # Crowns are often drawn in a corner only, and those beyond it are no background.
-        hull = shapely.geometrycollections(one.shapes).convex_hull
-        drawn = hull if 3 * hull.area < np.prod(one.scene.shape) else None
-    to_grid = ~one.scene.from_grid(grid)
-    return replace(
-        one,
-        shapes=moved(one.shapes, to_grid),
-        drawn=drawn if drawn is None else moved(drawn, to_grid),
-    )
+def _choose_chips(
+    images: list[AnnotatedImage], grid_of: Callable[[RasterImage], Shape]
+) -> list[tuple[int, Window]]:
+    """Return the chips to train on, each as the index of its image and its window."""
+    chips: list[tuple[int, Window]] = []
+    empty_chips: list[tuple[int, Window]] = []
+    for index, annotated in enumerate(images):
+        grid, tree = grid_of(annotated.image), shapely.STRtree(annotated.shapes)
+        # The chips of an image are equal, so that none is a sliver.
+        height, width = (math.ceil(side / math.ceil(side / _CHIP_SIZE)) for side in grid)
+        for box in windows_over(grid, height, width):
+            outline = shapely.box(*box)
+            if annotated.complete_area is None or annotated.complete_area.intersects(outline):
+                is_empty = annotated.image.ortho and not len(tree.query(outline, "intersects"))
+                (empty_chips if is_empty else chips).append((index, box))
+    chips += _thin_evenly(empty_chips, _EMPTY_CHIP_RATIO * len(chips) + _EXTRA_EMPTY_CHIPS)
+    pixels = sum(math.prod(box.shape) for _, box in chips)
+    return _thin_evenly(chips, len(chips) * _MAX_PIXELS // max(pixels, 1))
 
 
-def _painted(
-    one: Drawing, box: Window, classes: list[str], crowns: bool, partly: bool, from_boxes: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    near = np.flatnonzero(shapely.intersects(one.shapes, shapely.box(*box)))
-    near = near[np.argsort(-shapely.area(one.shapes[near]), kind="stable")]  # small ones on top
-    shapes, labels = one.shapes[near], one.labels[near]
-    numbers = np.array([classes.index(one) + 1 if one in classes else 0 for one in labels], int)
-    bounds = shapely.bounds(shapes[numbers > 0]) - np.tile(box[:2], 2)
-    middles = (bounds[:, :2] + bounds[:, 2:]) / 2
-    bounds = bounds[((middles >= 0) & (middles < box.shape[::-1])).all(1)]
-    if from_boxes and crowns and len(shapes):
-        shapes = ellipses(shapes)
+def _thin_evenly(items: list[Any], limit: int) -> list[Any]:
+    indices = np.linspace(0, len(items) - 1, min(limit, len(items))).round().astype(int)
+    return [items[index] for index in indices]
 
-    def paint(shapes: Any, values: Any, fill: int = 0) -> np.ndarray:
-        pairs = [pair for pair in zip(shapes, values, strict=True) if not pair[0].is_empty]
-        canvas = np.full(box.shape, fill, np.uint8)
-        return (
-            rasterize(pairs, out=canvas, transform=Affine.translation(*box[:2]))
-            if pairs
-            else canvas
-        )
 
-    kinds = paint(shapes, numbers)
-    parts = (kinds > 0) * np.uint8(INTERIOR)
-    if crowns:
-        radii = 2 * shapely.area(shapes) / shapely.length(shapes).clip(1e-9)
-        both = np.c_[shapes, shapely.buffer(shapes, -_BORDER * radii, quad_segs=2)].ravel()
-        parts = paint(both, np.outer(numbers > 0, [BORDER, INTERIOR]).ravel())
-    weights = paint(shapes, np.where(labels == UNSURE, 0, FULL), _UNDRAWN if partly else FULL)
-    if one.drawn is not None:
-        weights *= paint([one.drawn], [1])
-    return np.dstack([parts, kinds, weights]), bounds.clip(0, np.tile(box.shape[::-1], 2))
+def _boxes_in(shapes: np.ndarray, chip: Window) -> np.ndarray:
+    """Return the bounding boxes whose centres lie in a chip, in the chip's own pixels."""
+    boxes = shapely.bounds(shapes) - np.tile(chip[:2], 2)
+    centres, size = (boxes[:, :2] + boxes[:, 2:]) / 2, chip.shape[::-1]
+    return boxes[((centres >= 0) & (centres < size)).all(1)].clip(0, np.tile(size, 2))
 
 
 @dataclass(frozen=True)
-class Split:
+class ImageSplit:
+    """A rule that divides a dataset into training and test, at any resolution."""
+
     how: str
-    tested: frozenset[str]  # sites or pictures
-    line: float = 0  # for a spatial block: the share of the way across at which the test starts
+    test_groups: list[str]  # the names of sites or of pictures
+    boundary: float = 0  # for a spatial block: the share of the way across at which the test starts
 
     @classmethod
-    def of(cls, lessons: list[Lesson], seed: int) -> "Split":
-        """By site if two have shapes; else a strip of an orthophoto, or whole photos."""
-        apart = len({one.source for one in lessons}) > 1 and not lessons[0].on_map
-        for how, key in [("by site", "site"), ("by picture", "source")][: 1 + apart]:
-            sizes: dict[str, int] = {}
-            for one in lessons:
-                sizes[getattr(one, key)] = sizes.get(getattr(one, key), 0) + int(one.shown.sum())
-            names = np.random.default_rng(seed).permutation(sorted(sizes)).tolist()
-            if key == "source":  # a run of them, as photos that are listed together lie together
-                names = np.roll([*sizes], -[*sizes].index(names[0])).tolist()
-            total = sum(sizes.values())
-            names = sorted(names, key=lambda name: sizes[name] > total / 2)  # never a giant first
-            held = np.cumsum([sizes[name] for name in names]) / total
-            misses = np.where((held > 0.02) & (held < 0.6), abs(held - _TEST_SHARE), np.inf)
-            if np.isfinite(misses).any():
-                return cls(how, frozenset(names[: misses.argmin() + 1]))
-        places = np.concatenate([one.left + np.arange(one.rgb.shape[1]) for one in lessons])
-        order = np.argsort(places)
-        held = np.cumsum(np.concatenate([one.shown for one in lessons])[order])
-        line = places[order][np.searchsorted(held, (1 - _TEST_SHARE) * held[-1])]
-        start, end = _span(lessons)
-        return cls("by spatial block", frozenset(), (line - start) / (end - start))
+    def choose(cls, dataset: list[TrainingImage], seed: int) -> "ImageSplit":
+        """Split by site if possible, or else by whole photos, or else into two strips."""
+        columns = [image.shape_pixels for image in dataset]
+        sizes = [pixels.sum() for pixels in columns]
+        if sites := choose_test_groups([image.site for image in dataset], sizes, seed):
+            return cls(BY_SITE, sites)
+        photos = choose_test_groups([x.source for x in dataset], sizes, seed, consecutive=True)
+        if photos and not dataset[0].on_map:
+            return cls(_BY_PICTURE, photos)
+        positions = [image.left + np.arange(image.rgb.shape[1]) for image in dataset]
+        boundary = find_test_boundary(np.concatenate(positions), np.concatenate(columns))
+        start, end = _span(dataset)
+        return cls(BY_BLOCK, [], (boundary - start) / (end - start))
 
-    def __call__(self, lessons: list[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
-        """Those to train on, and those to test on."""
-        sides: tuple[list[Lesson], list[Lesson]] = [], []
-        start, end = _span(lessons)
-        for one in lessons:
-            width = one.rgb.shape[1]
-            cut = round(np.clip(start + self.line * (end - start) - one.left, 0, width))
-            if self.tested:
-                cut = width * (
-                    (one.site if self.how == "by site" else one.source) not in self.tested
-                )
-            for side, (low, high) in zip(sides, ((0, cut), (cut, width)), strict=True):
-                if high > low:
-                    side.append(one if high - low == width else one.columns(low, high))
-        if not all(any(one.shown.any() for one in side) for side in sides):
+    def apply(
+        self, dataset: list[TrainingImage]
+    ) -> tuple[list[TrainingImage], list[TrainingImage]]:
+        """Return the images to train on, and the images to test on."""
+        train, test = [], []
+        start, end = _span(dataset)
+        for image in dataset:
+            width = image.rgb.shape[1]
+            cut = round(np.clip(start + self.boundary * (end - start) - image.left, 0, width))
+            if self.test_groups:
+                group = image.site if self.how == BY_SITE else image.source
+                cut = 0 if group in self.test_groups else width
+            if cut > 0:
+                train.append(image.crop_columns(0, cut) if cut < width else image)
+            if cut < width:
+                test.append(image.crop_columns(cut, width) if cut > 0 else image)
+        if not all(any(image.shape_pixels.any() for image in side) for side in (train, test)):
             raise Pc3dError(
-                f"{lessons[0].source}: too little is drawn to train on one part and test on another"
+                f"{dataset[0].source}: too little is drawn to train on one part and test on "
+                "another. Draw more shapes."
             )
-        return sides
+        return train, test
 
-    def as_json(self, lessons: list[Lesson]) -> dict[str, Any]:
-        pixels = [sum(one.rgb.size // 3 for one in side) for side in self(lessons)]
+    def describe(self, dataset: list[TrainingImage], notes: list[str]) -> dict[str, Any]:
+        """Return the `split` entry of a model's card, and its `notes` with any about the split."""
+        train, test = (sum(image.rgb.size // 3 for image in side) for side in self.apply(dataset))
+        split = {"how": self.how, "test": sorted(self.test_groups)}
+        warning = (
+            "The data has fewer than two sites with shapes, so neighbouring pictures may be in "
+            "both training and test, and the scores may be too high. Add a `site` column."
+        )
         return {
-            "how": self.how,
-            "test": sorted(self.tested),
-            "train_pixels": pixels[0],
-            "test_pixels": pixels[1],
+            "split": split | {"train_pixels": train, "test_pixels": test},
+            "notes": [*notes, warning] if self.how == _BY_PICTURE else notes,
         }
 
-    @property
-    def notes(self) -> list[str]:
-        note = (
-            "Without two sites that have shapes, neighbouring pictures may be on both sides of the "
-            "test, and the scores too high; the `site` column names them."
-        )
-        return [note] * (self.how == "by picture")
 
-
-def _span(lessons: list[Lesson]) -> tuple[float, float]:
-    return min(one.left for one in lessons), max(one.left + one.rgb.shape[1] for one in lessons)
+def _span(dataset: list[TrainingImage]) -> tuple[float, float]:
+    rights = (image.left + image.rgb.shape[1] for image in dataset)
+    return min(image.left for image in dataset), max(rights)

@@ -1,6 +1,5 @@
-"""`train mask`: from pictures with polygons, boxes or masks to a tested model."""
+"""`train mask`: from images with polygons, boxes or masks to a tested model."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,166 +13,184 @@ from pc3d.io.inputs import source_name
 from pc3d.io.models import Model, package_model
 from pc3d.training.classifier.dataset import NO_LABEL, listed
 from pc3d.training.encoders import RESNETS, credit
-from pc3d.training.images.annotations import UNSURE, Drawings, read_drawings
-from pc3d.training.images.dataset import CLASS, FULL, WEIGHT, Lesson, Split, make_lessons
-from pc3d.training.images.metrics import PixelScore, boxes_of, score_boxes
-from pc3d.training.options import TrainOptions
+from pc3d.training.images.annotations import IGNORE, Annotations, read_annotations
+from pc3d.training.images.crops import CropConfig
+from pc3d.training.images.dataset import ImageSplit, TrainingImage, build_dataset
+from pc3d.training.images.metrics import PixelScore, bounding_boxes, score_boxes
+from pc3d.training.images.targets import CLASS, FULL_WEIGHT, WEIGHT
+from pc3d.training.options import ImageOptions, MaskOptions
 from pc3d.vision.masks import GRAPH, KIND, OTHER, MaskPredictor
 
-BOX_OVERLAP = 0.4
+CROWN_IOU = 0.4  # of two boxes, for a crown to count as found
 
-# How many of the model's pixels a shape should be wide. A species shows in its crown's texture.
-_CROWN, _SPECIES, _AREA = 32, 64, 64
-_MOST_SHRINK = 2  # for areas, whose size says little of their texture
-_WIDEST_CROWN = 40  # metres
-_NOTHING = {"background", "0"}
+_CROWN_WIDTH = 32  # pixels of the model that a typical crown should span
+_TEXTURE_WIDTH = 64  # the same for an area, or for a crown whose species shows in its texture
+_MAX_AREA_SHRINK = 2  # the size of an area says little about its texture, so it shrinks less
+_MAX_UPSAMPLING = 4  # how many times finer than the images --resolution may be
+_MAX_CROWN_WIDTH = 40  # metres; a wider shape is no crown
+_MAX_CROWN_SHARE = 1 / 3  # the same limit in a photo without a scale, as a share of its side
+_MIN_ROUNDNESS = 0.4  # the share of its bounding circle that a crown fills
+_MIN_CROWNS = 20  # fewer shapes are taken for areas
+_MIN_CROWN_COVER = 0.6  # of the area of all shapes, which must look like crowns
+_PIXELS_PER_STEP = 20_000  # of the dataset, unless --steps is given
+_MAX_STEPS = 1000
+_MIN_AREA_RANGE = 4, 256  # pixels; the limits of the area below which a shape is dropped
+_MAX_CLASSES = 99
+_BACKGROUND_LABELS = {"background", "0"}
 
 
-def train_mask(data: list[Path], options: TrainOptions, work: Path) -> Model:
-    drawings = read_drawings(data, options)
-    crowns = options.shapes == "crowns" or (options.shapes == "auto" and _are_crowns(drawings))
-    drawings, classes = choose_classes(
-        source_name(data), drawings, options, "crown" if crowns else "area"
-    )
-    pixel, shrink = _resolution(drawings, classes, crowns, options)
-    lessons = make_lessons(drawings, classes, crowns, lambda scene: scene.grid(pixel, shrink))
-    split = Split.of(lessons, options.seed)
-    taught, tested = split(lessons)
-    from pc3d.training.images.network import Course, teach
+def train_mask(data: list[Path], options: MaskOptions, checkpoints: Path) -> Model:
+    """Train a mask model, test it on held-out images, and then train it on those too."""
+    name, annotations = source_name(data), read_annotations(data, options)
+    crowns = options.shapes == "crowns" or (options.shapes == "auto" and _are_crowns(annotations))
+    noun, min_count = ("crown", options.min_count) if crowns else ("area", 0)
+    annotations, classes = choose_classes(name, annotations, options, noun, min_count)
+    pixel_m, shrink = _choose_resolution(annotations, classes, crowns, options)
+    dataset = build_dataset(annotations, classes, crowns, lambda image: image.grid(pixel_m, shrink))
+    split = ImageSplit.choose(dataset, options.seed)
+    train, test = split.apply(dataset)
+    from pc3d.training.images.network import NetworkConfig
+    from pc3d.training.images.trainer import NetworkTrainer
 
-    encoder, pixels = RESNETS[options.encoder], sum(one.rgb.size // 3 for one in lessons)
-    # Species differ by a shade of green, and their few labels are soon learned by heart.
-    is_species = crowns and bool(drawings.counts.keys() - {*classes})
-    fewest, light = (100, 0.1) if is_species else (300 if crowns else 200, 1)
-    steps = options.steps or int(np.clip(pixels // 20_000, fewest, 1000))
-    course = Course(options.network, encoder, len(classes), crowns, steps, eight_bits=True)
-    course = replace(course, light=light, shade=0 if crowns else 0.8)
-    areas = _areas(drawings, classes, pixel, shrink)
+    if not crowns:
+        min_steps, crops = 200, CropConfig(options.augment, shade_share=0.8)
+    elif annotations.counts.keys() - {*classes}:
+        # Species differ by a shade of green, and their few labels are soon learned by heart.
+        min_steps, crops = 100, CropConfig(options.augment, colour_jitter=0.1)
+    else:
+        min_steps, crops = 300, CropConfig(options.augment)
+    pixels = sum(image.rgb.size // 3 for image in dataset)
+    steps = options.steps or int(np.clip(pixels // _PIXELS_PER_STEP, min_steps, _MAX_STEPS))
+    config = NetworkConfig(RESNETS[options.encoder], options.network, len(classes), borders=crowns)
+    trainer = NetworkTrainer(config, crops, steps, options, checkpoints / KIND, quantise=True)
+    areas = _shape_areas(annotations, classes, pixel_m, shrink)
     is_light = options.encoder in ("resnet18", "resnet34") and options.network != "unet++"
-    about = {
+    details = {
         "classes": classes,
         "shapes": "crowns" if crowns else "areas",
-        "pixel_m": pixel,
+        "pixel_m": pixel_m,
         "shrink": shrink,
-        "smallest_px": int(np.clip(np.percentile(areas, 10) / 3, 4, 256)),
-        "window_px": 1024 if is_light else 576,  # so that two at once stay well within 1 GB
-        "credits": [credit(encoder)],
-        "training": {"network": options.network, **how_trained(options, steps)},
-        "split": split.as_json(lessons),
-        "notes": drawings.notes + split.notes,
+        "smallest_px": int(np.clip(np.percentile(areas, 10) / 3, *_MIN_AREA_RANGE)),
+        "window_px": 1024 if is_light else 576,  # so that two windows at once need well under 1 GB
+        "credits": [credit(config.encoder)],
+        "training": {"network": options.network, **describe_training(options, steps)},
+        **split.describe(dataset, annotations.notes),
     }
-    graphs = teach(course, taught, lessons, options, work / KIND)
-    about["test"] = _test(MaskPredictor(package_model(KIND, {GRAPH: next(graphs)}, about)), tested)
-    return package_model(KIND, {GRAPH: next(graphs)}, about)
+    model_to_test = package_model(KIND, {GRAPH: trainer.fit(train)}, details)
+    details["test"] = _score(MaskPredictor(model_to_test), test)
+    return package_model(KIND, {GRAPH: trainer.finish(dataset)}, details)
 
 
-def how_trained(options: TrainOptions, steps: int) -> dict[str, Any]:
-    return {
-        "encoder": options.encoder,
-        "augment": options.augment,
-        "steps": steps,
-        "seed": options.seed,
-    }
+def describe_training(options: ImageOptions, steps: int) -> dict[str, Any]:
+    """Return the `training` entry of a model's card."""
+    seed = options.seed
+    return {"encoder": options.encoder, "augment": options.augment, "steps": steps, "seed": seed}
 
 
 def choose_classes(
-    name: str, drawings: Drawings, options: TrainOptions, unnamed: str
-) -> tuple[Drawings, list[str]]:
-    """The drawings with their final labels, and those of the labels that are to be found."""
-    counts = drawings.counts
+    name: str, annotations: Annotations, options: ImageOptions, noun: str, min_count: int = 0
+) -> tuple[Annotations, list[str]]:
+    """Return the annotations with their final labels, and the labels that the model is to find.
+
+    If no shape has a label, `noun` names the only class. A label with fewer than `min_count` shapes
+    joins the class `other`.
+    """
+    counts = annotations.counts
     if not counts:
-        raise Pc3dError(f"{name}: nothing is drawn: every mask is 0 all over")
-    # Oak and oak are one class, spelled as most shapes have it.
-    spellings = {one.casefold(): one for one, _ in reversed(counts.most_common())}
-    names = {one: "" if one.lower() in NO_LABEL else spellings[one.casefold()] for one in counts}
-    known = sorted({*names.values()} - {""}, key=lambda one: (one.isdecimal() and len(one), one))
-    given = [one.strip() for one in (options.classes or "").split(",")]
-    known.sort(key=lambda one: given.index(one) if one in given else 0)
-    if options.target:
-        targets = [one.strip() for one in options.target.split(",")]
-        if not known and len(targets) == 1:  # all that is drawn is the target
-            names = dict.fromkeys(counts, targets[0])
-            return drawings.relabelled(names | {UNSURE: UNSURE}), targets
-        for one in targets:
-            if one.casefold() not in spellings:
-                have = listed(known, 20) or "none"
-                raise OptionError(f"--target {one}: {name} has no such label; it has {have}")
-        names = {old: new or UNSURE for old, new in names.items()}
-        classes = [*dict.fromkeys(spellings[one.casefold()] for one in targets)]
+        raise Pc3dError(f"{name}: nothing is drawn, because every pixel of every mask is 0")
+    # Oak and oak are one class, which is spelled as most shapes have it.
+    spellings = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    names = {old: "" if old.lower() in NO_LABEL else spellings[old.casefold()] for old in counts}
+    labels = sorted({*names.values()} - {""}, key=lambda x: (len(x) if x.isdecimal() else 0, x))
+    order = [label.strip() for label in (options.classes or "").split(",")]
+    labels.sort(key=lambda label: order.index(label) if label in order else 0)
+    targets = [label.strip() for label in options.target.split(",")] if options.target else []
+    if len(targets) == 1 and not labels:  # every shape is then the target
+        names, classes = dict.fromkeys(counts, targets[0]), targets
+    elif targets:
+        for target in targets:
+            if target.casefold() not in spellings:
+                raise OptionError(
+                    f"--target {target}: {name} has no such label. The labels that it has are: "
+                    f"{listed(labels, 20) or 'none'}"
+                )
+        names = {old: new or IGNORE for old, new in names.items()}
+        classes = [*dict.fromkeys(spellings[target.casefold()] for target in targets)]
     else:
-        counts = drawings.relabelled(names).counts
-        fewest = options.min_count if unnamed == "crown" and len(known) > 1 else 0
-        classes = [one for one in known if counts[one] >= fewest and one.lower() not in _NOTHING]
-        rest = OTHER if classes else unnamed
-        names = {
-            old: new if new in classes or new.lower() in _NOTHING else rest
-            for old, new in names.items()
-        }
-        classes += [rest] * (rest in names.values() and rest not in classes)
-    if not 0 < len(classes) < 100:
-        raise Pc3dError(f"{name}: it has {len(classes):,} classes; choose with --target or --label")
-    return drawings.relabelled(names | {UNSURE: UNSURE}), classes
+        counts, min_count = annotations.relabel(names).counts, min_count if len(labels) > 1 else 0
+        background = [label for label in labels if label.lower() in _BACKGROUND_LABELS]
+        classes = [x for x in labels if counts[x] >= min_count and x not in background]
+        rest = OTHER if classes else noun
+        names = {old: new if new in classes + background else rest for old, new in names.items()}
+        if rest in names.values() and rest not in classes:
+            classes.append(rest)
+    if not 0 < len(classes) <= _MAX_CLASSES:
+        raise Pc3dError(
+            f"{name}: the data has {len(classes):,} classes, and a model can learn 1 to "
+            f"{_MAX_CLASSES}. Choose the classes with --target or --label."
+        )
+    return annotations.relabel(names | {IGNORE: IGNORE}), classes
 
 
-def _are_crowns(drawings: Drawings) -> bool:
-    """Crowns are many, round, and small beside their pictures."""
-    if drawings.form == "boxes":
+def _are_crowns(annotations: Annotations) -> bool:
+    """Return whether the shapes look like crowns: many, round, and small beside their images."""
+    if annotations.form == "boxes":
         return True
-    shapes = np.concatenate([one.shapes[one.labels != UNSURE] for one in drawings.each])
-    widths = np.concatenate([
-        np.sqrt(shapely.area(one.shapes[one.labels != UNSURE]))
-        * (one.scene.pixel_m / _WIDEST_CROWN if one.scene.pixel_m else 3 / min(one.scene.shape))
-        for one in drawings.each
-    ])  # fmt: skip
-    areas = shapely.area(shapes)
-    circles = np.pi * shapely.minimum_bounding_radius(shapes) ** 2
-    alike = (areas > 0.4 * circles) & (widths < 1)
-    return len(shapes) >= 20 and bool(areas[alike].sum() > 0.6 * areas.sum())
+    count, crown_area, total_area = 0, 0.0, 0.0
+    for annotated in annotations.images:
+        image, shapes = annotated.image, annotated.shapes[annotated.labels != IGNORE]
+        pixel_m, areas = image.pixel_m, shapely.area(shapes)
+        max_width = _MAX_CROWN_WIDTH / pixel_m if pixel_m else _MAX_CROWN_SHARE * min(image.shape)
+        is_round = areas > _MIN_ROUNDNESS * np.pi * shapely.minimum_bounding_radius(shapes) ** 2
+        crown_area += areas[is_round & (areas < max_width**2)].sum()
+        count, total_area = count + len(shapes), total_area + areas.sum()
+    return count >= _MIN_CROWNS and bool(crown_area > _MIN_CROWN_COVER * total_area)
 
 
-def _resolution(
-    drawings: Drawings, classes: list[str], crowns: bool, options: TrainOptions
+def _choose_resolution(
+    annotations: Annotations, classes: list[str], crowns: bool, options: MaskOptions
 ) -> tuple[float | None, float]:
-    """The model's pixel in metres, if that is known, and in pixels of the training pictures."""
-    sizes = [one.scene.pixel_m for one in drawings.each]
-    own = float(np.median(np.array(sizes, float))) if all(sizes) else None
+    """Return the model's pixel size in metres, if that is known, and in pixels of the images."""
+    sizes = [annotated.image.pixel_m for annotated in annotations.images]
+    image_pixel = float(np.median(np.array(sizes, float))) if all(sizes) else None
     if options.resolution:
-        if not own:
+        if not image_pixel:
             raise OptionError("--resolution needs orthophotos, or the --pixel-size of the pictures")
-        if options.resolution < own / 4:
-            raise OptionError(f"--resolution is far finer than the pictures' pixels of {own:.3g} m")
-        return options.resolution, round(options.resolution / own, 3)
-    areas = np.sort(_areas(drawings, classes, own, 1))
-    # Of areas, that which the usual pixel is in: specks do not count.
-    usual = np.median(areas) if crowns else areas[np.searchsorted(areas.cumsum(), areas.sum() / 2)]
-    wanted = _AREA if not crowns else _SPECIES if options.target else _CROWN
-    shrink = float(
-        np.clip(round(2 * np.sqrt(usual) / wanted) / 2, 1, None if crowns else _MOST_SHRINK)
-    )
-    return own and float(f"{own * shrink:.3g}"), shrink
+        if options.resolution < image_pixel / _MAX_UPSAMPLING:
+            raise OptionError(f"--resolution is far finer than the pixels of {image_pixel:.3g} m")
+        return options.resolution, round(options.resolution / image_pixel, 3)
+    areas = np.sort(_shape_areas(annotations, classes, image_pixel, 1))
+    # The typical area is the one that holds the median pixel, so that specks do not count.
+    typical = np.median(areas) if crowns else areas[areas.cumsum().searchsorted(areas.sum() / 2)]
+    width = _CROWN_WIDTH if crowns and not options.target else _TEXTURE_WIDTH
+    shrink = max(round(2 * np.sqrt(typical) / width) / 2, 1.0)  # to the nearest half
+    shrink = shrink if crowns else min(shrink, float(_MAX_AREA_SHRINK))
+    return image_pixel and float(f"{image_pixel * shrink:.3g}"), shrink
 
 
-def _areas(
-    drawings: Drawings, classes: list[str], pixel: float | None, shrink: float
+def _shape_areas(
+    annotations: Annotations, classes: list[str], pixel_m: float | None, shrink: float
 ) -> np.ndarray:
-    """Of the shapes that are to be found, in the model's pixels."""
-    return np.concatenate([
-        shapely.area(one.shapes[np.isin(one.labels, classes)])
-        / one.scene.from_grid(one.scene.grid(pixel, shrink)).determinant
-        for one in drawings.each
-    ])  # fmt: skip
+    """Return the areas of the shapes of `classes`, in the model's pixels."""
+    areas = []
+    for annotated in annotations.images:
+        image, shapes = annotated.image, annotated.shapes[np.isin(annotated.labels, classes)]
+        areas.append(
+            shapely.area(shapes) / image.from_grid(image.grid(pixel_m, shrink)).determinant
+        )
+    return np.concatenate(areas)
 
 
-def _test(mapper: MaskPredictor, lessons: list[Lesson]) -> dict[str, Any]:
-    pixels, boxes = PixelScore(), Score()
-    for number, one in enumerate(lessons):
-        progress.report("Testing", number / len(lessons))
-        sheet, counted = mapper(one.rgb), one.truth[..., WEIGHT] == FULL
-        pixels.add(one.truth[..., CLASS][counted], sheet.classes[counted])
-        if mapper.splits_crowns:
-            found = boxes_of(sheet.instances)
-            middles = (found[:, :2] + found[:, 2:]) // 2
-            boxes += score_boxes(one.boxes, found[counted[*middles.T[::-1]]], BOX_OVERLAP)
-    return {"pixels": pixels.as_json()} | (
-        {"boxes": boxes.as_json(), "box_overlap": BOX_OVERLAP} if mapper.splits_crowns else {}
-    )
+def _score(predictor: MaskPredictor, test: list[TrainingImage]) -> dict[str, Any]:
+    pixel_score, box_score = PixelScore(), Score()
+    for done, image in enumerate(test):
+        progress.report("Testing", done / len(test))
+        prediction, scored = predictor(image.rgb), image.targets[..., WEIGHT] == FULL_WEIGHT
+        pixel_score.add(image.targets[..., CLASS][scored], prediction.classes[scored])
+        if predictor.splits_crowns:
+            boxes = bounding_boxes(prediction.instances)
+            x, y = ((boxes[:, :2] + boxes[:, 2:]) // 2).T
+            box_score += score_boxes(image.boxes, boxes[scored[y, x]], CROWN_IOU)
+    if not predictor.splits_crowns:
+        return {"pixels": pixel_score.as_json()}
+    return {"pixels": pixel_score.as_json(), "boxes": box_score.as_json(), "box_overlap": CROWN_IOU}
