@@ -137,7 +137,7 @@ def test_the_other_networks_give_the_same_in_onnx_at_any_size(architecture):
 
 def test_a_defect_model_learns_to_find_holes_on_other_trunks(tmp_path, run):
     table = write_labelled(tmp_path / "bark", [bark(seed, (128, 512), 64) for seed in range(8)])
-    card = pc3d.train("defects", table, "model", classes="hole,crack", steps=30)
+    card = pc3d.train("defects", table, "model", classes="hole,crack", steps=50)
     assert card["classes"] == ["hole", "crack"] and card["split"]["how"] == "by site"
     assert card["test"]["boxes"]["f1"] > 0.6 and card["test"]["pixels"]["iou"] > 0.6
     # The stored model has trained for longer than the tested one, so it is checked too.
