@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from pc3d.jobs.demo import demo as demo
     from pc3d.jobs.evaluate import Evaluation as Evaluation
     from pc3d.jobs.evaluate import evaluate as evaluate
+    from pc3d.jobs.ground import ground as ground
+    from pc3d.jobs.info import info as info
     from pc3d.jobs.inspect.job import Inspection as Inspection
     from pc3d.jobs.inspect.job import inspect as inspect
     from pc3d.jobs.map.job import Map as Map
     from pc3d.jobs.map.job import map as map
     from pc3d.jobs.report import Report as Report
     from pc3d.jobs.report import report as report
-    from pc3d.jobs.segment import ground as ground
-    from pc3d.jobs.segment import info as info
     from pc3d.jobs.segment import segment as segment
     from pc3d.jobs.simulate import Forest as Forest
     from pc3d.jobs.simulate import simulate as simulate
@@ -34,9 +34,11 @@ if TYPE_CHECKING:
     from pc3d.result import Segmentation as Segmentation
     from pc3d.training.job import train as train
 
-# Imported on first use, so that `pc3d --help` does not wait for NumPy and Numba.
-_HOMES = {
-    "jobs.segment": ("ground", "info", "segment"),
+# Each name is imported on first use, so that `pc3d --help` does not wait for NumPy and Numba.
+_NAMES_BY_MODULE = {
+    "jobs.ground": ("ground",),
+    "jobs.info": ("info",),
+    "jobs.segment": ("segment",),
     "jobs.evaluate": ("Evaluation", "evaluate"),
     "jobs.tune": ("Tuning", "tune"),
     "jobs.classify": ("classify",),
@@ -55,11 +57,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
-            return getattr(importlib.import_module(f"pc3d.{home}"), name)
+            return getattr(importlib.import_module(f"pc3d.{module}"), name)
     raise AttributeError(f"module 'pc3d' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted(name for names in _HOMES.values() for name in names)
+    return sorted(name for names in _NAMES_BY_MODULE.values() for name in names)

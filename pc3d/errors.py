@@ -2,49 +2,56 @@
 
 from typing import Any
 
-MOSAIC_ADVICE = "Join a raster's tiles first, as with `gdalbuildvrt all.vrt *.tif`"
+MOSAIC_ADVICE = "Join the raster's tiles first, for example with `gdalbuildvrt all.vrt *.tif`"
 
 
 class Pc3dError(Exception):
-    """Bad data, or a job that cannot be done here."""
+    """The data are bad, or the job cannot be done on this machine."""
 
 
 class OptionError(Pc3dError, ValueError):
-    """An option that is unknown, out of range or in conflict with another."""
+    """An option is unknown, out of range or in conflict with another option."""
 
 
 class DamagedError(Pc3dError):
-    """A file that cannot be read. A survey goes on without it."""
+    """A file cannot be read. A survey goes on without that file."""
 
 
 class UnsuitedError(Pc3dError):
-    """The cloud does not show what the method goes by."""
+    """The cloud does not show what the chosen method needs, such as trunks."""
 
 
 class StoppedError(Pc3dError):
-    """The disk or the cluster gave out. The same call goes on from the finished tiles."""
+    """The disk or the cluster failed. The same call resumes from the finished tiles."""
 
 
 class IncompleteError(Pc3dError):
-    """Some files or tiles of a survey failed. `result` is what the others gave."""
+    """Some files or tiles of a survey failed. `result` holds the result of all the others."""
 
     result: Any = None
 
 
 def cause_of(error: OSError) -> str:
+    """Return the operating system's reason for an error, ready to stand inside a sentence."""
     return (error.strerror or str(error)).lower()
 
 
-def missing_extra(job: str, extra: str) -> Pc3dError:
+def missing_extra(feature: str, extra: str) -> Pc3dError:
+    """Return the error for a feature whose optional packages are not installed."""
     return Pc3dError(
-        f"{job} needs more packages; in pc3d's source folder, run: pip install '.[{extra}]'"
+        f"{feature} needs more packages; in pc3d's source folder, run: pip install '.[{extra}]'"
     )
 
 
-def raise_if_incomplete(failed: list[str], result: Any) -> None:
-    """An incomplete result is an error that carries it."""
-    if failed:
-        more = f" (and {len(failed) - 1} more, listed in run.json)" * (len(failed) > 1)
-        error = IncompleteError(f"the result is incomplete: {failed[0]}{more}")
+def describe_failures(failures: list[str]) -> str:
+    """Return the message for a result of which some parts are missing."""
+    more = f" (and {len(failures) - 1} more, listed in run.json)" if len(failures) > 1 else ""
+    return f"the result is incomplete: {failures[0]}{more}"
+
+
+def raise_if_incomplete(failures: list[str], result: Any) -> None:
+    """Raise an `IncompleteError` that carries the result, if any part of the job failed."""
+    if failures:
+        error = IncompleteError(describe_failures(failures))
         error.result = result
         raise error

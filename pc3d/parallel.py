@@ -1,4 +1,4 @@
-"""Sharing a stream of work among the cores."""
+"""Sharing a stream of work among the processor's cores."""
 
 import os
 from collections import deque
@@ -7,28 +7,26 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
 def count_cores() -> int:
-    cores = (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
-    return len(cores)
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def ordered_map(
-    work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
-) -> Iterator[Outcome]:
-    """Like a pool's `map`, but it takes items only as fast as it gets through them."""
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """Map a function over items on threads, and take items only as fast as they are processed."""
     pool = ThreadPoolExecutor(threads)
-    waiting: deque[Future[Outcome]] = deque()
+    pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -5,4 +5,4 @@ FREE, GROUND, WATER, UNUSED = range(4)
 
 # The LAS classes in the output. KEPT is not a class: it marks a point whose class stays as it was.
 KEPT, OTHER, GROUND_CLASS, NOISE = 0, 1, 2, 7
-HIGH_NOISE = 18
+WATER_CLASS, HIGH_NOISE = 9, 18

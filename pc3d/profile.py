@@ -1,4 +1,4 @@
-"""What one pass over the whole survey decides. No tile decides anything for itself."""
+"""What one pass over the whole survey shows. No tile decides any of this for itself."""
 
 from dataclasses import dataclass
 
@@ -6,34 +6,43 @@ import numpy as np
 
 from pc3d.grid import power_of_two
 
-MIN_DENSITY = 0.45  # points a m2; below this a crown is a handful of points
+MIN_DENSITY = 0.45  # points per m2; in a sparser cloud a crown is only a handful of points
+
+_CANOPY_CELL = 0.85  # point spacings, so that most cells of the canopy model hold a point
+_TERRAIN_CELL = 0.5  # point spacings
 
 
 @dataclass(frozen=True)
 class Profile:
-    density: float  # distinct usable points a m2
+    """The properties of a survey from which cell sizes and the source of the ground follow."""
+
+    density: float  # distinct usable points per m2
     area: float  # m2 that hold points
-    multiple_returns: bool  # so the sensor is a laser, which sees through foliage
-    ground_class: bool  # the file has a ground class that can be relied on
+    multiple_returns: bool  # the sensor is a laser, which sees through foliage
+    ground_class: bool  # the files have a ground class that can be relied on
     normalised: bool  # Z is already height above ground
 
     @property
     def spacing(self) -> float:
+        """The mean distance between points, in metres."""
         return self.density**-0.5
 
     @property
     def shows_crowns(self) -> bool:
-        return self.density >= MIN_DENSITY
+        """Whether the survey has points, and enough of them to tell crowns apart."""
+        return self.area > 0 and self.density >= MIN_DENSITY
 
     @property
     def canopy_cell(self) -> float:
-        return power_of_two(0.85 * self.spacing, 0.5, 8)
+        """The cell size of the canopy height model, in metres."""
+        return power_of_two(_CANOPY_CELL * self.spacing, 0.5, 8)
 
     @property
     def terrain_cell(self) -> float:
-        return power_of_two(0.5 * self.spacing, 1, 8)
+        """The cell size of the terrain model, in metres."""
+        return power_of_two(_TERRAIN_CELL * self.spacing, 1, 8)
 
 
-def format_significant(density: float, digits: int) -> str:
-    """So many significant digits, and no exponent."""
-    return np.format_float_positional(density, digits, fractional=False, trim="-")
+def format_significant(number: float, digits: int) -> str:
+    """Return a number with so many significant digits, and with no exponent."""
+    return np.format_float_positional(number, digits, fractional=False, trim="-")

@@ -1,19 +1,19 @@
-"""Telling whoever is watching how far a job has come, and timing its stages."""
+"""Reporting how far a job has come, and timing its steps."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 Watcher = Callable[[str, float], None]
 
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_watcher: ContextVar[Watcher] = ContextVar("watcher", default=lambda stage, done: None)
 
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    """Within this block, jobs call `watcher(stage, share_of_it_done)`."""
+    """Make the jobs inside this block call `watcher(stage, done)`, with `done` from 0 to 1."""
     token = _watcher.set(watcher)
     try:
         yield
@@ -22,28 +22,35 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 
 def muted() -> AbstractContextManager[None]:
-    """For a job that is only a step of a larger one."""
+    """Hide the progress of a job that is only a small step of a larger job."""
     return watching(lambda stage, done: None)
 
 
 def within(name: str, step: int, steps: int) -> AbstractContextManager[None]:
-    """For a job that is one of several alike: its progress shows as a part of theirs."""
-    outer = _watcher.get() or (lambda stage, done: None)
+    """Show the progress of the job inside this block as one of several equal steps."""
+    outer = _watcher.get()
     return watching(lambda stage, done: outer(name, (step + done) / steps))
 
 
 def report(stage: str, done: float) -> None:
-    if watcher := _watcher.get():
-        watcher(stage, done)
+    """Tell the current watcher what share of a stage is done."""
+    _watcher.get()(stage, done)
 
 
-class Clock:
+class Stopwatch:
+    """Adds up the seconds that each step of a job takes."""
+
     def __init__(self) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self._last = time.perf_counter()
 
-    def lap(self, stage: str) -> None:
-        """Charge the time since the last lap to `stage`."""
+    def lap(self, step: str) -> None:
+        """Charge the time since the last lap to `step`."""
         now = time.perf_counter()
-        self.seconds[stage] += now - self._last  # type: ignore[assignment]
+        self.seconds[step] += now - self._last
         self._last = now
+
+    def as_json(self) -> dict[str, float]:
+        """Return the total and the seconds of each step, to the millisecond."""
+        seconds = {"total": sum(self.seconds.values()), **self.seconds}
+        return {step: round(value, 3) for step, value in seconds.items()}

@@ -1,4 +1,4 @@
-"""What the jobs return."""
+"""The objects that `pc3d.ground` and `pc3d.segment` return."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,24 +17,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Ground:
-    """The result of `pc3d.ground`. Arrays have one value for each input point, in its order."""
+    """The result of `pc3d.ground`. Each array has one value for each input point, in input order.
 
-    heights: np.ndarray = field(repr=False)  # above ground; NaN where the terrain is a guess
-    classes: np.ndarray = field(repr=False)  # as in points.laz
+    Attributes:
+        heights: Each point's height above ground in metres, or NaN where the terrain is a guess.
+        classes: Each point's LAS class, as in `points.laz`.
+        dtm: The terrain model.
+        crs: The coordinate system, if one is known.
+        run: The content of `run.json`.
+        folder: The output folder, if the job wrote one.
+    """
+
+    heights: np.ndarray = field(repr=False)
+    classes: np.ndarray = field(repr=False)
     dtm: Mosaic
     crs: pyproj.CRS | None = field(repr=False)
-    run: dict[str, Any] = field(repr=False)  # as in run.json
+    run: dict[str, Any] = field(repr=False)
     folder: Path | None
 
 
 @dataclass(frozen=True)
 class Segmentation(Ground):
-    """The result of `pc3d.segment`."""
+    """The result of `pc3d.segment`, which also has every attribute of `Ground`.
 
-    trees: "pd.DataFrame" = field(repr=False)  # as in trees.csv
-    labels: np.ndarray = field(repr=False)  # each point's tree_id, or 0
+    Attributes:
+        trees: The table of trees, as in `trees.csv`.
+        labels: Each point's `tree_id`, or 0 for a point that is in no tree.
+        chm: The canopy height model.
+        plots: The table of plots, as in `plots.csv`, if the job was given plots.
+    """
+
+    trees: "pd.DataFrame" = field(repr=False)
+    labels: np.ndarray = field(repr=False)
     chm: Mosaic
-    plots: "pd.DataFrame | None" = field(repr=False)  # as in plots.csv
+    plots: "pd.DataFrame | None" = field(repr=False)
     _make_crowns: Callable[[], np.ndarray] = field(repr=False)
 
     @cached_property

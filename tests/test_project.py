@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import re
 import tomllib
 from pathlib import Path
@@ -11,31 +12,43 @@ ROOT = Path(__file__).parents[1]
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{one.name}" for one in node.names)
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
-            yield from (one.name for one in node.names)
+            yield from (alias.name for alias in node.names)
 
 
 def layers():
     """As the architecture page lists them, from the top."""
     page = (ROOT / "docs/architecture.md").read_text("utf-8")
     rows = re.findall(r"^\| \d+ \|(.*?)\|", page, re.M)
-    return {name: at for at, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
+    return {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
 
 
-def test_imports_point_down_the_layers():
-    depth, paths = layers(), [*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")]
-    for path in {*paths} - {*ROOT.glob("pc3d/__*")}:
-        own = next(one for one in path.relative_to(ROOT).with_suffix("").parts if one != "pc3d")
+def place_of(module):
+    """The package or module directly under pc3d, or cuda_ops, that a dotted name is in."""
+    package, *rest = module.split(".")
+    return rest[0] if package == "pc3d" and rest else package
+
+
+def test_imports_point_down_the_layers_and_never_in_a_circle():
+    depth, graph = layers(), {}
+    for path in {*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")} - {
+        *ROOT.glob("pc3d/__*")
+    }:
+        place = place_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
         for name in imports(path):
-            package, *rest = name.split(".")
-            other = rest[0] if package == "pc3d" else package
-            if package in ("pc3d", "cuda_ops") and other not in (own, "__version__"):
-                assert depth[other] > depth[own], f"{path} imports {name}"
+            if name.startswith(("pc3d.", "cuda_ops")) and place_of(name) not in (
+                place,
+                "__version__",
+            ):
+                assert depth[place_of(name)] >= depth[place], f"{path} imports {name}"
+                graph.setdefault(place, set()).add(place_of(name))
+    graphlib.TopologicalSorter(graph).prepare()
+    assert "cuda_ops" not in graph and not graph["engine"] & {"methods", "vision", "reporting"}
 
 
 @pytest.mark.parametrize(
-    ("module", "allowed"), [("torch", "pc3d/learning/"), ("numba_cuda_mlir", "cuda_ops/gpu.py")]
+    ("module", "allowed"), [("torch", "pc3d/training/"), ("numba_cuda_mlir", "cuda_ops/gpu.py")]
 )
 def test_extras_stay_in_their_place(module, allowed):
     for path in *ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py"):

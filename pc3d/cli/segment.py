@@ -5,14 +5,15 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Outcome, make_command
-from pc3d.cli.surveys import run_survey
+from pc3d.cli.surveys import default_output, run_survey
 from pc3d.jobs.options import SegmentOptions
+from pc3d.jobs.segment import segment_stages
 from pc3d.methods import METHODS
 
 
 @make_command("segment", SegmentOptions, *METHODS.values())
 @click.argument("sources", nargs=-1, required=True, metavar="INPUT...")
-def command(sources: tuple[str, ...], **options: Any) -> Outcome:
+def command(sources: tuple[str, ...], **keywords: Any) -> Outcome:
     """Each INPUT is a point cloud (LAS, LAZ, COPC, text, PLY, PCD, E57, BPF, EPT or a PDAL
     pipeline), a raster of canopy height or surface height, a folder of such files, or a .vpc file.
     Several inputs are processed together, as one survey.
@@ -21,4 +22,5 @@ def command(sources: tuple[str, ...], **options: Any) -> Outcome:
     run.json, by default in ./<input name>_pc3d. If it is interrupted, run the same command again to
     continue from the finished tiles.
     """
-    return run_survey(sources, SegmentOptions, options)
+    options = SegmentOptions.from_keywords(default_output(sources) | keywords)
+    return run_survey("segment", sources, options, segment_stages(options))

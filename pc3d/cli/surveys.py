@@ -1,22 +1,24 @@
 """What the `segment` and `ground` commands share."""
 
-from typing import Any
-
 from pc3d.cli.common import Outcome, PartialError
-from pc3d.errors import IncompleteError
+from pc3d.engine.run import run_job
+from pc3d.engine.stage import Stage
+from pc3d.errors import describe_failures
 from pc3d.io.inputs import source_stem
 from pc3d.jobs.options import GroundOptions
-from pc3d.jobs.segment import write_only
 from pc3d.reporting.survey_summary import describe_run
 
 
+def default_output(sources: tuple[str, ...]) -> dict[str, str]:
+    """Return the keyword that names the output folder after the first input."""
+    return {"output": f"{source_stem(sources[0])}_pc3d"}
+
+
 def run_survey(
-    sources: tuple[str, ...], options_class: type[GroundOptions], keywords: dict[str, Any]
+    command: str, sources: tuple[str, ...], options: GroundOptions, stages: list[Stage]
 ) -> Outcome:
     """Run `segment` or `ground` and summarise the run, even if some files or tiles failed."""
-    keywords.setdefault("output", f"{source_stem(sources[0])}_pc3d")
-    try:
-        run = write_only(sources, options_class.from_keywords(keywords))
-    except IncompleteError as error:
-        raise PartialError(str(error), (error.result, describe_run(error.result))) from error
-    return run, describe_run(run)
+    record = run_job(command, sources, options, stages).record
+    if record["failed"]:
+        raise PartialError(describe_failures(record["failed"]), (record, describe_run(record)))
+    return record, describe_run(record)

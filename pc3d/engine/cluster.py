@@ -14,43 +14,47 @@ from pc3d import __version__, memory, progress
 from pc3d.engine.runners import Runner
 from pc3d.errors import Pc3dError, StoppedError, missing_extra
 
-PATIENCE = 60  # seconds without a worker
+WORKER_TIMEOUT = 60  # seconds that a job waits without a worker
 
-_CONNECTING = 10  # seconds
-_SHARE = 0.7  # of a worker's memory limit; beyond it, Dask begins to pause the worker
+_CONNECT_TIMEOUT = 10  # seconds
+_MEMORY_SHARE = (
+    0.7  # of a worker's memory limit; beyond this share, Dask begins to pause the worker
+)
 
 
 @dataclass(frozen=True)
-class _Cluster(Runner):
+class _DaskRunner(Runner):
     client: Any = None
     address: str = ""
-    idle: list[float] = field(default_factory=list)  # when the workers were first missed
+    idle_times: list[float] = field(
+        default_factory=list
+    )  # when the cluster was seen without workers
 
     def error_of(self, future: Future[Any]) -> BaseException | None:
         try:
             error = future.exception()
         except CancelledError:
-            raise _lost(self.address) from None
+            raise _lost_scheduler(self.address) from None
         if isinstance(error, CancelledError) or (error and self.client.status != "running"):
-            raise _lost(self.address)
+            raise _lost_scheduler(self.address)
         return error
 
-    def check(self) -> None:
+    def check_alive(self) -> None:
         if self.client.status != "running":
-            raise _lost(self.address)
+            raise _lost_scheduler(self.address)
         if _workers(self.client):
-            self.idle.clear()
+            self.idle_times.clear()
             return
-        self.idle.append(time.monotonic())
-        if self.idle[-1] - self.idle[0] > PATIENCE:
+        self.idle_times.append(time.monotonic())
+        if self.idle_times[-1] - self.idle_times[0] > WORKER_TIMEOUT:
             raise StoppedError(
-                f"the scheduler at {self.address} has had no worker for {PATIENCE} s"
+                f"the scheduler at {self.address} has had no worker for {WORKER_TIMEOUT} s"
             )
 
 
 @contextmanager
-def on_cluster(address: str, budget: int | None, shared: list[Path]) -> Iterator[Runner]:
-    """`shared` are paths that the workers must see."""
+def cluster_runner(address: str, budget: int | None, shared_paths: list[Path]) -> Iterator[Runner]:
+    """Yield a runner on a Dask cluster, whose workers must see the `shared_paths`."""
     try:
         import distributed
     except ImportError:
@@ -58,24 +62,30 @@ def on_cluster(address: str, budget: int | None, shared: list[Path]) -> Iterator
     with ExitStack() as stack:
         # Whatever goes wrong is told in one line, not in Dask's tracebacks.
         stack.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL + 1))
-        place = {"scheduler_file" if Path(address).is_file() else "address": address}
+        location = {"scheduler_file" if Path(address).is_file() else "address": address}
         try:
-            client = distributed.Client(**place, timeout=_CONNECTING, set_as_default=False)
+            client = distributed.Client(**location, timeout=_CONNECT_TIMEOUT, set_as_default=False)
         except (OSError, ValueError):
-            raise Pc3dError(f"--scheduler {address}: no Dask scheduler answers there") from None
+            raise Pc3dError(
+                f"--scheduler {address}: no Dask scheduler answers at this address"
+            ) from None
         stack.enter_context(client)
         progress.report("Waiting for workers", 0)
         try:
-            client.wait_for_workers(1, timeout=PATIENCE)
+            client.wait_for_workers(1, timeout=WORKER_TIMEOUT)
         except TimeoutError:
-            raise Pc3dError(f"--scheduler {address}: no worker came within {PATIENCE} s") from None
+            raise Pc3dError(
+                f"--scheduler {address}: no worker came within {WORKER_TIMEOUT} s"
+            ) from None
         workers = _workers(client)
-        limits = [_SHARE * one["memory_limit"] for one in workers if one["memory_limit"]]
-        runner = _Cluster(
-            _Checking(client.get_executor(pure=False), shared),
-            min(one["nthreads"] for one in workers),
-            budget or max(int(min(limits, default=memory.default_budget())), memory.LEAST),
-            ahead=max(1000, 3 * sum(one["nthreads"] for one in workers)),
+        limits = [
+            _MEMORY_SHARE * worker["memory_limit"] for worker in workers if worker["memory_limit"]
+        ]
+        runner = _DaskRunner(
+            _CheckingExecutor(client.get_executor(pure=False), shared_paths),
+            min(worker["nthreads"] for worker in workers),
+            budget or max(int(min(limits, default=memory.default_budget())), memory.MIN_BUDGET),
+            max_pending=max(1000, 3 * sum(worker["nthreads"] for worker in workers)),
             is_local=False,
             client=client,
             address=address,
@@ -83,34 +93,36 @@ def on_cluster(address: str, budget: int | None, shared: list[Path]) -> Iterator
         try:
             yield runner
         except distributed.comm.CommClosedError:
-            raise _lost(address) from None
+            raise _lost_scheduler(address) from None
         except distributed.KilledWorker as error:
             raise StoppedError(
-                "workers died on one task, again and again, as when memory is short"
+                "workers died again and again on one task, perhaps for lack of memory"
             ) from error
 
 
 @dataclass(frozen=True)
-class _Checking(Executor):
-    """Workers come and go, so each task checks the one that it lands on."""
+class _CheckingExecutor(Executor):
+    """Workers come and go, so each task checks the worker that it lands on."""
 
     inner: Executor
-    shared: list[Path]
+    shared_paths: list[Path]
 
     def submit(self, call: Any, /, *_: Any, **__: Any) -> Future[Any]:
-        return self.inner.submit(partial(_checked, call, __version__, self.shared))
+        return self.inner.submit(
+            partial(_check_worker_and_call, call, __version__, self.shared_paths)
+        )
 
 
-def _checked(call: Any, version: str, shared: list[Path]) -> Any:
+def _check_worker_and_call(call: Any, version: str, shared_paths: list[Path]) -> Any:
     import distributed
 
     worker = distributed.get_worker().address
     if version != __version__:
         raise Pc3dError(f"the worker at {worker} has pc3d {__version__}, not {version}")
-    for path in shared:
+    for path in shared_paths:
         if not path.exists():
             raise Pc3dError(
-                f"the worker at {worker} cannot see {path}; it must be on shared storage"
+                f"the worker at {worker} cannot see {path}, which must be on shared storage"
             )
     memory.tune_allocator(tight=True)
     return call()
@@ -120,5 +132,5 @@ def _workers(client: Any) -> list[dict[str, Any]]:
     return list(client.scheduler_info(n_workers=-1).get("workers", {}).values())
 
 
-def _lost(address: str) -> StoppedError:
+def _lost_scheduler(address: str) -> StoppedError:
     return StoppedError(f"the scheduler at {address} was lost")

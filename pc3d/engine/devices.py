@@ -1,15 +1,16 @@
-"""Choosing where kernels run."""
+"""Choosing whether kernels run on the CPU or on a GPU."""
 
 import importlib.util
 
 from cuda_ops.kernel import Cpu, Device
 from pc3d.errors import Pc3dError
 
-# Starting CUDA and compiling for it takes seconds, so a GPU must spare the CPU more than this.
-_WORTH_A_GPU = 15
+# Starting CUDA and compiling for it takes seconds, so a shorter job gains nothing.
+_MIN_SECONDS_FOR_GPU = 15
 
 
 def why_no_gpu() -> str | None:
+    """Return the reason why no GPU can be used, or None if one can."""
     if not importlib.util.find_spec("numba_cuda_mlir"):
         return "CUDA support is not installed; in pc3d's source folder, run: pip install '.[cuda]'"
     from cuda_ops import gpu
@@ -18,14 +19,16 @@ def why_no_gpu() -> str | None:
 
 
 def require(device: str) -> None:
+    """Raise an error if the user asks for a GPU and none can be used."""
     if device == "cuda" and (reason := why_no_gpu()):
         raise Pc3dError(f"--device cuda: {reason}")
 
 
 def choose(device: str, cpu_seconds: float, threads: int) -> tuple[str, Device]:
-    """`cpu_seconds` is how long the job would wait for the CPU to run its kernels."""
+    """Return a device and its name, for kernels that take `cpu_seconds` on the CPU."""
     require(device)
-    if device == "cuda" or (device == "auto" and cpu_seconds > _WORTH_A_GPU and not why_no_gpu()):
+    is_long = cpu_seconds > _MIN_SECONDS_FOR_GPU
+    if device == "cuda" or (device == "auto" and is_long and not why_no_gpu()):
         from cuda_ops.gpu import Gpu
 
         return "cuda", Gpu()

@@ -6,11 +6,14 @@ canopy height model must also be told from a surface model of low land, whose va
 
 import numpy as np
 
-_DEEPEST, _TALLEST = -3, 120  # metres: the range of a canopy height model
+from pc3d.tree_table import MAX_TREE_HEIGHT
+
+_LOWEST = -3  # metres; a canopy height model holds no lower value
 _HIGHEST_VALLEY = 35  # metres; if the lowest points of most cells are higher, they are on a hill
 _FLAT = 0.5  # metres of relief in a cell of bare ground
 _LEVEL = 1  # metres from zero within which bare ground must lie
 _UNEVEN = 0.02  # the share by which the distance between neighbours varies on a lattice
+_ROUNDING = 0.004  # metres by which that distance varies in a file that stores millimetres
 
 
 def is_canopy_height_model(
@@ -18,7 +21,7 @@ def is_canopy_height_model(
 ) -> bool:
     """Judge a sample of points, given the count, least Z and greatest Z in each of its cells."""
     low, high = np.percentile(xyz[:, 2], [0.05, 99.95])
-    if low < _DEEPEST or high > _TALLEST or not _is_lattice(xyz[:, :2]):
+    if low < _LOWEST or high > MAX_TREE_HEIGHT or not _is_lattice(xyz[:, :2]):
         return False
     bare = bottoms[(tops - bottoms < _FLAT) & (sizes > sizes.max() / 2)]
     is_level = not len(bare) or np.percentile(abs(bare), 75) < _LEVEL
@@ -28,6 +31,6 @@ def is_canopy_height_model(
 def _is_lattice(xy: np.ndarray) -> bool:
     from scipy.spatial import KDTree
 
-    apart = KDTree(xy, balanced_tree=False).query(xy[:: len(xy) // 2000 + 1], 2)[0][:, 1]
-    low, high = np.percentile(apart, [10, 80])
-    return bool(high < (1 + _UNEVEN) * low + 0.004 and low > 0.008)  # stored to the millimetre
+    distances = KDTree(xy, balanced_tree=False).query(xy[:: len(xy) // 2000 + 1], 2)[0][:, 1]
+    low, high = np.percentile(distances, [10, 80])
+    return bool(high < (1 + _UNEVEN) * low + _ROUNDING and low > 2 * _ROUNDING)

@@ -1,4 +1,4 @@
-"""All the inputs as one survey: one frame, one store and one profile."""
+"""All the inputs as one survey, with one frame, one point store and one profile."""
 
 import shutil
 from dataclasses import dataclass
@@ -8,214 +8,178 @@ from typing import Any
 import numpy as np
 import shapely
 
-from pc3d.engine.catalog import FileHeader, read_header
-from pc3d.engine.overlaps import Step, greatest_step, shared_blocks
-from pc3d.engine.profiling import profile_of, without_strays
+from pc3d.engine.catalog import Catalog, run_on_files
+from pc3d.engine.overlaps import VerticalOffset, largest_offset, shared_blocks
+from pc3d.engine.profiling import drop_strays, measure_profile
 from pc3d.engine.runners import Runner, Task
-from pc3d.engine.scan import POINTS, RUNS, Scanned, batch_within, bytes_for, scan_file
-from pc3d.engine.store import COLUMN, ROW, SLAB, SLAB_BITS, Store, in_order
-from pc3d.engine.workspace import Workspace, key_of
-from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.crs import common_frame, with_local_projection
+from pc3d.engine.scan import (
+    POINTS_FILE,
+    RUNS_FILE,
+    FileScanner,
+    ScannedFile,
+    batch_bytes,
+    fit_batch_size,
+)
+from pc3d.engine.store import CHUNK, CHUNK_BITS, Store, block_corners, sort_runs
+from pc3d.engine.workspace import Workspace, cache_key
+from pc3d.errors import Pc3dError
 from pc3d.io.frame import DEGREE, Frame
-from pc3d.io.inputs import Input
 from pc3d.io.options import InputOptions
-from pc3d.memory import GDAL, describe_size
+from pc3d.io.records import DetectedRecord
+from pc3d.memory import GDAL_BYTES, format_size
 from pc3d.profile import Profile
-from pc3d.voxels import BLOCK
 
-WIDEST = 2_000_000  # metres from one side of a survey to the other
+MAX_SPAN = 2_000_000  # metres from one side of a survey to the other
 
-_WORK_BYTES = 40  # that a point takes on disk beside its record: the store, labels and the output
-_INDEX_COPIES = 3  # at the worst moment
-
-
-@dataclass(frozen=True)
-class Catalog:
-    name: str  # for messages
-    headings: dict[int, FileHeader]  # by the input's number
-    frame: Frame
-    failed: dict[int, str]  # why an input is not among them
-
-    @property
-    def bounds(self) -> np.ndarray:
-        """On the map, by the headers."""
-        boxes = np.array([one.bounds for one in self.headings.values() if one.bounds is not None])
-        return np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)]
+_DISK_BYTES = 40  # for each point beside its record: the store, the labels and the output
+_INDEX_COPIES = 3  # of the table of runs, at the peak
+_LASER_SHARE = 0.01  # of points with several returns, above which the sensor is a laser
 
 
 @dataclass(frozen=True)
 class Survey:
+    """The scanned inputs of a job."""
+
     name: str
-    files: dict[int, Scanned]  # by the input's number
-    failed: dict[int, str]
+    files: dict[int, ScannedFile]  # by the input's number
+    failures: dict[int, str]  # why an input is not among the files
     frame: Frame
     store: Store
     profile: Profile
     strays: int  # points far from all the rest, which the store leaves out
-    step: Step | None  # the greatest between files that overlap
-    read_in: Frame | None = None  # the frame of its files, if it was laid on another survey
+    offset: VerticalOffset | None  # the largest between files that overlap
 
     @property
     def count(self) -> int:
-        return sum(one.heading.count for one in self.files.values())
+        """The number of points."""
+        return sum(file.header.count for file in self.files.values())
 
     @property
-    def bounds(self) -> np.ndarray:
-        """(2, 3): the least and greatest x, y and z, on the map."""
-        tallies = [one.tally for one in self.files.values() if one.heading.count]
-        corners = np.array([(one.low, one.high) for one in tallies] or np.zeros((1, 2, 3)))
+    def corners(self) -> np.ndarray:
+        """The (2, 3) least and greatest x, y and z, on the map."""
+        statistics = [file.statistics for file in self.files.values() if file.header.count]
+        corners = np.array([(each.low, each.high) for each in statistics] or np.zeros((1, 2, 3)))
         return np.array([corners[:, 0].min(0), corners[:, 1].max(0)])
 
     @property
+    def bounds(self) -> list[float]:
+        """West, south, east and north, on the map."""
+        return self.corners[:, :2].ravel().tolist()
+
+    @property
     def area(self) -> float:
-        """Square metres. The profile counts whole cells, which overstates a small plot."""
-        box = self.frame.shapes_to_metres(shapely.box(*self.bounds[:, :2].ravel()))
+        """The square metres. The profile's area counts whole cells, and overstates a small plot."""
+        box = self.frame.shapes_to_metres(shapely.box(*self.bounds))
         return float(np.fmin(self.profile.area, box.area or np.nan))
 
     @property
-    def objection(self) -> str | None:
-        """Why its lengths cannot be trusted."""
-        if not any(one.in_degrees for one in self.files.values()):
-            return None
-        return (
-            "it has no coordinate system, and its coordinates can only be in degrees; name the "
-            "system, as with --crs EPSG:4326 (or pass --units m if they are metres after all)"
-        )
+    def in_degrees(self) -> bool:
+        """Whether the coordinates must be degrees, although no coordinate system says so."""
+        return any(file.in_degrees for file in self.files.values())
 
-    @property
-    def misfit(self) -> str:
-        """Its `step`, in words."""
-        assert self.step
-        first, second = (
-            self.files[n].heading.given.name for n in (self.step.first, self.step.second)
-        )
-        side = "above" if self.step.metres > 0 else "below"
-        return f"{second} lies {abs(self.step.metres):.1f} m {side} {first} where they overlap"
+    def runs_under(self, bounds: Any) -> np.ndarray:
+        """Return the runs with usable points that touch some bounds on the map."""
+        return self.store.runs_under(self.frame.shapes_to_metres(shapely.box(*bounds)).bounds)
 
-    @property
-    def xy_unit(self) -> str:
-        return (DEGREE if self.objection else self.frame.xy).name
+    def describe(self) -> DetectedRecord:
+        """Return what was detected, for `run.json` and `pc3d info`."""
+        frame, (low, high) = self.frame, self.corners.round(8).tolist()
+        return {
+            "crs": frame.crs and frame.crs.name,
+            "xy_unit": (DEGREE if self.in_degrees else frame.xy).name,
+            "z_unit": frame.z.name,
+            "worked_in": frame.local and frame.local.name,
+            "min": low,
+            "max": high,
+            "colour_bits": max(file.colour_bits or 0 for file in self.files.values()) or None,
+            "density": float(f"{self.profile.density:.4g}") if self.profile.area else 0.0,
+            "area": round(self.area, 1),
+            "multiple_returns": self.profile.multiple_returns,
+            "ground_class": self.profile.ground_class,
+            "normalised": self.profile.normalised,
+        }
 
 
-def build_catalog(
-    name: str,
-    inputs: list[Input],
+def scan_survey(
+    catalog: Catalog,
     options: InputOptions,
-    work: Workspace,
+    workspace: Workspace,
     runner: Runner,
-    otherwise: Frame | None = None,
-) -> Catalog:
-    """`otherwise` is the frame of files that say nothing of theirs."""
-    calls = {
-        number: partial(read_header, one, options, work.folder) for number, one in enumerate(inputs)
-    }
-    headings, failed = _each_file("Opening", {n: Task(call) for n, call in calls.items()}, runner)
-    work.keep_only("converted", [one.given.path for one in headings.values()])
-    filled = [one for one in headings.values() if one.count] or [*headings.values()]
-    frame = common_frame({one.given.name: one.frame for one in filled})
-    if otherwise and frame.is_unstated:
-        return Catalog(name, headings, otherwise, failed)
-    place = np.median([one.place for one in filled], axis=0)
-    return Catalog(
-        name,
-        headings,
-        with_local_projection(name, frame, place) if filled[0].count else frame,
-        failed,
-    )
-
-
-def near(seen: Catalog, area: shapely.Geometry, reach: float) -> Catalog:
-    """Without the files that lie farther than `reach` from the area, both in metres."""
-
-    def is_near(heading: FileHeader) -> bool:
-        if heading.bounds is None or len(seen.headings) == 1:
-            return True
-        box = seen.frame.shapes_to_metres(shapely.box(*heading.bounds))
-        return not np.isfinite(box.bounds).all() or area.dwithin(box, reach)
-
-    headings = {number: one for number, one in seen.headings.items() if is_near(one)}
-    return Catalog(seen.name, headings, seen.frame, seen.failed)
-
-
-def scan(
-    seen: Catalog,
-    options: InputOptions,
-    work: Workspace,
-    runner: Runner,
-    will_write: bool,
-    extras: bool = False,
-    earlier: Survey | None = None,
+    keep_records: bool = False,
+    with_extras: bool = False,
+    previous: Survey | None = None,
 ) -> Survey:
-    """With `extras`, the store has colour and intensity. `earlier` is this survey, unshifted."""
-    before = earlier.files if earlier else {}
-    causes = seen.frame.as_json(), seen.frame.shift, options.of(InputOptions), extras
-    folders = {
-        n: work.folder / f"read-{key_of(one.key, causes)}" for n, one in seen.headings.items()
-    }
-    work.keep_only("read", [*folders.values(), *(one.folder for one in before.values())])
-    needed = sum(one.count * (one.record_size + _WORK_BYTES) for one in seen.headings.values())
-    spool = will_write and shutil.disk_usage(work.folder).free > 2 * needed
-    threads, tasks = runner.threads_for(len(folders)), {}
-    for number, one in seen.headings.items():
-        batch = batch_within(runner.room - GDAL, one)
-        given = (
-            folders[number],
-            batch,
-            threads,
-            spool and one.is_compressed,
-            extras,
-            before.get(number),
+    """Sort the points of a catalog's files into a store, and work out the survey's profile.
+
+    `keep_records` speeds up a second pass over the files, if the disk has room. `with_extras` also
+    stores colour and intensity. `previous` is a scan of the same files in another frame.
+    """
+    headers, previous_files = catalog.headers, previous.files if previous else {}
+    settings = (
+        catalog.frame.as_json(),
+        catalog.frame.shift,
+        options.subset(InputOptions),
+        with_extras,
+    )
+    disk_bytes = sum(file.count * (file.record_size + _DISK_BYTES) for file in headers.values())
+    keep_records = keep_records and shutil.disk_usage(workspace.folder).free > 2 * disk_bytes
+    tasks, folders = {}, [file.folder for file in previous_files.values()]
+    for number, header in headers.items():
+        scanned = previous_files.get(number)
+        free_bytes = runner.free_bytes - GDAL_BYTES
+        scanner = FileScanner(
+            header,
+            catalog.frame,
+            options,
+            folder=workspace.folder / f"read-{cache_key(header.key, settings)}",
+            batch_size=scanned.batch_size if scanned else fit_batch_size(header, free_bytes),
+            threads=runner.threads_per_task(len(headers)),
+            keep_records=keep_records and header.is_compressed and not scanned,
+            with_extras=with_extras,
+            previous=scanned,
         )
-        tasks[number] = Task(
-            partial(scan_file, one, seen.frame, options, *given), bytes_for(one, batch)
-        )
-    files, failed = _each_file("Reading", tasks, runner)
-    if len(files) > len(scattered := [n for n, one in files.items() if _is_scattered(one)]):
+        tasks[number] = Task(scanner, batch_bytes(header, scanner.batch_size))
+        folders.append(scanner.folder)
+    workspace.keep_only("read", folders)
+    files, failures = run_on_files("Reading", tasks, runner)
+    scattered = [number for number, file in files.items() if _is_scattered(file)]
+    if len(scattered) < len(files):
         for number in scattered:
-            name = files.pop(number).heading.given.name
-            failed[number] = f"{name}: its points are thousands of km apart; the file is damaged"
+            name = files.pop(number).name
+            failures[number] = (
+                f"{name}: the points are thousands of km apart, so the file is damaged"
+            )
 
-    runs, strays = without_strays(_index(seen.name, files, runner))
-    bright = frozenset(number for number, one in files.items() if one.colour_bits == 16)
-    store = Store(
-        {number: one.folder / POINTS for number, one in files.items()}, runs, extras, bright
-    )
-    count, split = np.sum([(one.heading.count, one.split) for one in files.values()], axis=0)
-    profile = profile_of(store, bool(split > 0.01 * count), runner.one)
-    failed = dict(sorted((seen.failed | failed).items()))
+    runs, strays = drop_strays(_index_runs(catalog.name, files, runner))
+    paths = {number: file.folder / POINTS_FILE for number, file in files.items()}
+    deep_colour = frozenset(number for number, file in files.items() if file.colour_bits == 16)
+    store = Store(paths, runs, with_extras, deep_colour)
+    count = sum(file.header.count for file in files.values())
+    is_laser = sum(file.multiple_returns for file in files.values()) > _LASER_SHARE * count
+    profile = measure_profile(store, is_laser, runner)
     shared = shared_blocks(store)
-    step = runner.one(partial(greatest_step, shared)) if shared else None
-    return Survey(seen.name, files, failed, seen.frame, store, profile, strays, step)
+    offset = runner.run(partial(largest_offset, shared)) if shared else None
+    failures = dict(sorted((catalog.failures | failures).items()))
+    return Survey(catalog.name, files, failures, catalog.frame, store, profile, strays, offset)
 
 
-def _each_file(
-    stage: str, tasks: dict[int, Task], runner: Runner
-) -> tuple[dict[int, Any], dict[int, str]]:
-    """The outcomes, and the errors of damaged files. If all are damaged, that is the error."""
-    outcomes = runner.each(
-        stage, tasks.values(), len(tasks), lambda error: isinstance(error, DamagedError)
-    )
-    by_number = dict(zip(tasks, outcomes, strict=True))
-    failed = {n: str(one) for n, one in by_number.items() if isinstance(one, DamagedError)}
-    if len(failed) == len(tasks):
-        raise outcomes[0]
-    return {n: one for n, one in by_number.items() if n not in failed}, failed
+def _read_runs(file: ScannedFile) -> np.ndarray:
+    return np.fromfile(file.folder / RUNS_FILE, np.int64).reshape(-1, 8)
 
 
-def _is_scattered(file: Scanned) -> bool:
-    if (file.tally.high - file.tally.low)[:2].max() < WIDEST:
+def _is_scattered(file: ScannedFile) -> bool:
+    if (file.statistics.high - file.statistics.low)[:2].max() < MAX_SPAN:
         return False
-    runs = without_strays(np.fromfile(file.folder / RUNS, np.int64).reshape(-1, 8))[0]
-    return bool(np.ptp(runs[:, [COLUMN, ROW]], axis=0).max() * BLOCK > WIDEST)
+    runs, _ = drop_strays(_read_runs(file))
+    return bool(np.ptp(block_corners(runs), axis=0).max() > MAX_SPAN)
 
 
-def _index(name: str, files: dict[int, Scanned], runner: Runner) -> np.ndarray:
-    size = sum((one.folder / RUNS).stat().st_size for one in files.values())
-    if runner.is_local and _INDEX_COPIES * size > runner.room:
-        least = describe_size(runner.budget - runner.room + _INDEX_COPIES * size)
-        raise Pc3dError(f"{name}: it covers so much ground that it needs --memory {least}")
-    parts = [np.fromfile(one.folder / RUNS, np.int64).reshape(-1, 8) for one in files.values()]
-    for number, runs in zip(files, parts, strict=True):
-        runs[:, SLAB] += number << SLAB_BITS
-    return in_order(np.concatenate(parts))
+def _index_runs(name: str, files: dict[int, ScannedFile], runner: Runner) -> np.ndarray:
+    size = _INDEX_COPIES * sum((file.folder / RUNS_FILE).stat().st_size for file in files.values())
+    if runner.is_local and size > runner.free_bytes:
+        needed = format_size(runner.reserved + size)
+        raise Pc3dError(f"{name}: the survey covers so much ground that it needs --memory {needed}")
+    tables = [_read_runs(file) for file in files.values()]
+    for number, runs in zip(files, tables, strict=True):
+        runs[:, CHUNK] += number << CHUNK_BITS
+    return sort_runs(np.concatenate(tables))

@@ -6,126 +6,139 @@ from itertools import product
 import numpy as np
 import shapely
 
-from pc3d.engine.store import COLUMN, ROW, START, STOP, USABLE, Store
+from pc3d.engine.runners import Runner
+from pc3d.engine.store import START, STOP, USABLE, Store, block_corners
 from pc3d.engine.survey import Survey
 from pc3d.errors import Pc3dError
 from pc3d.grid import LARGEST_CELL, Box, buffer_box
-from pc3d.jobs.pipeline import Plan
-from pc3d.memory import describe_size
-from pc3d.methods import Method
+from pc3d.memory import format_size
 from pc3d.profile import Profile
-from pc3d.stages.imagery.source import ImagerySource
 from pc3d.voxels import BLOCK
 
-REACH = 16  # metres from a top; no crown is wider
+_CROWN_REACH = 16  # metres from a top; no crown is wider
+_MIN_BUFFER = 24  # metres: a crown and its neighbours
+_MAX_BUFFER = 64  # metres
+_TERRAIN_BUFFER = 48  # point spacings; a sparse cloud needs a wider buffer for its terrain
 
-_POINTS_A_TILE = 300_000
-_SMALLEST, _LARGEST = 96, 288  # metres, for tiles that the user does not size
-_SHRUNK = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # likewise, where memory is short
-_DENSE = 30  # points a m2
-_ALONE = 300_000  # points that are not worth cutting
-_POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 36, 70, 45  # at a tile's peak
-_SLICE_BYTES = 80  # for a point, where trunks are sought
-_U_NET = 160_000_000
-_MOST_VOXELS = 45  # a m2
+_POINTS_PER_TILE = 300_000
+_MIN_SIDE, _MAX_SIDE = 96, 288  # metres, for tiles that the user does not size
+_FALLBACK_SIDES = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # metres, where memory is short
+_DENSE = 30  # points per m2
+
+# What every tile takes at its peak.
+_POINT_BYTES, _VOXEL_BYTES, _CELL_BYTES = 36, 70, 45
+_EXTRAS_BYTES = 30  # more for each point, if the store has colour and intensity
+_MAX_VOXELS_PER_M2 = 45
 
 
 @dataclass(frozen=True)
-class Cut:
-    cores: list[Box]
-    sizes: list[int]  # the bytes that each needs
-    buffer: int
+class TileCost:
+    """What stages need in a tile, beyond what every tile takes."""
+
+    bytes_per_point: float = 0
+    bytes_per_m2: float = 0
+    fixed_bytes: float = 0
+    kernel_seconds: float = 0  # of one core for a million voxels, in kernels that a GPU can run
+    buffer: int = _MIN_BUFFER  # metres
+
+    def __add__(self, other: "TileCost") -> "TileCost":
+        return TileCost(
+            self.bytes_per_point + other.bytes_per_point,
+            self.bytes_per_m2 + other.bytes_per_m2,
+            max(self.fixed_bytes, other.fixed_bytes),  # a stage frees this before the next runs
+            self.kernel_seconds + other.kernel_seconds,
+            max(self.buffer, other.buffer),
+        )
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The tiles of a survey."""
+
+    cores: dict[Box, int]  # with the bytes that each tile needs
+    buffer: int  # metres
 
     @property
     def side(self) -> int:
-        west, south, east, north = self.cores[0] if self.cores else (0, 0, 0, 0)
+        """The longer side of a core, in metres."""
+        west, south, east, north = next(iter(self.cores), (0, 0, 0, 0))
         return max(east - west, north - south)
 
 
-def buffer_for(profile: Profile, method: Method | None) -> int:
-    """Wide enough for a crown and its neighbours; sparse clouds need more for the terrain."""
-    return int(np.clip(48 * profile.spacing, (method or Method).buffer, 64))
-
-
-def cut_to_fit(
+def fit_tiling(
     survey: Survey,
-    plan: Plan,
-    sights: ImagerySource,
+    cost: TileCost,
     side: float | None,
     area: shapely.Geometry | None,
-    budget: int,
-    held: int,
-) -> Cut:
-    """Tiles shrink only if a single one would not fit, so few budgets have a say in them.
+    runner: Runner,
+) -> Tiling:
+    """Return tiles of the given side, or else the usual tiles, that fit the runner's memory.
 
-    `held` are the bytes of the budget that are taken already.
+    Tiles shrink only if a single tile would not fit, so most budgets give the same tiles.
     """
-    store, buffer = survey.store, buffer_for(survey.profile, plan.method)
-    sides, limit = [side] if side else [None, *_SHRUNK], np.inf
-    for side in sides:
-        if side and side >= limit:
+    buffer = int(np.clip(_TERRAIN_BUFFER * survey.profile.spacing, cost.buffer, _MAX_BUFFER))
+    too_large = np.inf
+    for candidate in [side] if side else [None, *_FALLBACK_SIDES]:
+        if candidate and candidate >= too_large:
             continue
-        cores = cut(store, survey.profile, side)
+        cores = cut_cores(survey.store, survey.profile, candidate)
         if len(cores) > 1000 and survey.count < 10 * len(cores):
-            raise Pc3dError(f"{survey.name}: its points are scattered at random; it is damaged")
+            raise Pc3dError(
+                f"{survey.name}: the points are scattered at random, so the file is damaged"
+            )
         if area is not None and cores:
-            near = shapely.dwithin(area, shapely.box(*np.transpose(cores)), REACH)
-            cores = [core for core, wanted in zip(cores, near, strict=True) if wanted]
-        found = Cut(
-            cores, [_size(store, buffer_box(core, buffer), plan, sights) for core in cores], buffer
-        )
-        if max(found.sizes, default=0) <= budget - held:
-            return found
-        limit = found.side
-    advice = "use a smaller --tile-size, or " * (len(sides) == 1)
+            is_near = shapely.dwithin(area, shapely.box(*np.transpose(cores)), _CROWN_REACH)
+            cores = [core for core, is_wanted in zip(cores, is_near, strict=True) if is_wanted]
+        sizes = {core: _tile_bytes(survey, buffer_box(core, buffer), cost) for core in cores}
+        tiling, peak = Tiling(sizes, buffer), max(sizes.values(), default=0)
+        if peak <= runner.free_bytes:
+            return tiling
+        too_large = tiling.side
+    advice = "use a smaller --tile-size, or allow" if side else "allow"
     raise Pc3dError(
-        f"{survey.name}: a tile of {limit} m does not fit in memory; "
-        f"{advice}allow --memory {describe_size(held + max(found.sizes))}"
+        f"{survey.name}: a tile of {too_large} m does not fit in memory; "
+        f"{advice} --memory {format_size(runner.reserved + peak)}"
     )
 
 
-def _size(store: Store, box: Box, plan: Plan, sights: ImagerySource) -> int:
-    runs = store.runs_in(box)
+def cut_cores(store: Store, profile: Profile, side: float | None) -> list[Box]:
+    """Return the cores of the tiles that hold points, whatever the number of threads."""
+    if not len(store.runs):
+        return []
+    corners = block_corners(store.runs)
+    # Rasters are whole multiples of the largest cell, so tiles of other sizes waste work on them.
+    # In a dense cloud the points are the work, and tiles of equal size matter more.
+    step = LARGEST_CELL if profile.density < _DENSE else 1
+    origin = corners.min(0) // step * step
+    span = corners.max(0) + BLOCK - origin
+    if side:
+        sides = np.full(2, round(side))
+    else:
+        ideal_side = np.clip(profile.spacing * _POINTS_PER_TILE**0.5, _MIN_SIDE, _MAX_SIDE)
+        counts = np.maximum(np.round(span / ideal_side), 1)
+        is_worth_cutting = store.runs[:, USABLE].sum() > _POINTS_PER_TILE and span.max() > _MIN_SIDE
+        if counts.prod() == 1 and is_worth_cutting:
+            counts[span.argmax()] = 2
+        sides = np.ceil(span / counts / step).astype(int) * step
+    # A block can straddle the tiles of all four of its corners.
+    shifts = product((0, BLOCK - 1), repeat=2)
+    keys = [(corners - origin + shift) // sides @ [1, 2**32] for shift in shifts]
+    rows, columns = np.divmod(np.unique(keys), 2**32)
+    starts = origin + np.column_stack([columns, rows]) * sides
+    return [tuple(box) for box in np.hstack([starts, starts + sides]).tolist()]
+
+
+def _tile_bytes(survey: Survey, box: Box, cost: TileCost) -> int:
+    runs = survey.store.runs_in(box)
     if not len(runs):
         return 0
     points = int((runs[:, STOP] - runs[:, START]).sum())
-    spans = np.minimum(np.ptp(runs[:, [COLUMN, ROW]], axis=0) * BLOCK + BLOCK, box[2] - box[0])
-    area, method = int((spans + LARGEST_CELL).prod()), plan.method.bytes_a_m2 if plan.method else 0
-    networks = (
-        0 if plan.interpreter is None else _U_NET if plan.interpreter.models.crowns else _U_NET // 4
-    )
-    rasters = area * (_CELL_BYTES / plan.profile.canopy_cell**2 + method + sights.bytes_a_m2)
+    spans = np.minimum(np.ptp(block_corners(runs), axis=0) + BLOCK, box[2] - box[0])
+    area = int((spans + LARGEST_CELL).prod())
+    extras = _EXTRAS_BYTES if survey.store.has_extras else 0
     return int(
-        (_POINT_BYTES + 30 * store.has_extras + _SLICE_BYTES * plan.measures_stems) * points
-        + _VOXEL_BYTES * min(points, _MOST_VOXELS * area)
-        + rasters
-        + networks
+        points * (_POINT_BYTES + extras + cost.bytes_per_point)
+        + min(points, _MAX_VOXELS_PER_M2 * area) * _VOXEL_BYTES
+        + area * (_CELL_BYTES / survey.profile.canopy_cell**2 + cost.bytes_per_m2)
+        + cost.fixed_bytes
     )
-
-
-def cut(store: Store, profile: Profile, size: float | None) -> list[Box]:
-    """The cores of the tiles that hold points. The number of threads has no say in them."""
-    if not len(store.runs):
-        return []
-    corners = store.runs[:, [COLUMN, ROW]] * BLOCK
-    # Rasters are whole numbers of the largest cell, so tiles of other sizes waste work on them.
-    # In a dense cloud the points are the work, and even shares matter more.
-    step = LARGEST_CELL if profile.density < _DENSE else 1
-    low = corners.min(0) // step * step
-    span = corners.max(0) + BLOCK - low
-    if size:
-        sides = np.full(2, round(size))
-    else:
-        points = store.runs[:, USABLE].sum()
-        side = np.clip(profile.spacing * _POINTS_A_TILE**0.5, _SMALLEST, _LARGEST)
-        across = np.maximum(np.round(span / side), 1)
-        if across.prod() == 1 and points > _ALONE and span.max() > _SMALLEST:
-            across[span.argmax()] = 2
-        sides = np.ceil(span / across / step).astype(int) * step
-    # A block can straddle the tiles of all four of its corners.
-    spots = [
-        (corners - low + shift) // sides @ [1, 2**32] for shift in product((0, BLOCK - 1), repeat=2)
-    ]
-    rows, columns = np.divmod(np.unique(spots), 2**32)
-    starts = low + np.column_stack([columns, rows]) * sides
-    return [tuple(box) for box in np.hstack([starts, starts + sides]).tolist()]

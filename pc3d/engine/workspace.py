@@ -1,7 +1,7 @@
-"""The hidden folder that holds a job's work until it is finished, so that it can be resumed.
+"""The hidden folder that holds a job's unfinished work, so that the job can be resumed.
 
-Each piece of work is named by all that it depends on, and appears whole or not at all. So work
-that is found there is right, and a task that runs twice does no harm.
+Each piece of work is named by all that it depends on, and appears whole or not at all. Work that
+is found in the folder is therefore right, and a task that runs twice does no harm.
 """
 
 import contextlib
@@ -22,22 +22,25 @@ from pc3d.errors import Pc3dError, StoppedError
 from pc3d.io.folder import UNFINISHED_PREFIX, clear_staging, writing_in
 from pc3d.options import PathLike
 
-WORK = f"{UNFINISHED_PREFIX}work"
+WORK_FOLDER = f"{UNFINISHED_PREFIX}work"
 
 
 class Workspace:
+    """The folder of a job's unfinished work."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.is_needed = False  # even though the job has ended
+        self.keep = False  # whether the folder outlives the job
 
-    def keep_only(self, kind: str, wanted: Collection[Path]) -> None:
-        """Clear what other inputs or settings left behind."""
-        for one in set(self.folder.glob(f"{kind}-*")) - set(wanted):
-            _remove(one)
+    def keep_only(self, prefix: str, wanted: Collection[Path]) -> None:
+        """Delete the work with this prefix that other inputs or settings left behind."""
+        for path in set(self.folder.glob(f"{prefix}-*")) - set(wanted):
+            _remove(path)
 
 
 @contextlib.contextmanager
-def workspace(output: PathLike | None) -> Iterator[Workspace]:
+def open_workspace(output: PathLike | None) -> Iterator[Workspace]:
+    """Open the work folder inside `output`, or a temporary one if there is no output."""
     if output is None:
         with (
             writing_in(Path(tempfile.gettempdir())),
@@ -45,99 +48,106 @@ def workspace(output: PathLike | None) -> Iterator[Workspace]:
         ):
             yield Workspace(Path(folder))
         return
-    work = Workspace(Path(output, WORK).absolute())
+    workspace = Workspace(Path(output, WORK_FOLDER).absolute())
     try:
-        with writing_in(Path(output)), _held(work):
-            yield work
+        with writing_in(Path(output)), _locked(workspace):
+            yield workspace
     except StoppedError as error:
-        if not work.folder.exists():
+        if not workspace.folder.exists():
             raise
         raise StoppedError(f"{error}; the same command will go on from here") from error.__cause__
 
 
 @contextlib.contextmanager
-def _held(work: Workspace) -> Iterator[None]:
-    resumed = work.folder.exists()
-    work.folder.mkdir(exist_ok=True)
+def _locked(workspace: Workspace) -> Iterator[None]:
+    resumed = workspace.folder.exists()
+    workspace.folder.mkdir(exist_ok=True)
     try:
-        lock = filelock.FileLock(work.folder / "lock").acquire(timeout=0)
+        lock = filelock.FileLock(workspace.folder / "lock").acquire(timeout=0)
     except filelock.Timeout:
-        raise Pc3dError(f"{work.folder.parent}: another run is writing here") from None
+        raise Pc3dError(
+            f"{workspace.folder.parent}: another run is writing to this folder"
+        ) from None
     try:
         with lock:
-            clear_staging(work.folder.parent)
-            work.keep_only("making", ())
+            clear_staging(workspace.folder.parent)
+            workspace.keep_only("draft", ())
             yield
     except BaseException as error:
         # After a refusal there is nothing to resume, unless an earlier run left it.
         refused = isinstance(error, Pc3dError) and not isinstance(error, StoppedError)
-        work.is_needed |= (resumed or not refused) and any(work.folder.glob("read-*"))
+        workspace.keep |= (resumed or not refused) and any(workspace.folder.glob("read-*"))
         raise
     finally:
-        if not work.is_needed:
-            _remove(work.folder)
+        if not workspace.keep:
+            _remove(workspace.folder)
 
 
-def key_of(*causes: Any) -> str:
-    text = json.dumps([__version__, *causes], default=str, sort_keys=True)
+def cache_key(*dependencies: Any) -> str:
+    """Return a short name that changes with the dependencies and the pc3d version."""
+    text = json.dumps([__version__, *dependencies], default=str, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def stamp(path: PathLike) -> list[Any]:
-    """What changes when a file does, or a folder's files do."""
+def file_stamp(path: PathLike) -> list[Any]:
+    """Return a value that changes whenever a file, or a folder's files, change."""
     path = Path(path).resolve()
     files = sorted(path.iterdir()) if path.is_dir() else [path]
-    stats = ((one, one.stat()) for one in files if one.is_file())
-    return [(str(one), about.st_size, about.st_mtime_ns) for one, about in stats]
+    stats = ((file, file.stat()) for file in files if file.is_file())
+    return [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats]
 
 
 @contextlib.contextmanager
-def making(target: Path) -> Iterator[Path]:
-    """A path to make a file or folder at, which becomes `target` when the block succeeds."""
-    draft = target.with_name(f"making-{uuid.uuid4().hex}")
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a draft path, whose file or folder becomes `target` if the block succeeds."""
+    draft = target.with_name(f"draft-{uuid.uuid4().hex}")
     try:
         yield draft
         try:
             draft.replace(target)
         except OSError:
-            if not target.exists():  # else a twin of this task was quicker
+            if not target.exists():  # if it exists, a second run of this task was quicker
                 raise
     finally:
         _remove(draft)
 
 
-def save_arrays(path: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """A line of JSON, then the bytes. Unlike `savez`, this neither copies nor sums them."""
+def save_arrays(path: Path, summary: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Save a line of JSON and then the arrays. Unlike `np.savez`, this copies nothing."""
     layout, size = {}, 0
     for name, array in arrays.items():
         layout[name] = array.dtype.str, array.shape, size
         size += array.nbytes
-    with making(path) as draft, draft.open("wb") as stream:
-        stream.write(json.dumps([about, layout, size]).encode() + b"\n")
+    with atomic_path(path) as draft, draft.open("wb") as stream:
+        stream.write(json.dumps([summary, layout, size]).encode() + b"\n")
         for array in arrays.values():
             stream.write(np.ascontiguousarray(array).ravel().view(np.uint8).data)
 
 
-def read_about(path: Path) -> dict[str, Any] | None:
-    """None if the file is missing, or was cut short by a power failure."""
+def read_summary(path: Path) -> dict[str, Any] | None:
+    """Return the summary that was saved, or None if the file is missing or cut short."""
     with contextlib.suppress(OSError, ValueError), path.open("rb") as stream:
-        about, _, size = json.loads(stream.readline())
-        return about if stream.tell() + size == stream.seek(0, 2) else None
+        summary, _, size = json.loads(stream.readline())
+        return summary if stream.tell() + size == stream.seek(0, 2) else None
     return None
 
 
 def read_arrays(path: Path, names: Iterable[str]) -> list[np.ndarray]:
+    """Return the named arrays of a file that `save_arrays` wrote."""
     with path.open("rb") as stream:
         layout, start, arrays = json.loads(stream.readline())[1], stream.tell(), []
-        for kind, shape, offset in (layout[name] for name in names):
+        for dtype, shape, offset in (layout[name] for name in names):
             stream.seek(start + offset)
-            arrays.append(fill(stream, np.empty(shape, kind)))
+            arrays.append(read_into(stream, np.empty(shape, dtype)))
     return arrays
 
 
-def fill(stream: Any, array: np.ndarray) -> np.ndarray:
+def read_into(stream: Any, array: np.ndarray) -> np.ndarray:
+    """Fill an array from a stream, and return the array."""
     if stream.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
-        raise Pc3dError(f"{stream.name}: this unfinished work is damaged; delete its {WORK} folder")
+        raise Pc3dError(
+            f"{stream.name}: this unfinished work is damaged; delete the {WORK_FOLDER} folder"
+        )
     return array
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyproj
 import shapely
+
+from pc3d.io.records import FrameRecord
 
 XY = tuple[np.ndarray, np.ndarray]
 
@@ -90,14 +92,15 @@ class Frame:
             return shapes
         return shapely.transform(shapes, self.to_map, interleaved=False)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> FrameRecord:
         """Return the frame as `run.json` stores it."""
-        return {
+        record = {
             "wkt": self.crs and self.crs.to_wkt(),
             "xy_unit": list(self.xy),
             "z_unit": list(self.z),
             "worked_in_wkt": self.local and self.local.to_wkt(),
         }
+        return cast(FrameRecord, record)  # JSON has lists where the schema has tuples
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Frame":

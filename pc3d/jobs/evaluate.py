@@ -96,7 +96,7 @@ def _evaluate(
         "pc3d_version": __version__,
         "reference_file": reference.name,
         "kind": reference.kind,
-        "settings": options.of(MatchOptions),
+        "settings": options.subset(MatchOptions),
     }
     return replace(evaluation, scores=header | evaluation.scores), prediction.frame
 

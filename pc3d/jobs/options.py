@@ -7,64 +7,54 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+from pc3d.engine.options import EngineOptions
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.config import read_config
 from pc3d.io.inputs import given_paths
 from pc3d.io.options import InputOptions
-from pc3d.memory import parse_size
 from pc3d.methods import DEFAULT_METHOD, METHODS, Method
 from pc3d.options import OutputOptions, PathLike, option
 from pc3d.stages.allometry.equations import ALLOMETRIES, parse_allometries
 
-FILES = {"trees": "trees.csv", "points": "points.laz", "crowns": "crowns.gpkg"}
-FILES |= {"chm": "chm.tif", "dtm": "dtm.tif", "preview": "preview.png"}
 MAX_ORTHOS = 6
-MACHINE_OPTIONS = "workers", "memory", "scheduler", "device"  # options that say where, and not what
+
+_FILES = "trees.csv", "points.laz", "crowns.gpkg", "chm.tif", "dtm.tif", "preview.png"
+_ALWAYS_WRITTEN = {"run", "run.json", "plots", "plots.csv"}  # --outputs may name these too
+_MAX_ORTHO_SHIFT = 100  # metres
 
 
 @dataclass(frozen=True)
-class GroundOptions(InputOptions, OutputOptions):
-    _OUTPUTS: ClassVar[tuple[str, ...]] = "points", "dtm"
-
+class _TerrainOptions(InputOptions, OutputOptions):
     _: KW_ONLY
     ground: Literal["auto", "csf", "ptd", "keep", "none"] = option(
         "auto",
-        "`keep` uses the file's ground class, `csf` (a cloth) and `ptd` (a growing TIN) find the "
-        "ground anew, and `none` takes Z for height above ground. `auto` picks among them.",
+        "Where the ground comes from. `keep` uses the file's own ground class. `csf` (cloth "
+        "simulation) and `ptd` (progressive TIN densification) find the ground anew. `none` takes "
+        "Z as height above ground. `auto` chooses from what the file holds.",
     )
     dtm: PathLike | None = option(
         None, "A terrain raster, or a LiDAR cloud, to use instead of the cloud's own ground."
     )
     dtm_offset: float | None = option(
         None,
-        "What to add to that terrain. By default it is measured on bare ground.",
+        "The height to add to the terrain of `--dtm`. By default pc3d measures this offset on "
+        "bare ground.",
         unit="m",
         within=(-9000, 9000),
     )
-    area: PathLike | None = option(None, "Polygons that the job is limited to.")
+    area: PathLike | None = option(None, "A file of polygons. The job covers only these polygons.")
     outputs: str | Sequence[str] | None = option(
         None,
-        "The files to write, with commas between: `trees`, `points`, `crowns`, `chm`, `dtm`, "
-        "`preview`. By default, all that the command has.",
+        "The files to write, separated by commas: `trees`, `points`, `crowns`, `chm`, `dtm` or "
+        "`preview`. By default the command writes every file that it can.",
     )
-    device: Literal["auto", "cpu", "cuda"] = option(
-        "auto", "Where kernels run. `auto` takes a GPU only for jobs long enough to gain from it."
-    )
-    workers: int | None = option(None, "Threads. By default, one a core.", within=(1, 1024))
-    memory: str | int | None = option(
-        None,
-        "The most that the job, or each Dask worker, may take, such as `4GB`. By default, half of "
-        "the machine's, or 70% of the worker's limit.",
-    )
-    scheduler: str | None = option(
-        None, "Run on the Dask cluster at this address, or in this scheduler file."
-    )
-    tile_size: float | None = option(
-        None,
-        "Side of the tiles that the work is cut into. By default it follows the point density.",
-        unit="m",
-        within=(20, 4000),
-    )
+
+
+@dataclass(frozen=True)
+class GroundOptions(EngineOptions, _TerrainOptions):
+    """The options of `pc3d ground`."""
+
+    _OUTPUTS: ClassVar[tuple[str, ...]] = "points", "dtm"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,160 +62,183 @@ class GroundOptions(InputOptions, OutputOptions):
             raise OptionError(f"--dtm and --ground {self.ground} both give the terrain: choose one")
         if self.dtm is None and self.dtm_offset is not None:
             raise OptionError("--dtm-offset needs --dtm")
-        if self.memory is not None:
-            parse_size(self.memory)
-        _ = self.wanted
+        self.output_names()
 
-    @property
-    def wanted(self) -> tuple[str, ...]:
-        """The outputs, by their short names."""
+    def output_names(self) -> list[str]:
+        """Return the short names of the files that `--outputs` asks for."""
         if self.outputs is None:
-            return self._OUTPUTS
+            return [*self._OUTPUTS]
         text = self.outputs if isinstance(self.outputs, str) else ",".join(map(str, self.outputs))
-        words = {*text.lower().replace(",", " ").split()} - {
-            "run",
-            "run.json",
-            "plots",
-            "plots.csv",
-        }
-        known = {word: name for name in self._OUTPUTS for word in (name, FILES[name])}
-        for word in sorted(words - known.keys()):
-            raise OptionError(f"--outputs are among {', '.join(self._OUTPUTS)}; not {word!r}")
-        return tuple(name for name in self._OUTPUTS if {name, FILES[name]} & words)
+        words = {*text.lower().replace(",", " ").split()} - _ALWAYS_WRITTEN
+        names = {Path(word).stem if word in _FILES else word for word in words}
+        for name in sorted(names - {*self._OUTPUTS}):
+            raise OptionError(f"--outputs must be among {', '.join(self._OUTPUTS)}; not {name!r}")
+        return [name for name in self._OUTPUTS if name in names]
+
+    def as_json(self) -> dict[str, Any]:
+        return {**super().as_json(), "outputs": self.output_names()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentOptions(GroundOptions):
-    _OUTPUTS: ClassVar[tuple[str, ...]] = tuple(FILES)
+    """The options of `pc3d segment`."""
 
-    method: str | Method = option(DEFAULT_METHOD, "How trees are told apart.", choices=[*METHODS])
-    min_height: float = option(2.0, "The lowest tree.", unit="m", within=(0.5, 100))
+    _OUTPUTS: ClassVar[tuple[str, ...]] = tuple(Path(file).stem for file in _FILES)
+
+    method: str | Method = option(
+        DEFAULT_METHOD, "The method that tells the trees apart.", choices=[*METHODS]
+    )
+    min_height: float = option(
+        2.0, "The height of the lowest tree to list.", unit="m", within=(0.5, 100)
+    )
     measure_stems: bool = option(
-        False, "Look for trunks, as `--method stems` does, and measure those that are seen well."
+        False, "Look for trunks, and measure the diameter of each trunk that the cloud shows well."
     )
     ortho: PathLike | Sequence[PathLike] | None = option(
         None,
-        "An orthophoto, for colour, health and sharper crowns. Repeat it for other seasons. "
-        "Without one, the cloud's own colour serves, if it has any.",
+        "An orthophoto, which adds colour and health and can sharpen the crowns. Repeat the option "
+        "for other seasons. Without an orthophoto, pc3d uses any colours in the cloud.",
     )
     ortho_shift: str | Sequence[float] | None = option(
-        None, "Metres east and north to move each by, as in `1.5,-2`. By default measured."
+        None,
+        "The metres east and north by which to move each orthophoto, such as `1.5,-2`. By default "
+        "pc3d measures the shift.",
     )
     ortho_bands: Sequence[int] | None = option(
-        None, "Its red, green and blue bands, if it does not name them.", within=(1, 1000)
+        None,
+        "The numbers of the red, green and blue bands, for an orthophoto that does not name them.",
+        within=(1, 1000),
     )
-    species: PathLike | None = option(None, "A model from `pc3d train species` or `mask`.")
+    species: PathLike | None = option(
+        None, "The model that labels species: a folder from `pc3d train species` or `train mask`."
+    )
     health: PathLike = option(
         "auto",
-        "A model from `pc3d train health` or `mask`, or `none`. `auto` takes the shipped one where "
-        "it fits.",
+        "The model that labels health: a folder from `pc3d train health` or `train mask`, `auto` "
+        "or `none`. `auto` uses the built-in model if the imagery is fine enough.",
     )
-    crowns: PathLike = option("auto", "Likewise, from `pc3d train crowns`.")
-    chips: PathLike | None = option(None, "A folder to write each tree's points and picture to.")
+    crowns: PathLike = option(
+        "auto",
+        "The model that refines crown outlines from the orthophoto: a folder from `pc3d train "
+        "crowns`, `auto` or `none`. `auto` uses the built-in model if it suits the orthophoto.",
+    )
+    chips: PathLike | None = option(
+        None, "A folder in which to write each tree's points and picture as files of their own."
+    )
     allometry: PathLike | None = option(
         None,
-        "Adds stem diameter and biomass: a table of your own field stems to fit them to, or "
-        "an equation: `jucker-conifer`, `jucker-broadleaf`, or a regional one such as "
-        "`jucker-palearctic-boreal-conifer`. Those can follow the species, as in "
+        "Add stem diameter and biomass. Give a table of your own field stems to fit equations to, "
+        "or name an equation: `jucker-conifer`, `jucker-broadleaf`, or a regional equation such as "
+        "`jucker-palearctic-boreal-conifer`. Each species can have its own equation, as in "
         "`PIAB=jucker-conifer,jucker-broadleaf`.",
     )
     plots: PathLike | None = option(
-        None, "Polygons, or centres with radii. Adds each tree's `plot_id`, and plots.csv."
+        None,
+        "A file of plots, as polygons or as centres with radii. Each tree then gets a `plot_id`, "
+        "and pc3d writes plots.csv.",
     )
     plot_radius: float | None = option(
-        None, "The radius of centres that have none.", unit="m", within=(0.5, 1000)
+        None, "The radius of each plot whose file gives none.", unit="m", within=(0.5, 1000)
     )
     config: PathLike | None = option(
-        None, "A TOML file of these options, as `pc3d tune` writes. Those given beside it win."
+        None,
+        "A TOML file of options, such as `pc3d tune` writes. An option that you also give directly "
+        "overrides the file.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.plots is None and self.plot_radius is not None:
             raise OptionError("--plot-radius needs --plots")
-        named = self.allometry is None or parse_allometries(str(self.allometry))
-        if not named and not Path(str(self.allometry)).suffix:
-            names = (one.rpartition("=")[2].strip() for one in str(self.allometry).split(","))
-            wrong = next(one for one in names if one.lower() not in ALLOMETRIES)
-            close = difflib.get_close_matches(wrong.lower(), ALLOMETRIES, 2, 0.3)
-            raise OptionError(
-                f"--allometry must be a table of stems or an equation, not {wrong!r}; try "
-                f"{' or '.join(close or [*ALLOMETRIES][:2])}, or see docs/plots.md for them all"
-            )
+        if self.allometry is not None:
+            _check_allometry(str(self.allometry))
         if self.ortho_bands is not None and len(self.ortho_bands) != 3:
             raise OptionError("--ortho-bands needs three bands: red, green and blue")
         if len(self.orthos) > MAX_ORTHOS:
             raise OptionError(f"--ortho can be given {MAX_ORTHOS} times at most")
-        if (self.ortho_offsets or self.ortho_bands) and not self.orthos:
+        if (self.ortho_shifts or self.ortho_bands) and not self.orthos:
             raise OptionError("--ortho-shift and --ortho-bands need --ortho")
 
     @property
-    def wants_trunks(self) -> bool:
-        return self.measure_stems or self.segmenter.needs_trunks
-
-    @property
     def orthos(self) -> list[Path]:
-        return [] if not self.ortho else given_paths(self.ortho)
+        """The paths of the orthophotos."""
+        return given_paths(self.ortho) if self.ortho else []
 
     @property
-    def ortho_offsets(self) -> list[tuple[float, float]]:
-        """One for each orthophoto, or none."""
-        if (given := self.ortho_shift) is None:
+    def ortho_shifts(self) -> list[tuple[float, float]]:
+        """One shift for each orthophoto, or none if the shifts are to be measured."""
+        if (shift := self.ortho_shift) is None:
             return []
         try:
-            values = [*map(float, given.split(",") if isinstance(given, str) else given)]
+            values = [*map(float, shift.split(",") if isinstance(shift, str) else shift)]
         except (ValueError, TypeError):
             values = []
-        if len(values) != 2 * max(len(self.orthos), 1) or not math.hypot(*values) <= 100:
+        if (
+            len(values) != 2 * max(len(self.orthos), 1)
+            or not math.hypot(*values) <= _MAX_ORTHO_SHIFT
+        ):
             raise OptionError(
                 "--ortho-shift needs metres east and north for each orthophoto, as in 1.5,-2; "
-                f"not {given!r}"
+                f"not {shift!r}"
             )
         return [*zip(values[::2], values[1::2], strict=True)]
 
     @property
     def segmenter(self) -> Method:
+        """The method, with its own options."""
         return METHODS[self.method]() if isinstance(self.method, str) else self.method
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """As the flags do, this takes the method's own options among the others."""
-        rest, own = dict(keywords), {}
-        if rest.get("config") is not None:
-            stored = read_config(rest["config"])
-            try:
-                cls.from_keywords(stored)
-            except OptionError as error:
-                raise Pc3dError(f"{rest['config']}: {error}") from error
-            tuned = METHODS[stored.get("method", DEFAULT_METHOD)]
-            if rest.get("method", tuned.name) != tuned.name:  # its settings go with it
-                dropped = [one.name for one in tuned.declared()]
-                stored = {name: value for name, value in stored.items() if name not in dropped}
-            rest = stored | rest
-        name = rest.get("method", DEFAULT_METHOD)
+        """Make the options from keywords, which may name a settings file and a method's options."""
+        keywords = dict(keywords)
+        if keywords.get("config") is not None:
+            keywords = cls._read_settings(keywords["config"], keywords.get("method")) | keywords
+        name = keywords.get("method", DEFAULT_METHOD)
         if not isinstance(name, str) or name not in METHODS:
-            return super().from_keywords(rest)
-        for method in sorted(METHODS.values(), key=lambda method: method.name != name):
-            for declared in method.declared():
-                if declared.name not in rest:
-                    continue
-                if method.name != name:
-                    raise OptionError(f"{declared.flag} is for --method {method.name}, not {name}")
-                own[declared.name] = rest.pop(declared.name)
-        return super().from_keywords({**rest, "method": METHODS[name](**own)})
+            return super().from_keywords(keywords)
+        names = (declared.name for declared in METHODS[name].declared())
+        method_options = {key: keywords.pop(key) for key in names if key in keywords}
+        for other in METHODS.values():
+            for declared in other.declared():
+                if declared.name in keywords:
+                    raise OptionError(f"{declared.flag} is for --method {other.name}, not {name}")
+        return super().from_keywords({**keywords, "method": METHODS[name](**method_options)})
 
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), "method": self.segmenter.name, **self.segmenter.as_json()}
 
-    def given(self) -> dict[str, Any]:
-        """The keywords that are not at their defaults, less those that say where to write."""
-        values, found = self.as_json(), {}
-        for one in (*self.declared(), *self.segmenter.declared()):
-            value = values[one.name]
-            if (tuple(value) if isinstance(value, list) else value) != one.default:
-                found[one.name] = value
-        return {
-            name: one
-            for name, one in found.items()
-            if name not in ("output", "overwrite", "config")
-        }
+    def non_default(self) -> dict[str, Any]:
+        """Return the keywords that are not at their defaults, except those about the output."""
+        values, keywords = self.as_json() | {"outputs": self.outputs}, {}
+        for declared in (*self.declared(), *self.segmenter.declared()):
+            value = values[declared.name]
+            is_default = (tuple(value) if isinstance(value, list) else value) == declared.default
+            if not is_default and declared.name not in ("output", "overwrite", "config"):
+                keywords[declared.name] = value
+        return keywords
+
+    @classmethod
+    def _read_settings(cls, path: PathLike, method: str | Method | None) -> dict[str, Any]:
+        """Return a settings file's options, without its method's if the user chose another."""
+        settings = read_config(path)
+        try:
+            tuned = cls.from_keywords(settings).segmenter
+        except OptionError as error:
+            raise Pc3dError(f"{path}: {error}") from error
+        if method not in (None, tuned.name):
+            for declared in tuned.declared():
+                settings.pop(declared.name, None)
+        return settings
+
+
+def _check_allometry(text: str) -> None:
+    if parse_allometries(text) or Path(text).suffix:
+        return
+    names = (part.rpartition("=")[2].strip() for part in text.split(","))
+    wrong = next(name for name in names if name.lower() not in ALLOMETRIES)
+    close = difflib.get_close_matches(wrong.lower(), ALLOMETRIES, 2, 0.3) or [*ALLOMETRIES][:2]
+    raise OptionError(
+        f"--allometry must be a table of stems or an equation, not {wrong!r}; try "
+        f"{' or '.join(close)}, or see docs/plots.md for every equation"
+    )

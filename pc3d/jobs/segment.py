@@ -1,114 +1,110 @@
-"""The jobs as functions. Each takes the options of its command, as keywords."""
+"""The `segment` job: from a point cloud to a table of trees."""
 
-from functools import partial
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-import shapely
-
-from pc3d.engine import notes
-from pc3d.engine import survey as surveys
-from pc3d.engine.runners import thread_runner
-from pc3d.engine.scheduling import choose_ground
-from pc3d.engine.tile_files import split_bytes
-from pc3d.engine.tiling import cut
-from pc3d.engine.workspace import workspace
-from pc3d.io.inputs import Source, list_inputs, source_name
+from pc3d.engine.run import run_job
+from pc3d.engine.stage import Stage
+from pc3d.errors import OptionError, raise_if_incomplete
+from pc3d.io.inputs import Source
 from pc3d.io.layers import Layer
-from pc3d.io.options import InputOptions
-from pc3d.jobs.driver import Finished, Part, run_job
-from pc3d.jobs.options import GroundOptions, SegmentOptions
-from pc3d.jobs.record import describe_survey
-from pc3d.methods import DEFAULT_METHOD
-from pc3d.options import PathLike, with_source_and_options
-from pc3d.parallel import count_cores
-from pc3d.result import Ground, Segmentation
+from pc3d.jobs.ground import terrain_stage, writer_stages
+from pc3d.jobs.options import SegmentOptions
+from pc3d.options import with_source_and_options
+from pc3d.result import Segmentation
+from pc3d.stages.allometry.equations import parse_allometries
+from pc3d.stages.allometry.stage import ApplyAllometry, FitAllometry
+from pc3d.stages.attributes.stage import MeasureTrees, SummariseTrees
+from pc3d.stages.classification.classifier import HEALTH, SPECIES
+from pc3d.stages.classification.stage import ClassifyHealthIfVisible, ClassifyTrees
+from pc3d.stages.imagery.crown_views import MeasureColours
+from pc3d.stages.imagery.stage import ReadImagery, RefineCrowns
+from pc3d.stages.normalisation import LabelPoints, Normalise
+from pc3d.stages.plots.stage import SummarisePlots
+from pc3d.stages.reading import ReadSurvey, read_area
+from pc3d.stages.segmentation import ModelCanopy, SegmentTrees
+from pc3d.stages.stems.stage import FindTrunks, MeasureGrownStems, MeasureStems
+from pc3d.stages.thinning import Thin
+from pc3d.stages.writers.chips import WriteChips
+from pc3d.stages.writers.memory import KeepSegmentation
+from pc3d.stages.writers.tables import ToMapCoordinates, WritePlots
 
 
 @with_source_and_options(SegmentOptions)
 def segment(source: Source, options: SegmentOptions) -> Segmentation:
-    """Find the trees in clouds: files, a folder, a `.vpc`, an (n, 3) array or a `laspy.LasData`.
+    """Find the trees in a point cloud or a survey, and measure each tree.
 
-    Files are written only if `output` names a folder.
+    The source is a file, a list of files, a folder, a `.vpc`, an (n, 3) array or a `laspy.LasData`.
+    The keywords are the options of `pc3d segment`. Files are written only if `output` is given.
     """
-    return segment_within(source, options, None)
+    return run_segmentation(source, options, segment_stages(options))
 
 
-def segment_within(source: Source, options: SegmentOptions, area: Layer | None) -> Segmentation:
-    finished = run_job(source, options, gather=True, part=Part(area))
-    finished.check(result := segmentation_of(finished, options.output))
+def run_segmentation(source: Source, options: SegmentOptions, stages: list[Stage]) -> Segmentation:
+    """Run the stages of a `segment` job, and return the result."""
+    keeper = KeepSegmentation()
+    job = run_job("segment", source, options, [*stages, keeper])
+    raise_if_incomplete(job.record["failed"], result := keeper.result(job))
     return result
 
 
-def segmentation_of(finished: Finished, folder: PathLike | None) -> Segmentation:
-    import pandas as pd
-
-    kept = finished.gathered
-    assert kept and kept.crowns
-    return Segmentation(
-        *_common(finished, folder),
-        pd.DataFrame(kept.trees, copy=False),
-        kept.points["treeID"],
-        kept.rasters["chm"],
-        pd.DataFrame(kept.plots) if kept.plots else None,
-        partial(_polygons, *kept.crowns),
-    )
-
-
-@with_source_and_options(GroundOptions)
-def ground(source: Source, options: GroundOptions) -> Ground:
-    """Find the ground, the terrain and each point's height above it."""
-    finished = run_job(source, options, gather=True)
-    finished.check(result := Ground(*_common(finished, options.output)))
-    return result
-
-
-def write_only(source: Source, options: GroundOptions) -> dict[str, Any]:
-    """Either job as its command runs it: nothing is kept but the content of `run.json`."""
-    finished = run_job(source, options)
-    finished.check(finished.run)
-    return finished.run
-
-
-@with_source_and_options(InputOptions)
-def info(source: Source, options: InputOptions) -> dict[str, Any]:
-    """What a cloud or a survey holds, and what `segment` will make of it."""
-    inputs = list_inputs(source)
-    with workspace(None) as work, thread_runner(count_cores(), None) as runner:
-        seen = surveys.build_catalog(source_name(source), inputs, options, work, runner)
-        survey = surveys.scan(seen, options, work, runner, will_write=False)
-    profile, files = survey.profile, [*survey.files.values()]
-    plan = {
-        "ground": choose_ground(profile),
-        "method": DEFAULT_METHOD if profile.shows_crowns else None,
-        "tiles": len(cut(survey.store, profile, None)),
-        "chm_cell": profile.canopy_cell,
-        "dtm_cell": profile.terrain_cell,
-    }
-    if survey.objection:  # what was measured in other units would mislead
-        plan = dict.fromkeys([*plan, "density", "area"])
-    classes = np.sum([one.classes for one in files], axis=0)
-    return {
-        "input": survey.name,
-        "files": len(files),
-        **files[0].heading.about,
-        "points": survey.count,
-        "classes": {str(code): int(count) for code, count in enumerate(classes) if count},
-        **describe_survey(survey),
-        **plan,
-        "refusal": survey.objection,
-        "failed": [*survey.failed.values()],
-        "notes": notes.on_input(survey, wants_trees=True),
-    }
+def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[Stage]:
+    """Return the stages of the `segment` job. `area` applies if the options name no area."""
+    method, min_height = options.segmenter, options.min_height
+    imagery = ReadImagery(options.orthos, options.ortho_shifts, tuple(options.ortho_bands or ()))
+    stems, species = _stems_stage(options), _species_stage(options, imagery)
+    stages = [
+        ReadSurvey(read_area(options.area) or area),
+        Thin(),
+        terrain_stage(options),
+        imagery,
+        Normalise(min_height),
+        ModelCanopy(),
+        FindTrunks() if stems else None,
+        SegmentTrees(method, min_height),
+        RefineCrowns(imagery, options.crowns, min_height) if options.crowns != "none" else None,
+        MeasureTrees(),
+        stems,
+        LabelPoints(),
+        species,
+        _health_stage(options, imagery),
+        MeasureColours(imagery),
+        WriteChips(options.chips, imagery) if options.chips else None,
+        SummariseTrees(),
+        _allometry_stage(options, species),
+        SummarisePlots(options.plots, options.plot_radius) if options.plots else None,
+        ToMapCoordinates(),
+        *writer_stages(options, ["treeID", "HeightAboveGround"]),
+        WritePlots() if options.plots and options.output is not None else None,
+    ]
+    return [stage for stage in stages if stage]
 
 
-def _common(finished: Finished, output: PathLike | None) -> tuple[Any, Any, Any, Any, Any, Any]:
-    kept, folder = finished.gathered, None if output is None else Path(output)
-    assert kept
-    heights, classes = kept.points["HeightAboveGround"], kept.points["classes"]
-    return heights, classes, kept.rasters["dtm"], finished.frame.crs, finished.run, folder
+def _stems_stage(options: SegmentOptions) -> Stage | None:
+    if options.segmenter.needs_trunks:
+        return MeasureGrownStems()
+    return MeasureStems() if options.measure_stems else None
 
 
-def _polygons(joined: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    return shapely.from_wkb(split_bytes(joined, ends[:-1], ends[1:]))
+def _species_stage(options: SegmentOptions, imagery: ReadImagery) -> ClassifyTrees | None:
+    if options.species is None or options.species in ("auto", "none"):
+        return None
+    return ClassifyTrees(SPECIES, options.species, imagery)
+
+
+def _health_stage(options: SegmentOptions, imagery: ReadImagery) -> Stage | None:
+    if options.health == "auto":
+        return ClassifyHealthIfVisible(imagery)
+    return None if options.health == "none" else ClassifyTrees(HEALTH, options.health, imagery)
+
+
+def _allometry_stage(options: SegmentOptions, species: ClassifyTrees | None) -> Stage | None:
+    if options.allometry is None:
+        return None
+    if not (equations := parse_allometries(str(options.allometry))):
+        return FitAllometry(options.allometry)
+    classes = species.load().card["classes"] if species else []
+    for name in equations:
+        if name and name not in classes:
+            remedy = f"the classes are {', '.join(classes)}" if species else "give --species"
+            raise OptionError(
+                f"--allometry names {name}, which is no class of the species model; {remedy}"
+            )
+    return ApplyAllometry(equations)

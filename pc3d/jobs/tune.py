@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from pc3d import progress
+from pc3d.engine.options import MACHINE_OPTIONS
 from pc3d.errors import OptionError
 from pc3d.evaluation.blocks import Strips
 from pc3d.evaluation.matching import MatchOptions, match_trees
@@ -19,7 +20,7 @@ from pc3d.evaluation.scores import Score, score
 from pc3d.io.config import config_text
 from pc3d.io.folder import result_file
 from pc3d.io.inputs import Source, given_paths
-from pc3d.jobs.options import MACHINE_OPTIONS, SegmentOptions
+from pc3d.jobs.options import SegmentOptions
 from pc3d.jobs.segment import segment
 from pc3d.options import PathLike, option, with_two_sources_and_options
 
@@ -133,7 +134,7 @@ def _fixed_settings(options: TuneOptions) -> Settings:
     """Return the options of `segment` that are not at their defaults, with absolute paths."""
     declarations = *SegmentOptions.declared(), *options.segmenter.declared()
     kinds = {declared.name: declared.kind for declared in declarations}
-    settings = {"method": options.segmenter.name} | options.given()
+    settings = {"method": options.segmenter.name} | options.non_default()
     return {
         name: _absolute(value) if kinds[name] is os.PathLike else value
         for name, value in settings.items()

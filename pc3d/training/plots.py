@@ -22,7 +22,7 @@ from pc3d.io.inputs import list_inputs
 from pc3d.io.layers import LAYER_SUFFIXES, TABLE_SUFFIXES
 from pc3d.io.options import InputOptions
 from pc3d.io.reading import open_cloud, read_clouds
-from pc3d.jobs.segment import ground
+from pc3d.jobs.ground import ground
 from pc3d.options import PathLike
 from pc3d.training.segmenter.outlines import label_inside_outlines
 from pc3d.training.segmenter.targets import NOT_TREE, UNLABELLED
@@ -99,7 +99,7 @@ class Vegetation:
 
 def read_vegetation(cloud: Path, options: InputOptions) -> Vegetation:
     """Find a cloud's ground, and return the points that could belong to trees."""
-    terrain, (las,) = ground(cloud, **options.of(InputOptions)), read_clouds(cloud)
+    terrain, (las,) = ground(cloud, **options.subset(InputOptions)), read_clouds(cloud)
     frame = Frame.from_json(terrain.run["frame"])
     skipped = np.isin(terrain.classes, _SKIPPED_CLASSES) | np.asarray(las.withheld, bool)
     usable = (terrain.heights > _MIN_HEIGHT) & ~skipped

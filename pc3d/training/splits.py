@@ -179,7 +179,7 @@ def score_parts(
     for part in parts:
         cloud, reference = part.site.cloud, part.site.reference
         with progress.muted():
-            result = segment(cloud, **settings(part.site.path), **options.of(InputOptions))
+            result = segment(cloud, **settings(part.site.path), **options.subset(InputOptions))
         prediction = prediction_from_result(result, cloud)
         matching = matcher_for(prediction, reference, MatchOptions())(None)
         part_score = score(matching, part.holds(reference.trees), part.holds(prediction.trees))

@@ -9,7 +9,7 @@ import pytest
 
 import pc3d
 from pc3d.engine import cluster
-from pc3d.engine.workspace import WORK
+from pc3d.engine.workspace import WORK_FOLDER
 from tests.helpers import contents
 
 distributed = pytest.importorskip("distributed")
@@ -48,7 +48,7 @@ class Cluster:
         """Start a client, and wait until some tiles are finished."""
         words = "-o", folder, "--scheduler", self.address, "--tile-size", TILE
         client = self.start("-m", "pc3d", "segment", source, *words, stderr=subprocess.PIPE)
-        until(lambda: len(list(folder.glob(f"{WORK}/tiles-*/*_*"))) > 5 or client.poll())
+        until(lambda: len(list(folder.glob(f"{WORK_FOLDER}/tiles-*/*_*"))) > 5 or client.poll())
         return client
 
 
@@ -71,8 +71,8 @@ def test_workers_give_what_threads_do_and_the_client_reads_no_points(
 ):
     dask.add_worker()
     monkeypatch.setattr("laspy.LasReader", None)
-    monkeypatch.setattr("pc3d.engine.store.fill", None)
-    monkeypatch.setattr("pc3d.engine.point_labels.fill", None)
+    monkeypatch.setattr("pc3d.engine.store.read_into", None)
+    monkeypatch.setattr("pc3d.engine.point_labels.read_into", None)
     (tmp_path / "tiles").symlink_to(survey)  # a path that holds only in the client's folder
     file = dask.folder / "scheduler.json"
     assert not run("segment", "tiles", "--scheduler", file, "--tile-size", TILE).exit_code
@@ -122,7 +122,7 @@ def test_a_worker_cannot_write_and_then_none_is_left(dask, survey, calm, tmp_pat
         pc3d.segment(survey, tmp_path, **options)
     assert not list(tmp_path.glob("[!.]*"))
     with monkeypatch.context() as patch, pytest.raises(pc3d.Pc3dError, match="no worker"):
-        patch.setattr(cluster, "PATIENCE", 1)
+        patch.setattr(cluster, "WORKER_TIMEOUT", 1)
         with pc3d.watching(lambda stage, _: stage == "Opening" and full.kill()):
             pc3d.segment(survey, tmp_path, **options)
     dask.add_worker()

@@ -10,8 +10,9 @@ import pyproj
 import pytest
 
 import pc3d
-from pc3d.engine import scan, tiles
-from pc3d.engine.workspace import WORK, workspace
+from pc3d.engine import scan
+from pc3d.engine.workspace import WORK_FOLDER, open_workspace
+from pc3d.stages.thinning import Thin
 from tests.helpers import TREES, cones, contents, make_las, write_las
 
 
@@ -72,7 +73,10 @@ def test_files_in_different_systems_are_refused(tmp_path):
         pc3d.segment(tmp_path)
     assert pc3d.segment(tmp_path, crs="EPSG:32632").crs == pyproj.CRS(32632)
     (tmp_path / "c.laz").unlink()
-    assert "b.laz; that of the others" in pc3d.segment(tmp_path).run["notes"][0]
+    assert (
+        "b.laz, so pc3d uses the system of the other files"
+        in pc3d.segment(tmp_path).run["notes"][0]
+    )
 
 
 @pytest.mark.parametrize("fault", ["cut", "garbled"])
@@ -98,7 +102,7 @@ def test_a_damaged_file_is_named_and_the_others_finish(survey, tmp_path, run, fa
 
 
 def failing_after(monkeypatch, count, error):
-    calls, process = [], tiles.process
+    calls, process = [], Thin.process_tile
 
     def counted(*arguments):
         calls.append(1)
@@ -106,7 +110,7 @@ def failing_after(monkeypatch, count, error):
             raise error
         return process(*arguments)
 
-    monkeypatch.setattr(tiles, "process", counted)
+    monkeypatch.setattr(Thin, "process_tile", counted)
     return calls
 
 
@@ -126,9 +130,9 @@ def test_a_run_goes_on_from_its_finished_tiles(survey, tmp_path, monkeypatch, er
         pc3d.segment(survey, tmp_path / "out", **options)
     assert (tmp_path / "out/run.json").exists() == (raised is pc3d.IncompleteError)
     # One of them was being written when the power failed.
-    first = min((tmp_path / "out" / WORK).glob("tiles-*/*_*"))
+    first = min((tmp_path / "out" / WORK_FOLDER).glob("tiles-*/*_*"))
     first.write_bytes(first.read_bytes()[:-1])
-    monkeypatch.setattr(scan, "_scan", None)
+    monkeypatch.setattr(scan.FileScanner, "_scan", None)
     result = pc3d.segment(survey, tmp_path / "out", **options)
     assert len(calls) == total + 2 and result.run["resumed_tiles"] >= 3
     assert contents(tmp_path / "out") == contents(tmp_path / "calm")
@@ -147,11 +151,11 @@ def test_work_from_other_settings_or_inputs_is_not_reused(plot, tmp_path, monkey
 
 
 def test_two_runs_do_not_share_a_folder(plot, tmp_path):
-    with workspace(tmp_path / "out"), pytest.raises(pc3d.Pc3dError, match="another run"):
+    with open_workspace(tmp_path / "out"), pytest.raises(pc3d.Pc3dError, match="another run"):
         pc3d.segment(plot, tmp_path / "out")
 
 
-def test_small_slabs_and_a_tight_disk_change_nothing(survey, tmp_path, monkeypatch):
+def test_small_chunks_and_a_tight_disk_change_nothing(survey, tmp_path, monkeypatch):
     pc3d.segment(survey.parent / "merged.laz", tmp_path / "roomy")
     monkeypatch.setattr(scan, "batch_size_for", lambda size: 7000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 0))

@@ -3,7 +3,7 @@ import pytest
 
 import pc3d
 from pc3d.engine import devices
-from pc3d.engine.store import PLACE_BITS, Sorter, Store, in_order
+from pc3d.engine.store import OFFSET_BITS, BlockSorter, Store, sort_runs
 from pc3d.grid import NUDGE
 from tests.helpers import BY_CROWNS, TREES, cones, make_las
 
@@ -11,17 +11,21 @@ from tests.helpers import BY_CROWNS, TREES, cones, make_las
 @pytest.mark.parametrize("seed", range(4))
 def test_the_store_gives_back_any_rectangle(seed, tmp_path):
     rng = np.random.default_rng(seed)
-    xyz, sorter, runs = np.round(rng.uniform(-70, 70, (3, 6000)) * 1024) / 1024, Sorter(2000), []
+    xyz, sorter, runs = (
+        np.round(rng.uniform(-70, 70, (3, 6000)) * 1024) / 1024,
+        BlockSorter(2000),
+        [],
+    )
     with (tmp_path / "points").open("wb") as stream:
         for slab in np.split(xyz - [[NUDGE], [NUDGE], [0]], 3, axis=1):
             roles = np.zeros(1000, np.uint8)
             parts = [sorter.add(at, slab[:, at : at + 1000].copy(), roles) for at in (0, 1000)]
             runs.append(sorter.flush(parts, stream))
-    store = Store({0: tmp_path / "points"}, in_order(np.concatenate(runs)))
+    store = Store({0: tmp_path / "points"}, sort_runs(np.concatenate(runs)))
     low = rng.integers(-80, 20, 2)
     box = (*low, *(low + rng.integers(30, 90, 2)))
     points = store.fetch(store.runs_in(box), box, np.array([-96, -96]))
-    slabs, places = np.divmod(points.keys(np.s_[:]), 1 << PLACE_BITS)
+    slabs, places = np.divmod(points.keys(np.s_[:]), 1 << OFFSET_BITS)
     inside = ((box[:2] <= xyz[:2].T) & (box[2:] > xyz[:2].T)).all(1)
     assert sorted(2000 * slabs + places) == np.flatnonzero(inside).tolist()
     assert (points.xyz - [96, 96, 0] == xyz.T[2000 * slabs + places]).all()
@@ -68,7 +72,7 @@ def test_what_is_past_a_limit_is_refused(tmp_path):
     with pytest.raises(pc3d.Pc3dError, match="the limit is 2,000 km"):
         pc3d.segment(make_las(np.r_[xyz, xyz + np.array([3e6, 0, 0])], scale=0.01))
     apart = np.r_[xyz, xyz + np.array([400_000, 400_000, 0])]
-    with pytest.raises(pc3d.Pc3dError, match="cells; the limit"):
+    with pytest.raises(pc3d.Pc3dError, match="cells, and the limit"):
         pc3d.segment(apart, tmp_path)
     assert len(pc3d.segment(apart, tmp_path, outputs="trees,preview").trees) == 2 * len(TREES)
     with pytest.raises(pc3d.Pc3dError, match="scattered"):

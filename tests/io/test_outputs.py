@@ -10,8 +10,8 @@ import shapely
 from PIL import Image
 
 import pc3d
-from pc3d.engine import point_labels
-from pc3d.jobs import collector, outputs
+from pc3d.engine import run as engine
+from pc3d.stages.writers import memory, points
 
 
 def test_the_files_tell_one_story(segmented):
@@ -61,7 +61,7 @@ def test_a_failed_run_keeps_the_old_results(plot, tmp_path, monkeypatch):
 
     folder = pc3d.segment(plot, tmp_path / "out").folder
     before = {one.name: one.read_bytes() for one in folder.iterdir()}
-    monkeypatch.setattr(point_labels, "write_points", fail)
+    monkeypatch.setattr(points, "write_points", fail)
     with pytest.raises(pc3d.Pc3dError, match="no space left"):
         pc3d.segment(plot, folder, overwrite=True, min_height=20)
     assert {one.name: one.read_bytes() for one in folder.glob("[!.]*")} == before
@@ -76,8 +76,8 @@ def test_only_the_chosen_files_are_written(plot, tmp_path):
 
 
 def test_a_table_that_is_written_in_parts_is_the_same(segmented, tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "_MOST_ROWS", 17)
-    monkeypatch.setattr(collector, "_MOST", 0)
+    monkeypatch.setattr(engine, "_MAX_BATCH_ROWS", 17)
+    monkeypatch.setattr(memory, "_MAX_ARRAY_BYTES", 0)
     result = pc3d.segment(segmented.run["input"], tmp_path)
     assert (tmp_path / "trees.csv").read_bytes() == (segmented.folder / "trees.csv").read_bytes()
     crowns = shapely.from_wkb(pyogrio.raw.read(tmp_path / "crowns.gpkg", layer="crowns")[2])

@@ -212,7 +212,7 @@ def test_real_pairs(data):
 
 
 def test_a_large_side_keeps_a_sample_of_its_points(tmp_path, monkeypatch):
-    monkeypatch.setattr("pc3d.jobs.driver._SAMPLE", 10_000)
+    monkeypatch.setattr("pc3d.jobs.compare.segmenting._SAMPLED_POINTS", 10_000)
     comparison = pc3d.compare(make_las(cones()[0], return_number=2), cones(seed=1)[0], tmp_path)
     sample = laspy.read(tmp_path / "first/sample.laz")
     assert (sample["treeID"] == comparison.first.labels[::3]).all()

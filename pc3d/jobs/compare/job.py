@@ -1,7 +1,6 @@
-"""The `compare` job."""
+"""The `compare` job: segment two surveys, pair their trees and measure how well they agree."""
 
 import json
-import math
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,8 +15,8 @@ import pandas as pd
 import shapely
 
 from pc3d import __version__, progress
-from pc3d.errors import IncompleteError, Pc3dError, StoppedError
-from pc3d.evaluation.matching import MatchOptions, matcher_for
+from pc3d.errors import Pc3dError, StoppedError
+from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.metrics import check_overlap
 from pc3d.evaluation.prediction import Prediction, prediction_from_result
 from pc3d.evaluation.reference import read_reference
@@ -32,120 +31,124 @@ from pc3d.io.folder import (
 )
 from pc3d.io.frame import METRE, Frame
 from pc3d.io.inputs import Source, list_inputs
-from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import write_raster
+from pc3d.io.records import FORMAT_VERSION
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.jobs.compare import agreement
-from pc3d.jobs.compare.coregistration import MAX_SHIFT, ReferenceSurvey
-from pc3d.jobs.compare.pairing import pair_trees
-from pc3d.jobs.compare.sides import (
-    ComparedInput,
-    CompareOptions,
-    header_extent,
-    open_compared_input,
-)
-from pc3d.jobs.driver import Finished, Part, run_job
-from pc3d.jobs.options import SegmentOptions
-from pc3d.jobs.record import FORMAT_VERSION
+from pc3d.jobs.compare.pairing import SIDES, pair_trees
+from pc3d.jobs.compare.segmenting import segment_both
+from pc3d.jobs.compare.sides import ComparedInput, CompareOptions, open_compared_input
 from pc3d.jobs.report import report
-from pc3d.jobs.segment import segmentation_of
-from pc3d.options import with_two_sources_and_options
+from pc3d.options import PathLike, with_two_sources_and_options
 from pc3d.result import Segmentation
 
-SIDES = "first", "second"
-FILES = "pairs.csv", "pairs.gpkg", "chm_difference.tif"
+_FILES = "pairs.csv", "pairs.gpkg", "chm_difference.tif"
+_SMALL_BIAS, _LARGE_BIAS = 0.5, 2  # metres of tree height
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The result of `pc3d.compare`. Both sides are in the first's coordinates."""
+    """The result of `pc3d.compare`. Both surveys are in the coordinates of the first.
 
-    scores: dict[str, Any]  # as in comparison.json
-    pairs: pd.DataFrame = field(repr=False)  # as in pairs.csv
+    Attributes:
+        scores: The content of `comparison.json`.
+        pairs: The table of paired and unpaired trees, as in `pairs.csv`.
+        first: The segmentation of the first survey.
+        second: The segmentation of the second survey.
+        difference: The second survey's canopy height model minus the first's.
+        folder: The output folder, if the job wrote one.
+    """
+
+    scores: dict[str, Any]
+    pairs: pd.DataFrame = field(repr=False)
     first: Segmentation = field(repr=False)
     second: Segmentation = field(repr=False)
-    difference: Mosaic = field(repr=False)  # of the canopy models: second less first
+    difference: Mosaic = field(repr=False)
     folder: Path | None
 
 
 @with_two_sources_and_options(CompareOptions)
 def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> Comparison:
-    """Compare two surveys of one stand. Each is a cloud, a survey or a result's folder."""
-    sides, clock = (
-        (open_compared_input(lidar, "first"), open_compared_input(photogrammetry, "second")),
-        progress.Clock(),
-    )
+    """Compare two surveys of one stand, tree by tree.
+
+    Each survey is a cloud, a folder of clouds, or the folder of a result. The keywords are the
+    options of `pc3d compare`. Files are written only if `output` is given.
+    """
+    inputs = open_compared_input(lidar, "first"), open_compared_input(photogrammetry, "second")
+    stopwatch, folder = progress.Stopwatch(), Path(options.output) if options.output else None
     if options.reference is not None:
         read_reference(options.reference)  # so that a bad file fails at once
-    with _folders(sides, options) as (staging, work):
-        finished = _segment_both(sides, options, work)
-        clock.lap("segment")
+    with _open_folders(inputs, options) as (staging, work):
+        surveys = segment_both(inputs, options, work)
+        stopwatch.lap("segment")
         progress.report("Comparing", 0)
         first, second = (
-            segmentation_of(one, options.output and Path(options.output, name))
-            for one, name in zip(finished, SIDES, strict=True)
+            replace(survey.result, folder=folder and folder / side)
+            for survey, side in zip(surveys, SIDES, strict=True)
         )
-        found = prediction_from_result(first), prediction_from_result(second)
-        masks = [one.gathered.measured["scanned"] for one in finished if one.gathered]
-        pairs, crowns = _pairs((first, second), found, masks)
-        both = agreement.raster_difference(*masks)
-        area = sum(np.isfinite(one.read()).sum() for one in both.patches) * both.cell**2
+        predictions = prediction_from_result(first), prediction_from_result(second)
+        shared = agreement.raster_difference(
+            surveys[0].rasters["scanned"], surveys[1].rasters["scanned"]
+        )
+        area = sum(np.isfinite(patch.read()).sum() for patch in shared.patches) * shared.cell**2
         if not area:
-            raise Pc3dError(f"{sides[0].name} and {sides[1].name} have no points in common ground")
+            raise Pc3dError(f"{inputs[0].name} and {inputs[1].name} cover no common ground")
+        coverages = [survey.rasters["scanned"] for survey in surveys]
+        pairs, crowns = _pair_table((first, second), predictions, coverages)
         scores = {
             "format_version": FORMAT_VERSION,
             "pc3d_version": __version__,
             "command": "compare",
-            **{name: side.name for name, side in zip(SIDES, sides, strict=True)},
+            "first": inputs[0].name,
+            "second": inputs[1].name,
             "shift_m": second.run["shift_m"],
             "area_m2": float(area),
             **agreement.tree_agreement(pairs),
             "canopy_model": agreement.canopy_agreement(first.chm, second.chm),
-            "reference": _against_reference(found, masks, options),
+            "reference": _score_both(predictions, coverages, options.reference),
         }
-        scores |= {
-            "findings": agreement.findings(scores),
-            "notes": _notes(first, second, scores),
-            "settings": first.run["settings"]
-            | {name: options.as_json()[name] for name in ("output", "shift", "reference")},
-        }
+        own_settings = {name: options.as_json()[name] for name in ("output", "shift", "reference")}
+        scores["findings"], scores["notes"] = (
+            agreement.findings(scores),
+            _notes(first, second, scores),
+        )
+        scores["settings"] = first.run["settings"] | own_settings
         difference = agreement.raster_difference(first.chm, second.chm)
         if staging:
-            _write(staging, work, pairs, crowns, difference, finished[0].frame)
-        clock.lap("compare")
-        scores["files"] = [*staging.files] if staging else []
-        scores["seconds"] = {
-            name: round(one, 3)
-            for name, one in {"total": clock.seconds.total(), **clock.seconds}.items()
-        }
+            _write(staging, work, pairs, crowns, difference, surveys[0].frame)
+        stopwatch.lap("compare")
+        scores["files"], scores["seconds"] = (
+            [*staging.files] if staging else [],
+            stopwatch.as_json(),
+        )
         if staging:
-            staging.path_for(COMPARISON_FILE).write_text(
-                json.dumps(scores, indent=2) + "\n", encoding="utf-8"
-            )
-    if options.output is not None:
+            text = json.dumps(scores, indent=2) + "\n"
+            staging.path_for(COMPARISON_FILE).write_text(text, encoding="utf-8")
+    if folder:
         progress.report("Writing the report", 0)
-        report(options.output, overwrite=options.overwrite)
-    return Comparison(
-        scores, pairs, first, second, difference, Path(options.output) if options.output else None
-    )
+        report(folder, overwrite=options.overwrite)
+    return Comparison(scores, pairs, first, second, difference, folder)
 
 
 @contextmanager
-def _folders(
-    sides: tuple[ComparedInput, ComparedInput], options: CompareOptions
+def _open_folders(
+    inputs: tuple[ComparedInput, ComparedInput], options: CompareOptions
 ) -> Iterator[tuple[Staging | None, Path]]:
-    """Where the results are staged, and where the two segmentations are made and resumed."""
+    """Yield where the results are staged, and where the two segmentations are made and resumed."""
     if options.output is None:
         with tempfile.TemporaryDirectory() as folder:
             yield None, Path(folder)
         return
-    read = [options.reference, *(one.path for side in sides for one in list_inputs(side.source))]
-    names, work = (
-        [*FILES, REPORT_FILE, *(f"{one}/{RUN_FILE}" for one in SIDES)],
+    clouds = [item.path for compared in inputs for item in list_inputs(compared.source)]
+    names = [*_FILES, REPORT_FILE, *(f"{side}/{RUN_FILE}" for side in SIDES)]
+    work, protected = (
         Path(options.output, f"{UNFINISHED_PREFIX}sides"),
+        [options.reference, *clouds],
     )
-    with result_folder(options.output, names, options.overwrite, read, COMPARISON_FILE) as staging:
+    with result_folder(
+        options.output, names, options.overwrite, protected, COMPARISON_FILE
+    ) as staging:
         try:
             yield staging, work
         except Pc3dError as error:
@@ -155,149 +158,72 @@ def _folders(
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _segment_both(
-    sides: tuple[ComparedInput, ComparedInput], options: CompareOptions, work: Path
-) -> tuple[Finished, Finished]:
-    def settings(number: int) -> SegmentOptions:
-        side, own = sides[number], options.given()
-        # The method is the user's; else that of a result; and the same for both.
-        stored = next((one.method for one in sides if one.method), {})
-        stored = stored if own.get("method", stored.get("method")) == stored.get("method") else {}
-        kept = {name: one for name, one in own.items() if name not in ("shift", "reference")}
-        terrain = {"ground", "dtm", "dtm_offset"}
-        lent = {
-            name: one
-            for name, one in side.reading.items()
-            if not (name in terrain and kept.keys() & terrain)
-        }
-        kept = lent | stored | kept
-        if number:
-            kept = {name: one for name, one in kept.items() if name not in ("dtm", "dtm_offset")}
-        written = {"output": work / SIDES[number], "overwrite": True, "health": "none"}
-        written |= {} if options.output else {"outputs": "dtm"}
-        return SegmentOptions.from_keywords(kept | written)
-
-    near = _near_second(sides, settings(0), settings(1), options)
-    with progress.within("Segmenting the first", 0, 2):
-        first = _whole(sides[0], settings(0), Part(near, measures=True))
-    assert first.gathered
-    frame, rasters, detected = first.frame, first.gathered.measured, first.run["detected"]
-    if not detected["area"]:
-        raise Pc3dError(f"{sides[0].name}: it has no usable points")
-    has_terrain = any(np.isfinite(one.read()).any() for one in rasters["dtm"].patches)
-    terrain = (work / "first/dtm.tif").absolute() if has_terrain else None
-    beside = ReferenceSurvey(
-        sides[0].name,
-        frame,
-        rasters["surface"],
-        rasters["dtm"],
-        terrain,
-        options.given_shift,
-        detected["normalised"],
-    )
-    with progress.within("Segmenting the second", 1, 2):
-        return first, _whole(sides[1], settings(1), Part(None, frame, beside, measures=True))
-
-
-def _near_second(
-    sides: tuple[ComparedInput, ComparedInput],
-    first: SegmentOptions,
-    second: SegmentOptions,
-    options: CompareOptions,
-) -> Layer | None:
-    """The area to limit the first to, if it reaches beyond the second."""
-    ours, theirs = header_extent(sides[0], first), header_extent(sides[1], second)
-    if not ours or not theirs:
-        return None
-    (own, frame), away = ours, math.hypot(*(one or 0 for one in options.given_shift[:2]))
-    other = replace(theirs[0], reach=theirs[0].reach + away)
-    extent = shapely.union_all(replace(own, reach=0).in_metres(frame))
-    if not shapely.dwithin(
-        extent, replace(other, reach=0).in_metres(frame), MAX_SHIFT + away
-    ).any():
-        raise other.elsewhere(frame, own.name, shapely.total_bounds(own.shapes))
-    covered = shapely.union_all(other.in_metres(frame)).contains(extent)
-    return None if covered or first.area else other
-
-
-def _whole(side: ComparedInput, options: SegmentOptions, part: Part) -> Finished:
-    finished = run_job(side.source, options, gather=True, part=part)
-    try:
-        finished.check(None)
-    except IncompleteError as error:
-        raise Pc3dError(f"{side.name}: {error}") from None
-    return finished
-
-
-def _in_both(masks: list[Mosaic], trees: pd.DataFrame) -> np.ndarray:
+def _is_in_both(coverages: list[Mosaic], trees: pd.DataFrame) -> np.ndarray:
     x, y = trees["x"].to_numpy(), trees["y"].to_numpy()
-    return np.isfinite(masks[0].nearest(x, y) + masks[1].nearest(x, y))
+    return np.isfinite(coverages[0].nearest(x, y) + coverages[1].nearest(x, y))
 
 
-def _pairs(
+def _pair_table(
     results: tuple[Segmentation, Segmentation],
-    found: tuple[Prediction, Prediction],
-    masks: list[Mosaic],
+    predictions: tuple[Prediction, Prediction],
+    coverages: list[Mosaic],
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """The table, and a crown for each row: the first's, but for the parts of a split one."""
-    rows = pair_trees(found[0].trees, found[1].trees, (found[0].crowns(), found[1].crowns()))
-    shared = (
-        np.append(_in_both(masks, one.trees), False)[rows[side]]
-        for one, side in zip(found, SIDES, strict=True)
-    )
-    rows = rows[rows["group"].isin(rows["group"][np.logical_or(*shared)])].reset_index(drop=True)
-    kinds = {"tree_id": "Int64", "points": "Int64", "at_edge": "boolean"}
-    first, second = (
-        one.trees.astype(kinds).reindex(rows[side]).reset_index(drop=True).add_prefix(f"{side}_")
-        for one, side in zip(results, SIDES, strict=True)
-    )
-    theirs = ((rows["first"] < 0) | (rows["outcome"] == "split")).to_numpy()
+    """Return the table of pairs where both surveys have data, and a crown for each row."""
+    first, second = predictions
+    rows = pair_trees(first.trees, second.trees, (first.crowns(), second.crowns()))
+    # A row without a tree of one survey has the index -1 there, which takes the appended value.
+    is_shared = np.append(_is_in_both(coverages, first.trees), False)[rows["first"]]
+    is_shared |= np.append(_is_in_both(coverages, second.trees), False)[rows["second"]]
+    rows = rows[rows["group"].isin(rows["group"][is_shared])].reset_index(drop=True)
+
     table = pd.DataFrame({"outcome": rows["outcome"], "group": pd.factorize(rows["group"])[0] + 1})
+    nullable = {"tree_id": "Int64", "points": "Int64", "at_edge": "boolean"}
+    trees, crowns = [], []
+    for result, side in zip(results, SIDES, strict=True):
+        paired = result.trees.astype(nullable).reindex(rows[side]).reset_index(drop=True)
+        trees.append(paired.add_prefix(f"{side}_"))
+        crowns.append(np.array([*result.crowns, None])[rows[side]])
+    # A row is placed at the first survey's tree, unless there is none or that tree was split.
+    uses_second = ((rows["first"] < 0) | (rows["outcome"] == "split")).to_numpy()
     for axis in "xy":
-        table[axis] = np.where(theirs, second[f"second_{axis}"], first[f"first_{axis}"])
-    crowns = (
-        np.array([*one.crowns, None])[rows[side]]
-        for one, side in zip(results[::-1], SIDES[::-1], strict=True)
-    )
-    return pd.concat([table, first, second], axis=1), np.where(theirs, *crowns)
+        table[axis] = np.where(uses_second, trees[1][f"second_{axis}"], trees[0][f"first_{axis}"])
+    return pd.concat([table, *trees], axis=1), np.where(uses_second, crowns[1], crowns[0])
 
 
-def _against_reference(
-    found: tuple[Prediction, Prediction], masks: list[Mosaic], options: CompareOptions
+def _score_both(
+    predictions: tuple[Prediction, Prediction], coverages: list[Mosaic], path: PathLike | None
 ) -> dict[str, Any] | None:
-    if options.reference is None:
+    if path is None:
         return None
-    truth = read_reference(options.reference, frame=found[0].frame)
-    if truth.kind == "points":
+    reference = read_reference(path, frame=predictions[0].frame)
+    if reference.kind == "points":
         raise Pc3dError(
-            f"{truth.name}: labelled points are of one survey; give stems, crowns or boxes"
+            f"{reference.name}: labelled points belong to one survey; give stems, crowns or boxes"
         )
-    check_overlap(found[0], truth)
-    trees = _in_both(masks, truth.trees)
-    return {
-        side: score(
-            matcher_for(one, truth, MatchOptions())(None), trees, _in_both(masks, one.trees)
+    check_overlap(predictions[0], reference)
+    is_scored, scores = _is_in_both(coverages, reference.trees), {}
+    for prediction, side in zip(predictions, SIDES, strict=True):
+        matching = match_trees(prediction, reference, MatchOptions())
+        scores[side] = score(
+            matching, is_scored, _is_in_both(coverages, prediction.trees)
         ).as_json()
-        for one, side in zip(found, SIDES, strict=True)
-    }
+    return scores
 
 
 def _notes(first: Segmentation, second: Segmentation, scores: dict[str, Any]) -> list[str]:
-    notes = [
-        f"{side.capitalize()}: {note}"
-        for one, side in zip((first, second), SIDES, strict=True)
-        for note in one.run["notes"]
-    ]
-    own, height = scores["own_terrain"], scores["errors"]["height_m"]
-    if own and own["trees"] and height and abs(own["bias"]) < 0.5 and abs(height["bias"]) > 2:
+    notes = [f"First: {note}" for note in first.run["notes"]]
+    notes += [f"Second: {note}" for note in second.run["notes"]]
+    on_own, on_first = scores["own_terrain"], scores["errors"]["height_m"]
+    agrees_on_own = on_own and on_own["trees"] and abs(on_own["bias"]) < _SMALL_BIAS
+    if agrees_on_own and on_first and abs(on_first["bias"]) > _LARGE_BIAS:
         notes.append(
-            "Heights agree on the second's own terrain, but not on the first's: check --shift."
+            "The heights agree on the second survey's own terrain, but not on the terrain of the "
+            "first survey. Check --shift."
         )
-    lasers = [one.run["detected"]["multiple_returns"] for one in (first, second)]
-    if lasers == [False, True]:
+    if second.run["detected"]["multiple_returns"] and not first.run["detected"]["multiple_returns"]:
         notes.append(
-            "The terrain is the first's, but only the second has a laser's several returns; "
-            "try them swapped."
+            "The terrain comes from the first survey, but only the second survey has the several "
+            "returns of a laser. Try the two surveys swapped."
         )
     return notes
 
@@ -310,21 +236,19 @@ def _write(
     difference: Mosaic,
     frame: Frame,
 ) -> None:
-    columns = {
-        name: one.to_numpy() if one.dtype.kind == "f" else one.to_numpy(object, na_value=None)
-        for name, one in pairs.items()
-    }
-    numbers = {
-        name: one.to_numpy(float, na_value=np.nan)
-        for name, one in pairs.items()
-        if one.dtype.kind in "ib"
-    }
-    table, layer, raster = map(staging.path_for, FILES)
+    columns, layer_columns = {}, {}
+    for name, values in pairs.items():
+        is_float = values.dtype.kind == "f"
+        columns[name] = values.to_numpy() if is_float else values.to_numpy(object, na_value=None)
+        # In a map layer, only floating-point numbers can be blank.
+        is_whole = values.dtype.kind in "ib"
+        layer_columns[name] = values.to_numpy(float, na_value=np.nan) if is_whole else columns[name]
+    table, layer, raster = map(staging.path_for, _FILES)
     with ThreadPoolExecutor(1) as pool:
-        written = pool.submit(write_raster, raster, difference, frame.crs, METRE)
+        raster_written = pool.submit(write_raster, raster, difference, frame.crs, METRE)
         append_csv(table, columns)
-        write_layer(layer, "pairs", "Polygon", shapely.to_wkb(crowns), columns | numbers, frame.crs)
-        written.result()
+        write_layer(layer, "pairs", "Polygon", shapely.to_wkb(crowns), layer_columns, frame.crs)
+        raster_written.result()
     for side in SIDES:
-        for path in sorted(one for one in (work / side).rglob("*") if one.is_file()):
+        for path in sorted(filter(Path.is_file, (work / side).rglob("*"))):
             path.replace(staging.path_for(path.relative_to(work).as_posix()))

@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 import numpy as np
 import shapely
 
+from pc3d.engine.catalog import build_catalog
 from pc3d.engine.runners import thread_runner
-from pc3d.engine.survey import build_catalog
-from pc3d.engine.workspace import workspace
+from pc3d.engine.workspace import open_workspace
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.folder import RUN_FILE
 from pc3d.io.foreign import is_foreign
@@ -154,9 +154,9 @@ def header_extent(side: ComparedInput, options: InputOptions) -> tuple[Layer, Fr
     inputs = list_inputs(side.source)
     if any(not cloud.path or is_foreign(cloud.path) for cloud in inputs):
         return None
-    with workspace(None) as work, thread_runner(2, None) as runner:
+    with open_workspace(None) as work, thread_runner(2, None) as runner:
         catalog = build_catalog(side.name, inputs, options, work, runner)
-    bounds = [header.bounds for header in catalog.headings.values() if header.count]
+    bounds = [header.bounds for header in catalog.headers.values() if header.count]
     if not bounds or any(box is None for box in bounds):
         return None
     boxes = shapely.box(*np.array(bounds).T)

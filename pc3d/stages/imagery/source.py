@@ -1,23 +1,20 @@
-"""What one look at samples of the survey decides of its imagery."""
+"""The sources of the tiles' pictures: an orthophoto fitted to the cloud, or the cloud's colours."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import shapely
 
 from pc3d.engine.runners import Runner
-from pc3d.engine.sampling import SIDE, fetch_square, sample_squares, surface_of
+from pc3d.engine.sampling import SQUARE_SIDE, sample_squares, surface_model
 from pc3d.engine.store import Points, Store
 from pc3d.engine.survey import Survey
+from pc3d.engine.workspace import file_stamp
 from pc3d.errors import Pc3dError
-from pc3d.grid import Extent, lowest_in_cells
-from pc3d.io.frame import Frame, describe_box
-from pc3d.jobs.options import SegmentOptions
-from pc3d.point_classes import FREE, UNUSED
-from pc3d.stages.classification.samples import intensity_quantiles
+from pc3d.grid import Extent
+from pc3d.io.frame import describe_box
+from pc3d.point_classes import UNUSED
 from pc3d.stages.imagery.colour import sunlit_level
 from pc3d.vision import alignment, proposals
 from pc3d.vision.picture import CELL, Picture, picture_from_points
@@ -25,136 +22,113 @@ from pc3d.vision.picture import CELL, Picture, picture_from_points
 if TYPE_CHECKING:
     from pc3d.io.orthos import Ortho
 
-
-_SPARSE = 1.5  # metres between points that cast no shadows to match
+_MAX_ALIGNING_SPACING = 1.5  # metres between points; a sparser cloud casts no shadows to match
+_SQUARE = SQUARE_SIDE, SQUARE_SIDE
 
 
 @dataclass(frozen=True)
 class ImagerySource:
-    """How a tile gets its pictures."""
+    """An orthophoto, or the cloud's own colours if `ortho` is None."""
 
-    orthos: tuple["Ortho", ...] = ()
-    spacing: float | None = None  # of the points, if their own colours are the picture
-    cell: float = CELL
-
-    @property
-    def bytes_a_m2(self) -> float:
-        return 22 * max(len(self.orthos), bool(self.spacing)) / self.cell**2
-
-    def pictures(self, points: Points, corner: np.ndarray, extent: Extent) -> list[Picture]:
-        if self.spacing is None:
-            return [Picture(one.read(corner, extent, self.cell), self.cell) for one in self.orthos]
-        used = points.roles != UNUSED
-        xyz, colours = (one.compress(used, axis=0) for one in (points.xyz, points.colours))
-        return [picture_from_points(xyz, colours, extent, self.spacing)]
-
-
-@dataclass(frozen=True)
-class Imagery:
     name: str
     ortho: "Ortho | None"
-    pixel: float
-    sunlit: int
-    measures: list[float] = field(default_factory=list)
-    levels: tuple[float, ...] | None = None
-    notes: tuple[str, ...] = ()
+    pixel: float  # metres; the spacing of the points, for their colours
+    sunlit: int  # the brightness above which a pixel is in the sun
+    signature: list[float] = field(default_factory=list)  # for judging whether a model suits it
+    notes: list[str] = field(default_factory=list)
+    version: Any = None  # of the file
 
-    @property
-    def about(self) -> dict[str, Any]:
-        about = {"file": self.ortho and self.name, "pixel_m": round(self.pixel, 3)}
-        return about | self.ortho.as_json() | {"measures": self.measures} if self.ortho else about
+    def picture(self, points: Points, corner: np.ndarray, extent: Extent, cell: float) -> Picture:
+        """Return a tile's picture. An orthophoto is resampled to pixels of `cell` metres."""
+        if self.ortho:
+            return Picture(self.ortho.read(corner, extent, cell), cell)
+        return _picture_of_points(points, extent, self.pixel)
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `run.json` says of the source."""
+        record = {"file": self.ortho and self.name, "pixel_m": round(self.pixel, 3)}
+        return (
+            record | self.ortho.as_json() | {"measures": self.signature} if self.ortho else record
+        )
 
 
-def open_ortho(path: Path, frame: Frame, options: SegmentOptions) -> "Ortho":
-    from pc3d.io.orthos import Ortho
-
-    return Ortho.checked(path, frame, tuple(options.ortho_bands or ()) or None)
-
-
-def fit_ortho(
-    path: Path, ortho: "Ortho", shift: tuple[float, float] | None, survey: Survey, runner: Runner
-) -> Imagery:
+def fit_orthophoto(
+    name: str, ortho: "Ortho", shift: tuple[float, float] | None, survey: Survey, runner: Runner
+) -> ImagerySource:
+    """Return an orthophoto as a source, moved by `shift` or by the shift that is measured."""
     from pc3d.io.rasters import bounds_on_map, open_raster
 
-    with open_raster(path) as raster:
+    with open_raster(ortho.path) as raster:
         bounds = bounds_on_map(raster, survey.frame)
-    runs = survey.store.runs_under(survey.frame.shapes_to_metres(shapely.box(*bounds)).bounds)
-    if not len(runs):
+    if not len(runs := survey.runs_under(bounds)):
         raise Pc3dError(
-            f"{path}: it does not overlap the cloud: it covers {describe_box(bounds)}, "
-            f"and the cloud {describe_box(survey.bounds[:, :2].ravel())}"
+            f"{name}: the orthophoto does not overlap the cloud: the orthophoto covers "
+            f"{describe_box(bounds)}, and the cloud covers {describe_box(survey.bounds)}"
         )
-    given = *sample_squares(survey.store, runs), survey.profile.spacing, shift
-    return runner.one(partial(_fitted, str(path), ortho, *given))
+    store, corners = sample_squares(survey.store, runs)
+    return runner.run(partial(_fit, name, ortho, store, corners, survey.profile.spacing, shift))
 
 
-def _fitted(
+def fit_point_colours(survey: Survey, runner: Runner) -> ImagerySource:
+    """Return the cloud's own colours as a source."""
+    store, corners = sample_squares(survey.store, survey.store.runs)
+    sunlit = runner.run(partial(_sunlit_level_of_points, store, corners, survey.profile.spacing))
+    return ImagerySource("the cloud's colours", None, survey.profile.spacing, sunlit)
+
+
+def _picture_of_points(points: Points, extent: Extent, spacing: float) -> Picture:
+    is_usable = points.roles != UNUSED
+    xyz, colours = (
+        points.xyz.compress(is_usable, axis=0),
+        points.colours.compress(is_usable, axis=0),
+    )
+    return picture_from_points(xyz, colours, extent, spacing)
+
+
+def _sunlit_level_of_points(store: Store, corners: np.ndarray, spacing: float) -> int:
+    squares = (store.fetch_square(corner, SQUARE_SIDE) for corner in corners)
+    return sunlit_level([_picture_of_points(points, _SQUARE, spacing) for points in squares])
+
+
+def _fit(
     name: str,
     ortho: "Ortho",
     store: Store,
     corners: np.ndarray,
     spacing: float,
     shift: tuple[float, float] | None,
-) -> Imagery:
-    extent, notes = (SIDE, SIDE), []
-    ortho = replace(ortho, white=ortho.white_in([(one, extent) for one in corners]))
-    surfaces = [surface_of(fetch_square(store, one), spacing) for one in corners]
+) -> ImagerySource:
+    def read_pictures() -> list[Picture]:
+        return [Picture(ortho.read(corner, _SQUARE, CELL), CELL) for corner in corners]
 
-    def samples() -> list[tuple[np.ndarray, Picture]]:
-        pictures = (Picture(ortho.read(one, extent, CELL), CELL) for one in corners)
-        return list(zip(surfaces, pictures, strict=True))
-
-    seen = samples()
-    if not any(picture.valid.any() for _, picture in seen):
+    ortho = replace(ortho, white=ortho.white_in([(corner, _SQUARE) for corner in corners]))
+    surfaces = [
+        surface_model(store.fetch_square(corner, SQUARE_SIDE), spacing) for corner in corners
+    ]
+    pictures, notes = read_pictures(), []
+    if not any(picture.valid.any() for picture in pictures):
         notes.append(f"{name} is blank wherever it was sampled.")
-    elif shift is None and spacing < _SPARSE:
-        found = alignment.align_orthophoto(
-            [(surface, one.coarser(alignment.CELL)) for surface, one in seen]
-        )
-        if any(shift := found.shift):
+    elif shift is None and spacing < _MAX_ALIGNING_SPACING:
+        coarse = (picture.coarser(alignment.CELL) for picture in pictures)
+        aligned = alignment.align_orthophoto([*zip(surfaces, coarse, strict=True)])
+        if any(shift := aligned.shift):
             notes.append(
                 f"{name} lay off the cloud, and was moved "
                 f"{shift[0]:+.1f} m east and {shift[1]:+.1f} m north."
             )
-        elif not found.is_sure:
+        elif not aligned.is_sure:
             notes.append(
-                f"Whether {name} lies true on the cloud could not be told; --ortho-shift moves it."
+                f"pc3d could not tell whether {name} lines up with the cloud. If the orthophoto "
+                "is offset, --ortho-shift moves it."
             )
     if shift and any(shift):
         ortho = replace(ortho, shift=shift)
-        seen = samples()
+        pictures = read_pictures()
     if not ortho.is_named:
         notes.append(
-            f"{name} does not name its bands, so the first three are taken for "
-            "red, green and blue; --ortho-bands sets others."
+            f"{name} does not name its bands, so the first three are taken for red, green and "
+            "blue. --ortho-bands chooses other bands."
         )
-    sunlit = sunlit_level([picture for _, picture in seen])
-    return Imagery(
-        name,
-        ortho,
-        ortho.pixel_at(corners[0]),
-        sunlit,
-        proposals.image_signature(seen),
-        notes=tuple(notes),
-    )
-
-
-def look_at_cloud(survey: Survey, coloured: bool, runner: Runner) -> Imagery:
-    """Its own colours, and its intensities."""
-    samples = sample_squares(survey.store, survey.store.runs)
-    return runner.one(partial(_own_colours, *samples, survey.profile.spacing, coloured))
-
-
-def _own_colours(store: Store, corners: np.ndarray, spacing: float, coloured: bool) -> Imagery:
-    pictures, intensities = [], []
-    for points in (fetch_square(store, one) for one in corners):
-        if coloured:
-            pictures += ImagerySource((), spacing).pictures(points, np.zeros(2), (SIDE, SIDE))
-        # The ground is not known yet, but it is at the bottom.
-        lowest = lowest_in_cells(points.xyz, points.xyz[:, 2], (SIDE, SIDE), 4)
-        floor = points.xyz[lowest[tuple((points.xyz[:, 1::-1] // 4).astype(int).T)], 2]
-        intensities.append(
-            points.intensities[(points.roles == FREE) & (points.xyz[:, 2] > floor + 3)]
-        )
-    levels = intensity_quantiles(np.concatenate(intensities))
-    return Imagery("the cloud's colours", None, spacing, sunlit_level(pictures), levels=levels)
+    signature = proposals.image_signature([*zip(surfaces, pictures, strict=True)])
+    pixel, sunlit = ortho.pixel_at(corners[0]), sunlit_level(pictures)
+    return ImagerySource(name, ortho, pixel, sunlit, signature, notes, file_stamp(ortho.path))

@@ -1,129 +1,196 @@
-"""The terrain that `--dtm` gives: its unit and datum, found once, and its windows."""
+"""The stage that takes the terrain from a raster, whose unit and vertical datum it finds once."""
 
-import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import shapely
 
-from pc3d.engine.profiling import sample_blocks
-from pc3d.engine.runners import Runner
-from pc3d.engine.store import COLUMN, ROW, Store
+from pc3d.engine.sampling import sample_blocks
+from pc3d.engine.stage import Job
+from pc3d.engine.store import Store, block_corners
 from pc3d.engine.survey import Survey
+from pc3d.engine.tile import Tile
+from pc3d.engine.workspace import file_stamp
 from pc3d.errors import Pc3dError
 from pc3d.grid import Extent, Raster, cell_indices, dilate, power_of_two, raster_shape
-from pc3d.io.foreign import is_foreign
 from pc3d.io.frame import Frame, describe_box
-from pc3d.point_classes import GROUND, UNUSED
+from pc3d.options import PathLike
 from pc3d.profile import Profile
 from pc3d.stages.terrain.datum import Datum, estimate_datum
+from pc3d.stages.terrain.stage import MIN_MEDIAN_HEIGHT, FindTerrain
 from pc3d.stages.terrain.surface import Surface, fit_surface
+from pc3d.tree_table import MAX_TREE_HEIGHT
 from pc3d.voxels import BLOCK
 
-_SEA = 45  # metres; under a cloud that is higher than this, a zero is a gap
+MAX_LOW_HEIGHT = 45  # metres; if nearly all points lie higher, the terrain is wrong
+
+_LAND = -500, 9000  # metres; values beyond these are no-data values that the file does not declare
+_ABOVE_SEA = 45  # metres; under a cloud that is higher than this, a zero is a gap
+_OTHER_UNIT_GAIN = 1.2  # how much better a unit that the file does not state must fit
 
 
 @dataclass(frozen=True)
-class GivenTerrain:
+class TerrainRaster:
+    """A terrain model on disk, and how to turn its values into a survey's elevations."""
+
     path: Path
     frame: Frame
-    metres: float = 1.0  # in the unit of its values
-    offset: float = 0.0  # to add, in metres
-    is_measured: bool = False  # whether bare ground showed the offset
+    metres_per_unit: float = 1.0
+    offset: float = 0.0  # metres to add
+    is_offset_measured: bool = False  # on bare ground
     zero_is_gap: bool = False
-    survey: str | None = None  # the one that it is of, in a comparison
 
     def surface(self, corner: np.ndarray, extent: Extent, cell: float) -> Surface:
+        """Return the terrain under a tile, with its gaps filled."""
         from pc3d.io.rasters import open_raster, read_terrain
 
         with open_raster(self.path) as raster:
             values = read_terrain(raster, self.frame, corner, raster_shape(extent, cell), cell)
-        given = Raster(self.elevations(values) + np.float32(self.offset), cell)
-        has_data = np.isfinite(given.values)
-        filled = fit_surface(given.centres(np.flatnonzero(has_data)), extent, cell)
-        return Surface(
-            Raster(np.where(has_data, given.values, filled.z.values), cell), filled.distance
-        )
+        z = Raster(self.to_metres(values) + np.float32(self.offset), cell)
+        has_data = np.isfinite(z.values)
+        filled = fit_surface(z.centres(np.flatnonzero(has_data)), extent, cell)
+        return Surface(Raster(np.where(has_data, z.values, filled.z.values), cell), filled.distance)
 
-    def elevations(self, values: np.ndarray) -> np.ndarray:
-        metres = values * np.float32(self.metres)
-        # No land is so high or low: these are no-data values that the file does not declare.
-        gaps = (metres <= -500) | (metres >= 9000) | (self.zero_is_gap & (values == 0))
+    def to_metres(self, values: np.ndarray) -> np.ndarray:
+        """Return the raster's values in metres, with NaN in the gaps."""
+        metres = values * np.float32(self.metres_per_unit)
+        gaps = (metres <= _LAND[0]) | (metres >= _LAND[1]) | (self.zero_is_gap & (values == 0))
         return np.where(dilate(gaps, 3), np.float32("nan"), metres)  # resampling blurs their edges
 
+    def bounds(self) -> Any:
+        """Return the raster's bounds on the survey's map."""
+        from pc3d.io.rasters import bounds_on_map, open_raster
 
-def fit_terrain(
-    name: str, path: Path, offset: float | None, survey: Survey, runner: Runner
-) -> GivenTerrain:
-    from pc3d.io.rasters import bounds_on_map, open_raster
-
-    frame = survey.frame
-    with open_raster(path) as raster:
-        bounds = bounds_on_map(raster, frame)
-    if not len(
-        runs := survey.store.runs_under(frame.shapes_to_metres(shapely.box(*bounds)).bounds)
-    ):
-        raise no_overlap(name, path, survey)
-    sample = survey.store.only(sample_blocks(runs, 2_000_000, 12, 150))
-    terrain = runner.one(partial(_fitted, GivenTerrain(path, frame), sample, survey.profile))
-    return terrain if offset is None else replace(terrain, offset=offset, is_measured=False)
+        with open_raster(self.path) as raster:
+            return bounds_on_map(raster, self.frame)
 
 
-def is_cloud(path: Path) -> bool:
-    """Text and folders can be either; they are rasters if GDAL takes them."""
-    from pc3d.io.rasters import open_raster
+@dataclass
+class ReadTerrain(FindTerrain):
+    """Does the work of `FindTerrain` with the terrain model that the user gives."""
 
-    if not (path.is_dir() or is_foreign(path)):
-        return path.suffix.lower() in (".las", ".laz", ".vpc")
-    with contextlib.suppress(Pc3dError), open_raster(path):
-        return False
-    return True
+    source: str = field(default="dtm", init=False)
+    path: PathLike
+    offset: float | None  # metres to add, or None to measure the offset
+    raster: TerrainRaster | None = None
+    version: Any = None
 
+    def start(self, job: Job) -> None:
+        job.protected_paths.append(self.path)
 
-def no_overlap(name: str, path: Path, survey: Survey) -> Pc3dError:
-    from pc3d.io.rasters import bounds_on_map, open_raster
+    def raster_path(self, job: Job) -> Path:
+        """Return the path of the raster that holds the terrain."""
+        return Path(self.path).absolute()
 
-    with open_raster(path) as raster:
-        bounds = bounds_on_map(raster, survey.frame)
-    return Pc3dError(
-        f"{name}: it covers {describe_box(bounds)}, and has no data under the cloud, "
-        f"which covers {describe_box(survey.bounds[:, :2].ravel())}"
-    )
+    def prepare(self, job: Job) -> None:
+        super().prepare(job)
+        survey = job.survey
+        if not survey.profile.area:
+            return
+        self.raster = TerrainRaster(self.raster_path(job), survey.frame)
+        if not len(runs := survey.runs_under(self.raster.bounds())):
+            raise Pc3dError(self._describe_miss(survey))
+        sample = survey.store.subset(sample_blocks(runs, 2_000_000, 12, 150))
+        self.raster = job.runner.run(partial(_fit_to_cloud, self.raster, sample, survey.profile))
+        if self.offset is not None:
+            self.raster = replace(self.raster, offset=self.offset, is_offset_measured=False)
+        self.version = file_stamp(self.raster.path)
 
+    def find_surface(self, tile: Tile, bottoms: np.ndarray, weights: np.ndarray) -> Surface:
+        if self.raster is None:
+            return super().find_surface(tile, bottoms, weights)
+        return self.raster.surface(tile.corner, tile.extent, tile.profile.terrain_cell)
 
-def _fitted(terrain: GivenTerrain, sample: Store, profile: Profile) -> GivenTerrain:
-    from pc3d.io.rasters import height_units, open_raster, read_terrain
+    def merge(self, job: Job) -> None:
+        if self.raster and not job.merged.valid_area("dtm"):
+            raise Pc3dError(
+                f"{self._describe_miss(job.survey)}. Values below {_LAND[0]} m or above "
+                f"{_LAND[1]:,} m count as no data"
+            )
+        super().merge(job)
 
-    cell, blocks = power_of_two(2 * profile.spacing, 1, 8), []
-    side = 2 * BLOCK  # of a window, with the block in its middle
-    with open_raster(terrain.path) as raster:
-        units = height_units(raster, terrain.frame)
-        for west, south in (np.unique(sample.runs[:, [COLUMN, ROW]], axis=0) * BLOCK).tolist():
-            box, corner = (west, south, west + BLOCK, south + BLOCK), np.array([west, south]) - 8
-            points = sample.fetch(sample.runs_in(box), box, corner)
-            xyz = points.xyz[
-                points.roles == GROUND if profile.ground_class else points.roles != UNUSED
-            ]
-            blocks.append((xyz, read_terrain(raster, terrain.frame, corner, (side, side), 1)))
-    if not len(z := np.concatenate([xyz[:, 2] for xyz, _ in blocks])):
-        return terrain
-    terrain = replace(terrain, zero_is_gap=bool(np.percentile(z, 1) > _SEA))
-    shape = raster_shape((side, side), cell)
-    cells = np.concatenate(
-        [cell_indices(xyz, shape, cell) + at * shape[0] ** 2 for at, (xyz, _) in enumerate(blocks)]
-    )
-
-    def fit(metres: float) -> Datum:
-        scaled = replace(terrain, metres=metres)
-        under = [Raster(scaled.elevations(values), 1).bilinear(xyz) for xyz, values in blocks]
-        return estimate_datum(
-            z - np.concatenate(under), cells, profile.multiple_returns or profile.ground_class
+    def check_level(self, job: Job, low: float, median: float) -> None:
+        if job.survey.profile.normalised and abs(median) > MAX_TREE_HEIGHT / 2:
+            raise Pc3dError(f"{job.name}: Z is already height above ground, so it needs no --dtm")
+        if median >= MIN_MEDIAN_HEIGHT and low <= MAX_LOW_HEIGHT:
+            return
+        advice = "even with that --dtm-offset"
+        if self.offset is None:
+            advice = (
+                "and no bare ground shows the offset between their vertical datums; if the file is "
+                "a terrain model, give --dtm-offset"
+            )
+        side = "below" if median < 0 else "above"
+        raise Pc3dError(
+            f"{self.path}: the cloud lies {abs(median):.0f} m {side} this terrain, {advice}"
         )
 
+    def finish(self, job: Job) -> None:
+        raster = self.raster
+        if raster and raster.is_offset_measured and raster.offset:
+            side = "above" if raster.offset > 0 else "below"
+            job.notes.append(
+                f"Bare ground lies {abs(raster.offset):.2f} m {side} the terrain model, which "
+                "suggests another vertical datum. The model was shifted to meet the ground."
+            )
+        elif raster and not raster.is_offset_measured and self.offset is None:
+            job.notes.append(
+                "No bare ground shows whether the terrain model is on the cloud's vertical datum. "
+                "If the datums differ, all heights are off; --dtm-offset corrects the difference."
+            )
+        super().finish(job)
+        job.record["settings"]["dtm_offset"] = raster and raster.offset
+
+    def _describe_miss(self, survey: Survey) -> str:
+        assert self.raster
+        return (
+            f"{self.path}: the terrain model covers {describe_box(self.raster.bounds())}, and has "
+            f"no data under the cloud, which covers {describe_box(survey.bounds)}"
+        )
+
+
+def datum_of_samples(
+    samples: list[np.ndarray], heights: list[np.ndarray], side: int, profile: Profile
+) -> Datum:
+    """Return how far bare ground lies above a terrain, from squares of points and their heights."""
+    cell = power_of_two(2 * profile.spacing, 1, 8)
+    shape = raster_shape((side, side), cell)
+    cells = [cell_indices(xyz, shape, cell) + n * shape[0] ** 2 for n, xyz in enumerate(samples)]
+    reaches_ground = profile.multiple_returns or profile.ground_class
+    return estimate_datum(np.concatenate(heights), np.concatenate(cells), reaches_ground)
+
+
+def _fit_to_cloud(terrain: TerrainRaster, sample: Store, profile: Profile) -> TerrainRaster:
+    from pc3d.io.rasters import height_units, open_raster, read_terrain
+
+    side, blocks, windows = 2 * BLOCK, [], []  # each window has its block in the middle
+    with open_raster(terrain.path) as raster:
+        units = height_units(raster, terrain.frame)
+        for corner in np.unique(block_corners(sample.runs), axis=0):
+            xyz = sample.fetch_square(corner, BLOCK).select_for_terrain(profile.ground_class)
+            blocks.append(xyz + np.array([BLOCK / 2, BLOCK / 2, 0], np.float32))
+            windows.append(
+                read_terrain(raster, terrain.frame, corner - BLOCK // 2, (side, side), 1)
+            )
+    if not len(z := np.concatenate(blocks)[:, 2]):
+        return terrain
+    terrain = replace(terrain, zero_is_gap=bool(np.percentile(z, 1) > _ABOVE_SEA))
+
+    def fit(metres_per_unit: float) -> tuple[float, Datum]:
+        scaled = replace(terrain, metres_per_unit=metres_per_unit)
+        heights = [
+            xyz[:, 2] - Raster(scaled.to_metres(window), 1).bilinear(xyz)
+            for xyz, window in zip(blocks, windows, strict=True)
+        ]
+        return metres_per_unit, datum_of_samples(blocks, heights, side, profile)
+
     # In the wrong unit, a terrain has the wrong relief, and no offset makes it fit.
-    fits = [(unit.metres, fit(unit.metres)) for unit in units]
-    metres, datum = fits[-1] if fits[-1][1].support > 1.2 * fits[0][1].support else fits[0]
+    fits = [fit(unit.metres) for unit in units]
+    is_last_better = fits[-1][1].support > _OTHER_UNIT_GAIN * fits[0][1].support
+    scale, datum = fits[-1] if is_last_better else fits[0]
     offset = datum.offset if abs(datum.offset) > datum.scatter else 0.0
-    return replace(terrain, metres=metres, offset=offset, is_measured=datum.support > 0)
+    return replace(
+        terrain, metres_per_unit=scale, offset=offset, is_offset_measured=datum.support > 0
+    )

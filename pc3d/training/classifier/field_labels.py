@@ -23,9 +23,9 @@ from pc3d.io.inputs import list_inputs, source_name
 from pc3d.io.options import InputOptions
 from pc3d.io.orthos import Ortho
 from pc3d.jobs.options import SegmentOptions
-from pc3d.jobs.segment import segment_within
+from pc3d.jobs.segment import run_segmentation, segment_stages
 from pc3d.result import Segmentation
-from pc3d.stages.classification.annotator import crop_crown
+from pc3d.stages.imagery.crown_views import crop_crown
 from pc3d.stages.classification.chips import read_chip
 from pc3d.stages.classification.samples import TreeSample
 from pc3d.stages.imagery.colour import MIN_COVERAGE
@@ -64,7 +64,7 @@ def read_field_table(
     for number, survey in enumerate(surveys):
         progress.report("Finding the labelled trees", number / len(surveys))
         with tempfile.TemporaryDirectory() as chips, progress.muted():
-            keywords = options.of(InputOptions)
+            keywords = options.subset(InputOptions)
             keywords.update(
                 dtm=options.dtm, ortho=orthos_for(survey[0], options), chips=Path(chips)
             )

@@ -102,7 +102,7 @@ def fit_crown_model(
 def _read_plot(part: SitePart, options: CrownsOptions) -> tuple[TrainingImage, list[float]]:
     """Return a plot's picture with its canopy heights and targets, and the picture's signature."""
     reference, path = part.site.reference, orthos_for(part.site.path, options)[0]
-    keywords = {"ortho": path, "crowns": "none", "health": "none", **options.of(InputOptions)}
+    keywords = {"ortho": path, "crowns": "none", "health": "none", **options.subset(InputOptions)}
     result = segment(part.site.cloud, **keywords)
     frame, imagery = Frame.from_json(result.run["frame"]), result.run["imagery"]["pictures"][0]
     ortho = Ortho.from_json(imagery, frame)
