@@ -25,10 +25,12 @@ class Canopy:
     weights: np.ndarray  # (n,) float32: the number of returns that each point stands for
     cells: np.ndarray  # (n,) each point's flat index into the rasters
     chm: Raster  # 0 where the canopy is open
-    seen: np.ndarray  # (rows, columns): the point that is visible from above in each cell, or -1
+    visible_points: (
+        np.ndarray
+    )  # (rows, columns): the point that is visible from above in each cell, or -1
     extent: Extent
     spacing: float  # metres between returns
-    held: Box | None = None  # the box of the tile and its buffer
+    buffered_box: Box | None = None  # the box of the tile and its buffer
     trunks: Trunks | None = None  # None unless the job looks for trunks
     elevations: np.ndarray | None = None  # (n,) of the points; None means level ground
 
@@ -53,7 +55,7 @@ def are_covered(
     `labels` has each point's tree. `cells` and `heights` are those of the trees' tops. A top is
     hidden if a taller tree is visible in its cell, or in most of the 3 x 3 cells there.
     """
-    visible = take_around(canopy.seen, cells, 1)
+    visible = take_around(canopy.visible_points, cells, 1)
     taller = take_or(heights, np.where(visible >= 0, labels[visible], -1), 0) > heights[:, None]
     return taller[:, 4] | (taller.sum(1) >= 5)
 

@@ -19,7 +19,7 @@ class Voxels(NamedTuple):
     top: np.ndarray  # (m,) the index of each voxel's highest point
     bottom: np.ndarray  # (m,) the index of its lowest point
     weight: np.ndarray  # (m,) float32: the sum of its points' weights
-    of_point: np.ndarray  # (n,) the index of each point's voxel
+    point_voxels: np.ndarray  # (n,) the index of each point's voxel
 
 
 def voxelize(

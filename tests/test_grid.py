@@ -36,7 +36,7 @@ def test_thinning_matches_a_group_by(seed):
     groups = pd.Series(points[:, 2]).groupby(
         [*np.floor((points + np.array([0, 0, NUDGE])) / [0.5, 0.5, 1]).T, kinds], sort=False
     )
-    assert (voxels.of_point == groups.ngroup()).all()
+    assert (voxels.point_voxels == groups.ngroup()).all()
     assert (voxels.top == groups.idxmax()).all() and (voxels.bottom == groups.idxmin()).all()
     assert (voxels.weight == groups.size()).all()
 

@@ -19,8 +19,8 @@ from scipy.spatial import KDTree
 
 import pc3d
 from pc3d.evaluation.scores import Score
-from pc3d.io.columns import las_from_array
 from pc3d.io.frame import FOOT
+from pc3d.io.point_records import las_from_array
 from pc3d.jobs.ranking import was_trained_on
 from pc3d.methods import METHODS
 from pc3d.stages.terrain.ground import FILTERS

@@ -18,7 +18,7 @@ from rasterio.transform import Affine
 from shapely import affinity
 
 import pc3d
-from pc3d.reporting.pictures import describe_pixel_training
+from pc3d.reporting.training_summary import describe_pixel_training
 
 HOLE, CRACK = 1, 2
 

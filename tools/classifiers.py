@@ -13,7 +13,7 @@ import click
 import pandas as pd
 
 import pc3d
-from pc3d.reporting.scores import describe_training
+from pc3d.reporting.training_summary import describe_training
 
 SETS = "olympic", "trentino", "MLBS", "OSBS", "larch"
 

@@ -24,7 +24,7 @@ from pc3d.io.models import open_model
 from pc3d.io.photos import read_mask, read_photo
 from pc3d.io.rasters import open_raster
 from pc3d.jobs.inspect.detector import KIND, Detector
-from pc3d.reporting.pictures import describe_pixel_training
+from pc3d.reporting.training_summary import describe_pixel_training
 from pc3d.training.images.masks import CROWN_IOU
 from pc3d.training.images.metrics import DefectScore, PixelScore, score_boxes
 

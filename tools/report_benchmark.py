@@ -45,7 +45,7 @@ def time_page(path: Path) -> dict[str, float]:
         actions = {
             "open": lambda: (page.goto(path.as_uri()), page.wait_for_selector("#legend span")),
             "click": lambda: page.locator("#map").click(),
-            "repaint": lambda: page.select_option("#backdrop", "Nothing"),
+            "repaint": lambda: page.select_option("#basemap", "Nothing"),
             "sort": lambda: page.locator("#trees th", has_text="Height").first.click(),
         }
         for name, act in actions.items():

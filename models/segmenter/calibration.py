@@ -12,7 +12,7 @@ from torch import nn
 import pc3d
 from cuda_ops.kernel import Device
 from pc3d.canopy import Canopy
-from pc3d.evaluation.matching import MatchOptions, matcher_for
+from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.prediction import prediction_from_result
 from pc3d.methods.base import Labels
 from pc3d.methods.learned import HeatMapSegmenter, Learned
@@ -73,7 +73,7 @@ def judge_segments(name: str, site: Site, model: Path) -> list[JudgedSegments]:
         method = _Recorder(model, keeps_all=keeps_all)
         result = pc3d.segment(site.cloud, method=method, min_height=min_height, workers=1)
         prediction = prediction_from_result(result, site.cloud)
-        matching = matcher_for(prediction, site.reference, MatchOptions())(None)
+        matching = match_trees(prediction, site.reference, MatchOptions())
         counted = np.flatnonzero(matching.counted | (name == SIMULATED))
         rows = result.trees["confidence"].to_numpy()[counted].round().astype(int)
         evidence = np.reshape(_EVIDENCE_ROWS, (-1, len(NAMES)))[rows]

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.jobs.classify import ClassifyOptions, classify
 from pc3d.reporting.summary import format_count, format_label_counts, format_rows
 
@@ -13,7 +13,7 @@ from pc3d.reporting.summary import format_count, format_label_counts, format_row
 @make_command("classify", ClassifyOptions)
 @click.argument("model")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-def command(model: str, files: tuple[str, ...], **options: Any) -> Outcome:
+def command(model: str, files: tuple[str, ...], **options: Any) -> Summary:
     """MODEL is a folder from 'pc3d train species' or 'pc3d train health', or the word 'health' for
     the built-in model. Each FILE is the point cloud or the picture of one tree, a whole photo, or a
     folder of such files.

@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,27 +18,27 @@ from pc3d.cli import COMMANDS
 from pc3d.errors import IncompleteError, OptionError, Pc3dError
 from pc3d.options import Option, Options
 
-Outcome = tuple[Any, list[str]]  # a command's summary: as data for --json, and as lines of text
+Summary = tuple[Any, list[str]]  # a command's summary: as data for --json, and as lines of text
 
 
 class PartialError(Pc3dError):
     """A failure after which the command still has a summary to print."""
 
-    def __init__(self, message: str, summary: Outcome) -> None:
+    def __init__(self, message: str, summary: Summary) -> None:
         super().__init__(message)
         self.summary = summary
 
 
 def make_command(
-    name: str, *options: type[Options], arguments: Iterable[click.Argument] = ()
-) -> Callable[[Callable[..., Outcome]], click.Command]:
+    name: str, *options: type[Options]
+) -> Callable[[Callable[..., Summary]], click.Command]:
     """Return a decorator that makes a command with a flag for each field of the `options` classes.
 
     The function receives its arguments and only those options that the user gave, so the defaults
     stay in the library. Its docstring is the command's help.
     """
 
-    def decorate(function: Callable[..., Outcome]) -> click.Command:
+    def decorate(function: Callable[..., Summary]) -> click.Command:
         @functools.wraps(function)
         def run(as_json: bool, debug: bool, **values: Any) -> None:
             debug |= click.get_current_context().find_root().params.get("debug", False)
@@ -58,12 +58,12 @@ def make_command(
             click.Option(["--debug"], is_flag=True, help="Show the Python traceback of an error."),
         ]
         text = f"{COMMANDS[name]}\n\n{inspect.getdoc(function)}"
-        return click.command(name, params=[*arguments, *flags], help=text)(run)
+        return click.command(name, params=flags, help=text)(run)
 
     return decorate
 
 
-def run_and_describe(job: Callable[[], Any], describe: Callable[[Any], list[str]]) -> Outcome:
+def run_and_describe(job: Callable[[], Any], describe: Callable[[Any], list[str]]) -> Summary:
     """Run a job and summarise its result's `run`, even if some of its inputs failed."""
     try:
         run = job().run
@@ -72,7 +72,7 @@ def run_and_describe(job: Callable[[], Any], describe: Callable[[Any], list[str]
     return run, describe(run)
 
 
-def _print_summary(summary: Outcome, as_json: bool) -> None:
+def _print_summary(summary: Summary, as_json: bool) -> None:
     data, lines = summary
     click.echo(json.dumps(data, indent=2) if as_json else "\n".join(lines))
 

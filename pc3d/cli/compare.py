@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.io.inputs import source_stem
 from pc3d.jobs.compare.job import compare
 from pc3d.jobs.compare.sides import CompareOptions
@@ -15,7 +15,7 @@ from pc3d.reporting.score_summary import describe_comparison
 @make_command("compare", CompareOptions, *METHODS.values())
 @click.argument("lidar")
 @click.argument("dap")
-def command(lidar: str, dap: str, **options: Any) -> Outcome:
+def command(lidar: str, dap: str, **options: Any) -> Summary:
     """LIDAR is the first survey. DAP is the second: a cloud from digital aerial photogrammetry, or
     a scan from another date. Each can be a point cloud, a folder of tiles, a .vpc file or a folder
     of results. pc3d shifts DAP onto LIDAR, and uses the terrain of LIDAR for both.

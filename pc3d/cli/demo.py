@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from pc3d.cli.common import Outcome, make_command
-from pc3d.io.folder import REPORT_FILE
+from pc3d.cli.common import Summary, make_command
+from pc3d.io.staging import REPORT_FILE
 from pc3d.jobs.demo import demo
 from pc3d.options import OutputOptions
 from pc3d.reporting.summary import format_rows
@@ -12,7 +12,7 @@ from pc3d.reporting.survey_summary import describe_run
 
 
 @make_command("demo", OutputOptions)
-def command(output: str = "demo_pc3d", **options: Any) -> Outcome:
+def command(output: str = "demo_pc3d", **options: Any) -> Summary:
     """The command simulates a forest, finds its trees and writes a report, by default in
     ./demo_pc3d.
     """

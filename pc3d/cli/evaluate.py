@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.jobs.evaluate import EvaluateOptions, evaluate
 from pc3d.reporting.score_summary import describe_evaluation
 
@@ -12,7 +12,7 @@ from pc3d.reporting.score_summary import describe_evaluation
 @make_command("evaluate", EvaluateOptions)
 @click.argument("result", metavar="DIR|INPUT")
 @click.argument("reference")
-def command(result: str, reference: str, **options: Any) -> Outcome:
+def command(result: str, reference: str, **options: Any) -> Summary:
     """DIR is a folder of results from 'pc3d segment'. If you give a point cloud (INPUT) instead,
     pc3d runs the segmentation methods on it and ranks them.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.cli.surveys import default_output, run_survey
 from pc3d.jobs.ground import ground_stages
 from pc3d.jobs.options import GroundOptions
@@ -12,7 +12,7 @@ from pc3d.jobs.options import GroundOptions
 
 @make_command("ground", GroundOptions)
 @click.argument("sources", nargs=-1, required=True, metavar="INPUT...")
-def command(sources: tuple[str, ...], **keywords: Any) -> Outcome:
+def command(sources: tuple[str, ...], **keywords: Any) -> Summary:
     """Each INPUT is a file or a folder of a kind that 'pc3d segment --help' lists. Several inputs
     are processed together, as one survey.
 

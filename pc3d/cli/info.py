@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 import pc3d
-from pc3d.cli.common import Outcome, PartialError, make_command
+from pc3d.cli.common import PartialError, Summary, make_command
 from pc3d.io.options import InputOptions
 from pc3d.reporting.survey_summary import describe_info
 
 
 @make_command("info", InputOptions)
 @click.argument("sources", nargs=-1, required=True, metavar="INPUT...")
-def command(sources: tuple[str, ...], **options: Any) -> Outcome:
+def command(sources: tuple[str, ...], **options: Any) -> Summary:
     """Each INPUT is a file or a folder of a kind that 'pc3d segment --help' lists, and gets its own
     summary. The command writes no results.
     """

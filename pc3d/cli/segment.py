@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.cli.surveys import default_output, run_survey
 from pc3d.jobs.options import SegmentOptions
 from pc3d.jobs.segment import segment_stages
@@ -13,7 +13,7 @@ from pc3d.methods import METHODS
 
 @make_command("segment", SegmentOptions, *METHODS.values())
 @click.argument("sources", nargs=-1, required=True, metavar="INPUT...")
-def command(sources: tuple[str, ...], **keywords: Any) -> Outcome:
+def command(sources: tuple[str, ...], **keywords: Any) -> Summary:
     """Each INPUT is a point cloud (LAS, LAZ, COPC, text, PLY, PCD, E57, BPF, EPT or a PDAL
     pipeline), a raster of canopy height or surface height, a folder of such files, or a .vpc file.
     Several inputs are processed together, as one survey.

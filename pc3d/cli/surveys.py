@@ -1,6 +1,6 @@
 """What the `segment` and `ground` commands share."""
 
-from pc3d.cli.common import Outcome, PartialError
+from pc3d.cli.common import PartialError, Summary
 from pc3d.engine.run import run_job
 from pc3d.engine.stage import Stage
 from pc3d.errors import describe_failures
@@ -16,7 +16,7 @@ def default_output(sources: tuple[str, ...]) -> dict[str, str]:
 
 def run_survey(
     command: str, sources: tuple[str, ...], options: GroundOptions, stages: list[Stage]
-) -> Outcome:
+) -> Summary:
     """Run `segment` or `ground` and summarise the run, even if some files or tiles failed."""
     record = run_job(command, sources, options, stages).record
     if record["failed"]:

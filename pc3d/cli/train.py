@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from pc3d.cli import COMMANDS
-from pc3d.cli.common import Outcome, make_command
-from pc3d.reporting.pictures import describe_pixel_training
-from pc3d.reporting.scores import describe_training
+from pc3d.cli.common import Summary, make_command
+from pc3d.reporting.training_summary import describe_pixel_training, describe_training
 from pc3d.training.job import train
 from pc3d.training.options import TRAIN_OPTIONS
 
@@ -36,10 +35,9 @@ class _KindGroup(click.Group):
 
 
 def _make_subcommand(kind: str) -> click.Command:
-    data_argument = click.Argument(["data"], nargs=-1, required=True)
-
-    @make_command("train", TRAIN_OPTIONS[kind], arguments=[data_argument])
-    def subcommand(data: tuple[str, ...], **options: Any) -> Outcome:
+    @make_command("train", TRAIN_OPTIONS[kind])
+    @click.argument("data", nargs=-1, required=True)
+    def subcommand(data: tuple[str, ...], **options: Any) -> Summary:
         card = train(kind, data, **options)
         describe = describe_pixel_training if kind in ("mask", "defects") else describe_training
         return card, describe(card, options["output"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.io.inputs import source_stem
 from pc3d.jobs.tune import TuneOptions, tune
 from pc3d.methods import METHODS
@@ -15,7 +15,7 @@ from pc3d.reporting.score_summary import describe_tuning
 @make_command("tune", TuneOptions, *METHODS.values())
 @click.argument("source", metavar="INPUT")
 @click.argument("reference")
-def command(source: str, reference: str, **options: Any) -> Outcome:
+def command(source: str, reference: str, **options: Any) -> Summary:
     """INPUT is a point cloud. REFERENCE holds its true trees, in a format that 'pc3d evaluate
     --help' lists. If you give a value for a setting, that setting is not tuned.
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from pc3d.cli.common import Outcome, make_command
+from pc3d.cli.common import Summary, make_command
 from pc3d.jobs.view import ViewOptions, format_legend, view
 from pc3d.reporting.summary import format_rows
 
 
 @make_command("view", ViewOptions)
 @click.argument("folder", metavar="DIR")
-def command(folder: str, **options: Any) -> Outcome:
+def command(folder: str, **options: Any) -> Summary:
     """DIR is a folder of results from 'pc3d segment'. The command needs a display, and pc3d's
     open3d extra.
 

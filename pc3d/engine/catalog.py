@@ -11,12 +11,12 @@ import shapely
 from pc3d.engine.runners import Runner, Task
 from pc3d.engine.workspace import Workspace, atomic_path, cache_key, file_stamp
 from pc3d.errors import DamagedError
-from pc3d.io import foreign
+from pc3d.io import formats
 from pc3d.io.crs import cached_frame, common_frame, with_local_projection
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Input
+from pc3d.io.las_reader import open_cloud
 from pc3d.io.options import InputOptions
-from pc3d.io.reading import open_cloud
 
 CONTEXT = 80  # metres around an area in which points can affect the area's trees
 
@@ -105,11 +105,11 @@ def run_on_files(
 def read_header(item: Input, options: InputOptions, work_folder: Path) -> FileHeader:
     """Read one input's header. An input in another format is first converted to LAS."""
     key, file_format = cache_key(item.path and _stamps(item.path)), None
-    if item.path and foreign.is_foreign(item.path):
+    if item.path and formats.needs_conversion(item.path):
         converted, file_format = work_folder / f"converted-{key}.las", item.path.suffix[1:].upper()
         if not converted.exists():
             with atomic_path(converted) as draft:
-                foreign.convert(item.name, item.path, draft)
+                formats.convert(item.name, item.path, draft)
         item = Input(item.name, converted)
     with open_cloud(item, batch=100) as cloud:
         header, first = cloud.header, next(cloud.batches, None)
@@ -137,6 +137,6 @@ def read_header(item: Input, options: InputOptions, work_folder: Path) -> FileHe
 def _stamps(path: Path) -> list[Any]:
     if path.suffix.lower() != ".json":
         return file_stamp(path)
-    from pc3d.io.foreign.by_pdal import sources_of
+    from pc3d.io.formats.pdal_reader import sources_of
 
     return [file_stamp(file) for file in (path, *sources_of(path))]

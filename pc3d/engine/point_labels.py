@@ -11,7 +11,7 @@ from pc3d.engine.scan import CLASSES_FILE, ScannedFile
 from pc3d.engine.stage import Job
 from pc3d.engine.store import CHUNK_BITS, OFFSET_BITS, OFFSET_MASK
 from pc3d.engine.workspace import read_arrays, read_into
-from pc3d.io.writing import AddedFields
+from pc3d.io.las_writer import AddedFields
 from pc3d.point_classes import GROUND_CLASS, KEPT, NOISE
 
 

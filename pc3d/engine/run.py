@@ -15,9 +15,9 @@ from pc3d.engine.scheduling import run_tiles
 from pc3d.engine.stage import Job, Stage
 from pc3d.engine.workspace import cache_key, open_workspace
 from pc3d.errors import OptionError
-from pc3d.io.folder import RUN_FILE, result_folder
 from pc3d.io.inputs import Source, given_paths, list_inputs, source_name
 from pc3d.io.records import FORMAT_VERSION, RunRecord
+from pc3d.io.staging import RUN_FILE, result_folder
 from pc3d.parallel import count_cores
 
 INCOMPLETE_FILE = "INCOMPLETE.txt"

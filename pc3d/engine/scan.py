@@ -19,9 +19,9 @@ from pc3d.engine.workspace import atomic_path, read_into
 from pc3d.errors import DamagedError
 from pc3d.io.crs import look_like_degrees
 from pc3d.io.frame import Frame
+from pc3d.io.las_reader import Cloud, batch_size_for, open_cloud
+from pc3d.io.las_writer import PointStatistics
 from pc3d.io.options import InputOptions
-from pc3d.io.reading import Cloud, batch_size_for, open_cloud
-from pc3d.io.writing import PointStatistics
 from pc3d.point_classes import FREE, GROUND, GROUND_CLASS, UNUSED, WATER, WATER_CLASS
 
 # The files that a scan leaves in its folder.

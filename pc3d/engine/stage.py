@@ -14,9 +14,9 @@ from pc3d.engine.survey import Survey
 from pc3d.engine.tile import Tile
 from pc3d.engine.tiling import TileCost
 from pc3d.engine.workspace import Workspace
-from pc3d.io.folder import Staging
 from pc3d.io.inputs import Input
 from pc3d.io.records import RunRecord
+from pc3d.io.staging import Staging
 from pc3d.options import PathLike
 from pc3d.tree_table import Columns
 

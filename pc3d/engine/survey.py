@@ -85,10 +85,10 @@ class Survey:
         """Return what was detected, for `run.json` and `pc3d info`."""
         frame, (low, high) = self.frame, self.corners.round(8).tolist()
         return {
-            "crs": frame.crs and frame.crs.name,
+            "crs": frame.crs.name if frame.crs else None,
             "xy_unit": (DEGREE if self.in_degrees else frame.xy).name,
             "z_unit": frame.z.name,
-            "worked_in": frame.local and frame.local.name,
+            "worked_in": frame.local_crs.name if frame.local_crs else None,
             "min": low,
             "max": high,
             "colour_bits": max(file.colour_bits or 0 for file in self.files.values()) or None,

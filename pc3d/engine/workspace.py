@@ -19,7 +19,7 @@ import numpy as np
 
 from pc3d import __version__
 from pc3d.errors import Pc3dError, StoppedError
-from pc3d.io.folder import UNFINISHED_PREFIX, clear_staging, writing_in
+from pc3d.io.staging import UNFINISHED_PREFIX, clear_staging, writing_in
 from pc3d.options import PathLike
 
 WORK_FOLDER = f"{UNFINISHED_PREFIX}work"

@@ -18,7 +18,7 @@ class Strips:
     cuts: np.ndarray
 
     @classmethod
-    def sharing(cls, name: str, trees: pd.DataFrame, shares: list[float]) -> "Strips":
+    def with_shares(cls, name: str, trees: pd.DataFrame, shares: list[float]) -> "Strips":
         """Return strips that hold these shares of the trees. Errors name the file `name`."""
         needed = int(np.ceil(MIN_BLOCK_TREES / min(shares)))
         if len(trees) < needed:

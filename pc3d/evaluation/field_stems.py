@@ -7,8 +7,8 @@ import numpy as np
 from pc3d.errors import Pc3dError
 from pc3d.tree_table import MAX_TREE_HEIGHT, Columns
 
-TOLERANCE = 1.5  # metres that a tree's top may be from its stem, before height is allowed for
-TOLERANCE_SLOPE = 0.1  # metres added to that tolerance for each metre of the tree's height
+STEM_TOLERANCE = 1.5  # metres that a tree's top may be from its stem, before height is allowed for
+STEM_TOLERANCE_SLOPE = 0.1  # metres added to that tolerance for each metre of the tree's height
 
 
 def measured_heights(name: str, heights: np.ndarray) -> np.ndarray:
@@ -24,8 +24,8 @@ def measured_heights(name: str, heights: np.ndarray) -> np.ndarray:
 def pair_stems(
     stems: np.ndarray,
     tops: np.ndarray,
-    tolerance: float = TOLERANCE,
-    slope: float = TOLERANCE_SLOPE,
+    tolerance: float = STEM_TOLERANCE,
+    slope: float = STEM_TOLERANCE_SLOPE,
     sizes: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return, for each of the (n, 3) stems, the index of one of the (m, 3) tree tops, or -1.
@@ -69,11 +69,11 @@ class FieldStems:
     """A table of stems that were measured in the field."""
 
     name: str
-    places: np.ndarray  # (n, 3) x, y and height, in metres
+    positions: np.ndarray  # (n, 3) x, y and height, in metres
     columns: Columns
 
     @classmethod
-    def checked(cls, name: str, xy: np.ndarray, columns: Columns) -> "FieldStems":
+    def from_columns(cls, name: str, xy: np.ndarray, columns: Columns) -> "FieldStems":
         """Return the stems of the file `name`, after checking their heights."""
         heights = measured_heights(name, columns.get("height_m", np.full(len(xy), np.nan)))
         return cls(name, np.c_[xy, heights], columns)
@@ -81,5 +81,5 @@ class FieldStems:
     def paired_with(self, trees: Columns) -> np.ndarray:
         """Return, for each stem, the row of its tree in `trees`, or -1."""
         tops = np.c_[trees["x"], trees["y"], trees["height_m"]]
-        diameters = self.columns.get("dbh_cm", np.ones(len(self.places)))
-        return pair_stems(self.places, tops, sizes=diameters)
+        diameters = self.columns.get("dbh_cm", np.ones(len(self.positions)))
+        return pair_stems(self.positions, tops, sizes=diameters)

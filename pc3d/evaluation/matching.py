@@ -10,7 +10,12 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from pc3d.errors import Pc3dError
-from pc3d.evaluation.field_stems import TOLERANCE, TOLERANCE_SLOPE, pair_greedily, pair_stems
+from pc3d.evaluation.field_stems import (
+    STEM_TOLERANCE,
+    STEM_TOLERANCE_SLOPE,
+    pair_greedily,
+    pair_stems,
+)
 from pc3d.evaluation.prediction import Prediction
 from pc3d.evaluation.reference import SAME_POINT, Reference
 from pc3d.grid import group_argmax
@@ -44,13 +49,15 @@ class MatchOptions(Options):
         within=(0.05, 0.95),
     )
     tolerance: float = option(
-        TOLERANCE,
+        STEM_TOLERANCE,
         "How far a tree's top may be from its field stem. --tolerance-slope adds to this distance.",
         unit="m",
         within=(0.1, 20),
     )
     tolerance_slope: float = option(
-        TOLERANCE_SLOPE, "The metres added to --tolerance for each metre of height.", within=(0, 1)
+        STEM_TOLERANCE_SLOPE,
+        "The metres added to --tolerance for each metre of height.",
+        within=(0, 1),
     )
 
 

@@ -12,7 +12,13 @@ from pc3d.errors import Pc3dError
 from pc3d.evaluation.matching import Matcher, Matching, MatchOptions, is_outside, matcher_for
 from pc3d.evaluation.prediction import Prediction
 from pc3d.evaluation.reference import Reference
-from pc3d.evaluation.scores import HEIGHT_CLASSES, TREE_LAYERS, bias_and_rmse, height_class, score
+from pc3d.evaluation.scores import (
+    HEIGHT_CLASSES,
+    TREE_LAYERS,
+    bias_and_rmse,
+    height_class,
+    score_matching,
+)
 from pc3d.io.frame import Frame, describe_box
 
 _TREE_COLUMNS = ["x", "y", "height_m", "crown_diameter_m", "layer"]
@@ -46,7 +52,7 @@ def assess(prediction: Prediction, reference: Reference, options: MatchOptions) 
     heights = [height_class(trees["height_m"].to_numpy()) for trees in (true, predicted)]
     predicted_layers = np.where(predicted["layer"] == "understory", "understory", "canopy")
     scores = {
-        **score(matching).as_json(),
+        **score_matching(matching).as_json(),
         "chance_f1": round(_chance_f1(matcher, prediction.bounds, reference), 4),
         **_measurement_errors(matching, reference.trees, diameters.assign(**predicted)),
         "by_height": _by_group(matching, HEIGHT_CLASSES, heights[0], heights[1]),
@@ -117,7 +123,7 @@ def _chance_f1(matcher: Matcher, bounds: np.ndarray, reference: Reference) -> fl
     is_large = len(reference.trees) > _LARGE_TREES or point_count > _LARGE_POINTS
     count = _CHANCE_SHIFTS_IF_LARGE if is_large else _CHANCE_SHIFTS
     shifts = np.random.default_rng(0).uniform(*_SHIFT_RANGE, size=(count, 2)) * size
-    return float(np.mean([score(matcher(partial(wrap, shift))).f1 for shift in shifts]))
+    return float(np.mean([score_matching(matcher(partial(wrap, shift))).f1 for shift in shifts]))
 
 
 def _by_group(
@@ -126,7 +132,7 @@ def _by_group(
     """Score each group that has trees. A matched tree counts in its reference tree's group."""
     groups, is_matched = predicted_groups.copy(), matching.partner >= 0
     groups[matching.partner[is_matched]] = true_groups[is_matched]
-    scores = {name: score(matching, true_groups == name, groups == name) for name in names}
+    scores = {name: score_matching(matching, true_groups == name, groups == name) for name in names}
     return {name: part.as_json() for name, part in scores.items() if part.reference or part.found}
 
 
@@ -137,7 +143,7 @@ def _match_table(
     true, predicted = true.round(3), predicted.round(3)
     for trees in true, predicted:
         xy = frame.to_map(trees["x"].to_numpy(), trees["y"].to_numpy())
-        trees["x"], trees["y"] = np.round(xy, frame.digits)
+        trees["x"], trees["y"] = np.round(xy, frame.decimals)
     true = true.add_prefix("reference_").assign(row=matching.partner)
     true.insert(0, "reference_number", np.arange(1, len(true) + 1))
     predicted = predicted.assign(row=np.arange(len(predicted)))[matching.counted]

@@ -10,14 +10,14 @@ import shapely
 
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.reference import LabelledPoints, read_labelled_points
-from pc3d.io.folder import RUN_FILE
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Source, list_inputs
+from pc3d.io.las_reader import read_clouds
 from pc3d.io.layers import BOX_COLUMNS
 from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import read_raster
-from pc3d.io.reading import read_clouds
 from pc3d.io.results import TREES_FILE, StoredResult
+from pc3d.io.staging import RUN_FILE
 from pc3d.result import Segmentation
 
 _MAX_PRELOAD_BYTES = 50_000_000  # a larger LAZ file is not held in memory between runs

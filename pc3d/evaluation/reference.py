@@ -13,7 +13,7 @@ from pc3d.errors import Pc3dError
 from pc3d.evaluation.field_stems import measured_heights
 from pc3d.io import layers
 from pc3d.io.frame import Frame
-from pc3d.io.reading import read_clouds
+from pc3d.io.las_reader import read_clouds
 from pc3d.options import PathLike
 
 CLOUD_SUFFIXES = ".las", ".laz"

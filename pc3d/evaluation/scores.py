@@ -51,7 +51,9 @@ class Score:
         return {name: share and round(share, 4) for name, share in shares.items()} | asdict(self)
 
 
-def score(matching: Matching, reference_mask: Any = True, predicted_mask: Any = True) -> Score:
+def score_matching(
+    matching: Matching, reference_mask: Any = True, predicted_mask: Any = True
+) -> Score:
     """Score a matching, or only the reference trees and predicted trees that the masks select."""
     reference, predicted = matching.scored & reference_mask, matching.counted & predicted_mask
     is_matched = matching.partner >= 0

@@ -119,18 +119,20 @@ def with_local_projection(name: str, frame: Frame, place: np.ndarray) -> Frame:
     zone, hemisphere = int((lon[0] + 180) // 6) % 60 + 1, "N" if lat[0] >= 0 else "S"
     conversion = UTMConversion(str(zone), hemisphere)
     local = pyproj.crs.ProjectedCRS(conversion, f"UTM zone {zone}{hemisphere}", geodetic_crs=datum)
-    return replace(frame, local=pyproj.CRS(local.to_wkt()))
+    return replace(frame, local_crs=pyproj.CRS(local.to_wkt()))
 
 
-def frame_onto(name: str, frame: Frame, other: Frame) -> Frame:
+def align_frame(name: str, frame: Frame, other: Frame) -> Frame:
     """Return `frame` with the working metres of `other`, or unchanged if either has no system."""
     if not frame.crs or not other.crs:
         return frame
     if frame.xy == other.xy and _same_crs(frame.crs.to_2d(), other.crs.to_2d()):
-        return replace(frame, local=other.local)
-    local = other.local or (other.crs.to_2d() if other.xy == METRE else _in_unit(other.crs, METRE))
+        return replace(frame, local_crs=other.local_crs)
+    local = other.local_crs or (
+        other.crs.to_2d() if other.xy == METRE else _in_unit(other.crs, METRE)
+    )
     make_transformer(name, frame.crs.to_2d(), local)  # fails now if it would fail later
-    return replace(frame, local=local)
+    return replace(frame, local_crs=local)
 
 
 def make_transformer(name: str, source: pyproj.CRS, target: pyproj.CRS) -> pyproj.Transformer:

@@ -100,7 +100,7 @@ def _read_columns(path: Path, table: delimited.Table) -> dict[str, np.ndarray]:
                 if column in keys and not (value if is_text(column) else np.isfinite(value)):
                     raise ValueError("is missing; fill in the value, or remove the row")
             except ValueError as error:
-                cell = f"{table.headings[index]} {row[column]!r}"
+                cell = table.headings[index] + (f" {row[column]!r}" if row[column] else "")
                 raise Pc3dError(f"{path}, line {line}: {cell} {error}") from None
             columns[column].append(value)
     return {

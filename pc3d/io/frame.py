@@ -39,13 +39,13 @@ class Frame:
     crs: pyproj.CRS | None = None
     xy: Unit = METRE
     z: Unit = METRE
-    local: pyproj.CRS | None = None  # the projection to work in, if no factor gives true metres
+    local_crs: pyproj.CRS | None = None  # the projection to work in, if no factor gives true metres
     shift: tuple[float, float, float] = (0.0, 0.0, 0.0)  # metres added to points as they are read
 
     @property
     def is_metric(self) -> bool:
         """Return whether x and y are true metres already."""
-        return self.xy == METRE and self.local is None
+        return self.xy == METRE and self.local_crs is None
 
     @property
     def is_unstated(self) -> bool:
@@ -55,22 +55,22 @@ class Frame:
     @property
     def working_crs(self) -> pyproj.CRS | None:
         """Return the coordinate system of the working metres, if they have one."""
-        return self.local or (self.crs if self.xy == self.z == METRE else None)
+        return self.local_crs or (self.crs if self.xy == self.z == METRE else None)
 
     @property
-    def digits(self) -> int:
+    def decimals(self) -> int:
         """Return how many decimals a map coordinate needs to keep a millimetre."""
         return 9 if self.xy == DEGREE else 3
 
     def to_metres(self, x: np.ndarray, y: np.ndarray) -> XY:
         """Convert map coordinates to working metres."""
-        if self.local:
+        if self.local_crs:
             return self._projection.transform(x, y)
         return x * self.xy.metres, y * self.xy.metres
 
     def to_map(self, x: np.ndarray, y: np.ndarray) -> XY:
         """Convert working metres to map coordinates."""
-        if self.local:
+        if self.local_crs:
             return self._projection.transform(x, y, direction="INVERSE")
         return x / self.xy.metres, y / self.xy.metres
 
@@ -98,7 +98,7 @@ class Frame:
             "wkt": self.crs and self.crs.to_wkt(),
             "xy_unit": list(self.xy),
             "z_unit": list(self.z),
-            "worked_in_wkt": self.local and self.local.to_wkt(),
+            "worked_in_wkt": self.local_crs and self.local_crs.to_wkt(),
         }
         return cast(FrameRecord, record)  # JSON has lists where the schema has tuples
 
@@ -111,7 +111,7 @@ class Frame:
     @cached_property
     def _projection(self) -> pyproj.Transformer:
         assert self.crs
-        return pyproj.Transformer.from_crs(self.crs.to_2d(), self.local, always_xy=True)
+        return pyproj.Transformer.from_crs(self.crs.to_2d(), self.local_crs, always_xy=True)
 
 
 def describe_box(bounds: Any) -> str:

@@ -13,7 +13,7 @@ import laspy
 import numpy as np
 
 from pc3d.errors import Pc3dError, cause_of
-from pc3d.io.columns import las_from_array
+from pc3d.io.point_records import las_from_array
 from pc3d.options import PathLike
 
 Source: TypeAlias = PathLike | Sequence[PathLike] | np.ndarray | laspy.LasData

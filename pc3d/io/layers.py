@@ -55,7 +55,7 @@ class Layer:
         shapes = np.where(np.isfinite(shapely.bounds(shapes)).all(1), shapes, shapely.Polygon())
         return shapely.buffer(shapes, self.reach, quad_segs=3) if self.reach else shapes
 
-    def elsewhere(self, frame: Frame, cloud: str, bounds: Sequence[float]) -> Pc3dError:
+    def no_overlap_error(self, frame: Frame, cloud: str, bounds: Sequence[float]) -> Pc3dError:
         """Return the error for a layer that misses a cloud with these `bounds` on the map."""
         layer_bounds = shapely.total_bounds(self.on_map(frame).shapes)
         if not np.isfinite(layer_bounds).all():
@@ -97,7 +97,7 @@ def read_layer(
     return Layer(str(path), make_shapes(*(table[axis] for axis in axes)), table, crs)
 
 
-def ellipses(boxes: np.ndarray) -> np.ndarray:
+def inscribed_ellipses(boxes: np.ndarray) -> np.ndarray:
     """Return the ellipse inside each box, as an estimate of the crown that the box encloses."""
     low, high = np.split(shapely.bounds(boxes)[:, None], 2, 2)
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_VERTICES, endpoint=False)

@@ -83,7 +83,7 @@ class Mosaic:
 
     def on_map(self, frame: Frame) -> "Mosaic":
         """Return this mosaic, whose grid is in working metres, on a grid in map coordinates."""
-        if frame.local is None or not self.patches:
+        if frame.local_crs is None or not self.patches:
             return replace(self, cell=self.cell / frame.xy.metres)
         sides = self._boxes * self.cell
         x, y = frame.to_map(sides[:, [0, 0, 2, 2]], sides[:, [1, 3, 1, 3]])

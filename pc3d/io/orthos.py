@@ -35,12 +35,14 @@ class Ortho:
     path: Path
     frame: Frame
     bands: tuple[int, ...]  # the numbers of the red, green and blue bands, from 1
-    is_named: bool  # whether the file or the user identifies those bands, so they are no guess
+    has_known_bands: (
+        bool  # whether the file or the user identifies those bands, so they are no guess
+    )
     white: float = 255  # the value of full brightness
     shift: tuple[float, float] = (0.0, 0.0)  # metres east and north that align it with the cloud
 
     @classmethod
-    def checked(
+    def from_file(
         cls, path: Path, frame: Frame, bands: tuple[int, ...] | None, placed: bool = True
     ) -> "Ortho":
         """Open an orthophoto and find its colour bands. If `placed`, it needs map coordinates."""
@@ -71,7 +73,7 @@ class Ortho:
         ):
             yield raster
 
-    def pixel_at(self, place: np.ndarray) -> float:
+    def pixel_size_at(self, place: np.ndarray) -> float:
         """Return the side of a pixel in metres, near an x and y in working metres."""
         with open_raster(self.path) as raster:
             to_pixels = self._metres_to_pixels(raster, place, _PIXEL_BASELINE)
@@ -89,7 +91,7 @@ class Ortho:
         warped = image.transform(size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
         return np.asarray(warped)
 
-    def white_in(self, windows: list[tuple[np.ndarray, tuple[int, int]]]) -> float:
+    def estimate_white(self, windows: list[tuple[np.ndarray, tuple[int, int]]]) -> float:
         """Estimate the white level from some windows, each given by its corner and extent."""
         samples = (self._read_native(corner, size, _WHITE_SAMPLE_CELL) for corner, size in windows)
         return white_level([values[:, valid] for values, valid, _ in filter(None, samples)])

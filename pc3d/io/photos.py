@@ -107,7 +107,7 @@ def _read_deep_colour(path: Path) -> np.ndarray:
     from pc3d.io.orthos import Ortho
 
     try:
-        ortho = Ortho.checked(path, Frame(), None, placed=False)
+        ortho = Ortho.from_file(path, Frame(), None, placed=False)
         with ortho.open(placed=False) as raster:
             values, opacity = raster.read(ortho.bands), raster.dataset_mask()
     except Pc3dError as error:

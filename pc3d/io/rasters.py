@@ -14,10 +14,10 @@ from rasterio.warp import Resampling, reproject, transform_bounds
 from rasterio.windows import Window
 
 from pc3d.errors import MOSAIC_ADVICE, Pc3dError
+from pc3d.io.checked_writes import checked_writes
 from pc3d.io.crs import units_of
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 from pc3d.io.mosaic import Mosaic, Patch
-from pc3d.io.watched import checked_writes
 from pc3d.options import PathLike
 
 _NO_DATA = -9999.0
@@ -84,8 +84,8 @@ def read_terrain(
         values,
         src_crs=raster_crs,
         src_nodata=_NO_DATA if raster.nodata is None and not is_unsigned else raster.nodata,
-        dst_crs=frame.local.to_wkt() if frame.local else cloud_crs,
-        dst_transform=Affine(*np.divide(in_metres, 1 if frame.local else frame.xy.metres)),
+        dst_crs=frame.local_crs.to_wkt() if frame.local_crs else cloud_crs,
+        dst_transform=Affine(*np.divide(in_metres, 1 if frame.local_crs else frame.xy.metres)),
         dst_nodata=np.nan,
         resampling=Resampling.bilinear,
     )

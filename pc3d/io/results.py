@@ -15,12 +15,12 @@ import shapely
 from pc3d.errors import Pc3dError
 from pc3d.io import records, schema
 from pc3d.io.crs import units_of, with_local_projection
-from pc3d.io.folder import EVALUATION_FILE, RUN_FILE
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame
 from pc3d.io.inputs import Input
+from pc3d.io.las_reader import open_cloud
 from pc3d.io.rasters import open_raster
-from pc3d.io.reading import open_cloud
 from pc3d.io.records import Count, InputRecord, RunRecord
+from pc3d.io.staging import EVALUATION_FILE, RUN_FILE
 from pc3d.io.tables import unescape_formula
 
 TREES_FILE = "trees.csv"

@@ -8,11 +8,11 @@ import pandas as pd
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.folder import result_file
 from pc3d.io.inputs import Source, given_paths, list_inputs
 from pc3d.io.models import open_model
 from pc3d.io.options import InputOptions
 from pc3d.io.photos import PHOTO_SUFFIXES
+from pc3d.io.staging import result_file
 from pc3d.io.tables import append_csv
 from pc3d.options import OutputOptions, PathLike, option, with_two_sources_and_options
 from pc3d.parallel import count_cores, ordered_map

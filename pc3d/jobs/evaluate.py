@@ -15,11 +15,11 @@ from pc3d.evaluation.matching import MatchOptions
 from pc3d.evaluation.metrics import Evaluation, assess
 from pc3d.evaluation.prediction import Prediction, prediction_from_folder, prediction_from_result
 from pc3d.evaluation.reference import read_reference
-from pc3d.io.folder import EVALUATION_FILE, RUN_FILE, result_folder
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Source, given_paths, list_inputs
 from pc3d.io.options import InputOptions
 from pc3d.io.results import TREES_FILE
+from pc3d.io.staging import EVALUATION_FILE, RUN_FILE, result_folder
 from pc3d.jobs.ranking import parse_methods, rank_methods
 from pc3d.options import OutputOptions, PathLike, option, with_two_sources_and_options
 from pc3d.result import Segmentation

@@ -12,12 +12,12 @@ from pc3d.engine.run import INCOMPLETE_FILE, run_job
 from pc3d.engine.stage import Job, Stage
 from pc3d.engine.workspace import cache_key, file_stamp
 from pc3d.errors import Pc3dError, raise_if_incomplete
-from pc3d.io.folder import RUN_FILE
-from pc3d.io.foreign import is_foreign
+from pc3d.io.formats import needs_conversion
 from pc3d.io.inputs import Source, list_inputs
 from pc3d.io.layers import Layer
 from pc3d.io.records import RunRecord
 from pc3d.io.schema import read_json
+from pc3d.io.staging import RUN_FILE
 from pc3d.jobs.options import GroundOptions
 from pc3d.options import with_source_and_options
 from pc3d.result import Ground
@@ -110,7 +110,7 @@ def _is_cloud(path: Path) -> bool:
     """A text file or a folder can be a cloud or a raster. It is a raster if GDAL opens it."""
     from pc3d.io.rasters import open_raster
 
-    if not (path.is_dir() or is_foreign(path)):
+    if not (path.is_dir() or needs_conversion(path)):
         return path.suffix.lower() in (".las", ".laz", ".vpc")
     with contextlib.suppress(Pc3dError), open_raster(path.absolute()):
         return False

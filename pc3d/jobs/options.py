@@ -15,8 +15,7 @@ from pc3d.io.options import InputOptions
 from pc3d.methods import DEFAULT_METHOD, METHODS, Method
 from pc3d.options import OutputOptions, PathLike, option
 from pc3d.stages.allometry.equations import ALLOMETRIES, parse_allometries
-
-MAX_ORTHOS = 6
+from pc3d.stages.classification.samples import PICTURES
 
 _FILES = "trees.csv", "points.laz", "crowns.gpkg", "chm.tif", "dtm.tif", "preview.png"
 _ALWAYS_WRITTEN = {"run", "run.json", "plots", "plots.csv"}  # --outputs may name these too
@@ -154,8 +153,8 @@ class SegmentOptions(GroundOptions):
             _check_allometry(str(self.allometry))
         if self.ortho_bands is not None and len(self.ortho_bands) != 3:
             raise OptionError("--ortho-bands needs three bands: red, green and blue")
-        if len(self.orthos) > MAX_ORTHOS:
-            raise OptionError(f"--ortho can be given {MAX_ORTHOS} times at most")
+        if len(self.orthos) > len(PICTURES):
+            raise OptionError(f"--ortho can be given {len(PICTURES)} times at most")
         if (self.ortho_shifts or self.ortho_bands) and not self.orthos:
             raise OptionError("--ortho-shift and --ortho-bands need --ortho")
 

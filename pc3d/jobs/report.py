@@ -4,7 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from pc3d.errors import Pc3dError
-from pc3d.io.folder import (
+from pc3d.io.results import check_folder
+from pc3d.io.staging import (
     COMPARISON_FILE,
     EVALUATION_FILE,
     REPORT_FILE,
@@ -12,7 +13,6 @@ from pc3d.io.folder import (
     is_own_report,
     result_file,
 )
-from pc3d.io.results import check_folder
 from pc3d.options import Options, PathLike, option, with_source_and_options
 from pc3d.reporting.page.comparison import comparison_page
 from pc3d.reporting.page.document import ReportPage, render

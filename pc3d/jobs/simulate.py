@@ -13,8 +13,8 @@ import pyproj
 from pc3d import __version__, progress
 from pc3d.cylinders import BREAST_HEIGHT
 from pc3d.errors import OptionError
-from pc3d.io.columns import las_from_array
-from pc3d.io.folder import RUN_FILE, result_folder
+from pc3d.io.point_records import las_from_array
+from pc3d.io.staging import RUN_FILE, result_folder
 from pc3d.options import OutputOptions, option, with_options
 from pc3d.simulation.plants import stem_xy
 from pc3d.simulation.scene import GROUND, NOISE, ROCK, ROOF, WIRE, Scene
@@ -109,7 +109,7 @@ def simulate(options: SimulateOptions) -> Forest:
     noise = stray_returns(scene, round(options.noise * len(returns)), rng)
     returns = np.concatenate([returns, noise])
 
-    xyz, target = returns["xyz"], returns["what"]
+    xyz, target = returns["xyz"], returns["target"]
     heights = (xyz[:, 2] - scene.terrain.z(xyz[:, 0], xyz[:, 1])).astype(np.float32)
     is_listed = (scene.plants["form"] != SHRUB) & np.isin(np.arange(len(scene.plants)), target)
     tree_ids = np.where(is_listed, np.cumsum(is_listed), 0)

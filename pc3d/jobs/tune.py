@@ -16,10 +16,10 @@ from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.metrics import check_overlap
 from pc3d.evaluation.prediction import prediction_from_result, preload
 from pc3d.evaluation.reference import read_reference
-from pc3d.evaluation.scores import Score, score
+from pc3d.evaluation.scores import Score, score_matching
 from pc3d.io.config import config_text
-from pc3d.io.folder import result_file
 from pc3d.io.inputs import Source, given_paths
+from pc3d.io.staging import result_file
 from pc3d.jobs.options import SegmentOptions
 from pc3d.jobs.segment import segment
 from pc3d.options import PathLike, option, with_two_sources_and_options
@@ -89,7 +89,7 @@ def _tune(source: Source, reference_path: PathLike, options: TuneOptions) -> Tun
     reference = read_reference(reference_path, options.kind, baseline.frame)
     check_overlap(baseline, reference)
     cloud = preload(source)
-    halves = Strips.sharing(reference.name, reference.trees, [0.5, 0.5])
+    halves = Strips.with_shares(reference.name, reference.trees, [0.5, 0.5])
     expected_trials = 2 * sum(map(len, space.values()))
     trials: dict[tuple[Any, ...], list[Score]] = {}
 
@@ -103,7 +103,9 @@ def _tune(source: Source, reference_path: PathLike, options: TuneOptions) -> Tun
                     prediction = prediction_from_result(segment(cloud, **fixed, **settings), cloud)
             matching = match_trees(prediction, reference, options)
             true, predicted = halves.of(reference.trees), halves.of(prediction.trees)
-            trials[key] = [score(matching, true == half, predicted == half) for half in (0, 1)]
+            trials[key] = [
+                score_matching(matching, true == half, predicted == half) for half in (0, 1)
+            ]
         return trials[key]
 
     def overall_f1(settings: Settings) -> float:

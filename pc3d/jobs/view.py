@@ -12,8 +12,8 @@ import numpy as np
 
 from pc3d import progress
 from pc3d.errors import Pc3dError, missing_extra
-from pc3d.io.folder import COMPARISON_FILE
 from pc3d.io.results import StoredResult
+from pc3d.io.staging import COMPARISON_FILE
 from pc3d.options import Options, PathLike, option, with_source_and_options
 from pc3d.point_classes import HIGH_NOISE, NOISE
 from pc3d.reporting.colours import colour_by_label, to_rgb

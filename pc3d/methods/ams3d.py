@@ -60,7 +60,7 @@ class Ams3d(Method):
         # With unequal weights, the side of a crown that faced the sensor would attract the mode.
         weights = np.ones(len(points), np.float32)
         labels = mean_shift.cluster(device, points, weights, canopy.extent, cylinder, _JOIN_RADII)
-        return Labels(labels.take(voxels.of_point))
+        return Labels(labels.take(voxels.point_voxels))
 
 
 def _radius_over_height(canopy: Canopy) -> Raster:

@@ -36,14 +36,14 @@ class Method(Options):
         name: The value of `--method` that selects the method.
         kernel_seconds: The seconds that one core spends, for each million points, in kernels that
             a GPU could run instead.
-        bytes_a_m2: The method's peak memory for each square metre of a tile.
+        bytes_per_m2: The method's peak memory for each square metre of a tile.
         buffer: The metres around a tile that can affect the tile's trees.
         needs_trunks: Whether the job must find `Canopy.trunks` before it calls the method.
     """
 
     name: ClassVar[str]
     kernel_seconds: ClassVar[float] = 0
-    bytes_a_m2: ClassVar[float] = 100
+    bytes_per_m2: ClassVar[float] = 100
     buffer: ClassVar[int] = 24
     needs_trunks: ClassVar[bool] = False
 

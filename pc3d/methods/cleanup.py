@@ -1,6 +1,6 @@
 """The clean-up that turns the segments of any method into trees."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,13 +34,14 @@ class Segments:
     fringe: np.ndarray | None = None  # (n,) whether a point may be left out of its tree's outline
 
 
-def clean_up(canopy: Canopy, raw: Labels, elevations: np.ndarray, min_height: float) -> Segments:
-    """Return the trees among a method's segments. `elevations` are those of the canopy's points.
+def clean_up(canopy: Canopy, raw: Labels, min_height: float) -> Segments:
+    """Return the trees among a method's segments.
 
     The clean-up joins parts of one crown, trims points that are too far from their top, and drops
     wires, roofs, and segments that are too low or have too few returns.
     """
-    canopy, z = replace(canopy, elevations=elevations), canopy.points[:, 2]
+    z = canopy.points[:, 2]
+    elevations = z if canopy.elevations is None else canopy.elevations
     labels, count = raw.of_point, int(raw.of_point.max(initial=-1)) + 1
     tops = group_argmax(labels + 1, count + 1, z)[1:]
     heights = take_or(z, tops, 0)
@@ -69,7 +70,7 @@ def _join_parts(
     canopy: Canopy, labels: np.ndarray, tops: np.ndarray, heights: np.ndarray
 ) -> np.ndarray:
     """Return new labels, in which a segment whose top is inside another crown joins that crown."""
-    visible_points = take_or(canopy.seen.ravel(), take_or(canopy.cells, tops, -1), -1)
+    visible_points = take_or(canopy.visible_points.ravel(), take_or(canopy.cells, tops, -1), -1)
     cover = take_or(labels, visible_points, -1)
     is_part = (cover >= 0) & (heights < heights[cover]) & (heights > _CROWN_BASE * heights[cover])
     parents = np.where(is_part, cover, np.arange(len(tops), dtype=np.int32))

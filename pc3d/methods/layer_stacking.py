@@ -73,7 +73,7 @@ class LayerStacking(Method):
         heights = dilate(local_top.values).take(cores) + _TOP_MARGIN
         seeds = _seeds(chm, cores, heights, take_or(radii, crowns.labels.take(cores), 1))
         layers.fit(seeds, _CORE_ANCHOR, iterations=1)
-        return Labels(layers.labels().take(voxels.of_point))
+        return Labels(layers.labels().take(voxels.point_voxels))
 
 
 def _seeds(chm: Raster, cells: np.ndarray, heights: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from pc3d.grid import Extent
 _STRIP_WIDTH = 0.5  # metres
 
 
-def spread(
+def nearest_source(
     points: np.ndarray,
     extent: Extent,
     entries: np.ndarray,

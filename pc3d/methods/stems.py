@@ -11,7 +11,7 @@ from pc3d.cylinders import RADIUS, axis_at
 from pc3d.grid import group_argmax, take_or
 from pc3d.methods.base import Labels, Method
 from pc3d.methods.learned import Learned
-from pc3d.methods.paths import spread
+from pc3d.methods.paths import nearest_source
 from pc3d.options import option
 
 _VOXEL = 0.5, 0.5  # metres of width and height
@@ -47,7 +47,7 @@ class Stems(Method):
 
     name = "stems"
     needs_trunks = True
-    bytes_a_m2 = Learned.bytes_a_m2
+    bytes_per_m2 = Learned.bytes_per_m2
     buffer = Learned.buffer
 
     longest_step: float = option(
@@ -89,8 +89,10 @@ class Stems(Method):
         overreach = places[on_axis, 2] - _BASE_HEIGHT - _SLENDERNESS * diameters[trees]
         costs = gaps * rates[trees] + _OVERREACH_COST * overreach.clip(0)
         squashed = points * np.array([1, 1, _Z_SCALE], np.float32)
-        labels = spread(squashed, canopy.extent, entries, trees, costs, rates, self.longest_step)
-        return Labels(labels.take(voxels.of_point), np.full(len(axes), np.nan))
+        labels = nearest_source(
+            squashed, canopy.extent, entries, trees, costs, rates, self.longest_step
+        )
+        return Labels(labels.take(voxels.point_voxels), np.full(len(axes), np.nan))
 
 
 def _axes_of_trunkless_crowns(canopy: Canopy, crowns: np.ndarray, trunks: np.ndarray) -> np.ndarray:

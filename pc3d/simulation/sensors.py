@@ -9,7 +9,7 @@ from scipy import ndimage
 from pc3d.simulation.scene import GROUND, NOISE, Hits, Scene
 
 # `what` is the target, as in `Hits`. `number` counts a pulse's returns, from 1 to `count`.
-RETURN = np.dtype([("xyz", "f8", 3), ("what", "i4"), ("number", "u1"), ("count", "u1")])
+RETURN = np.dtype([("xyz", "f8", 3), ("target", "i4"), ("number", "u1"), ("count", "u1")])
 MAX_PHOTO_STEP = 0.25  # metres between the cells of a photogrammetric surface
 
 _MAX_BRIDGED_DEPTH = 2  # metres under that surface; a deeper target is hidden by its neighbours
@@ -185,5 +185,5 @@ def _is_inside(xyz: np.ndarray, size: float) -> np.ndarray:
 
 def _single_returns(xyz: np.ndarray, target: np.ndarray) -> np.ndarray:
     returns = np.ones(len(xyz), RETURN)
-    returns["xyz"], returns["what"] = xyz, target
+    returns["xyz"], returns["target"] = xyz, target
     return returns

@@ -23,4 +23,4 @@ class FieldLayerStage(Stage):
         frame, bounds = job.survey.frame, job.survey.bounds
         cloud = frame.shapes_to_metres(shapely.box(*bounds))
         if not shapely.dwithin(self.layer.in_metres(frame), cloud, STEM_MARGIN).any():
-            raise self.layer.elsewhere(frame, job.name, bounds)
+            raise self.layer.no_overlap_error(frame, job.name, bounds)

@@ -56,8 +56,10 @@ class LabelPoints(TileStage):
         tile.heights, tile.classes, tile.labels = classify_points(
             tile.points.xyz,
             tile.core_points,
-            cloud.voxels.of_point,
-            (cloud.roles, normalised.is_noise, cloud.labels),
+            cloud.voxels.point_voxels,
+            cloud.roles,
+            normalised.is_noise,
+            cloud.labels,
             tile.get(Terrain),
             tile.get(GroundRules).classifies_ground,
             normalised.floor,

@@ -61,7 +61,7 @@ class ReadSurvey(Stage):
             return self.scan(job, catalog)
         job.area = self.area_in(catalog.frame)
         if not (nearby := catalog.near(job.area)).headers:
-            raise self.area.elsewhere(catalog.frame, catalog.name, [*catalog.bounds])
+            raise self.area.no_overlap_error(catalog.frame, catalog.name, [*catalog.bounds])
         return self.scan(job, nearby)
 
     def scan(self, job: Job, catalog: Catalog, previous: Survey | None = None) -> Survey:
@@ -88,7 +88,7 @@ class ReadSurvey(Stage):
         if job.area is None or job.area.area <= _MIN_AREA or job.merged.valid_area("scanned"):
             return
         if self.area:
-            raise self.area.elsewhere(job.survey.frame, job.name, job.survey.bounds)
+            raise self.area.no_overlap_error(job.survey.frame, job.name, job.survey.bounds)
         raise Pc3dError(
             f"{job.name}: the cloud has no points in the area that the job is limited to"
         )

@@ -37,7 +37,7 @@ class ModelCanopy(TileStage):
         indices = np.flatnonzero(normalised.may_be_tree & (normalised.points[:, 2] > lowest))
         points, weights = normalised.points.take(indices, axis=0), cloud.voxels.weight.take(indices)
         canopy = model_canopy(points, weights, tile.extent, profile.canopy_cell, profile.spacing)
-        tile.put(replace(canopy, held=tile.buffered, elevations=cloud.tops[indices, 2]))
+        tile.put(replace(canopy, buffered_box=tile.buffered, elevations=cloud.tops[indices, 2]))
         tile.put(CanopyVoxels(indices))
         tile.rasters["chm"] = cloud.coverage.mask(canopy.chm, tile.rasters["dtm"])
 
@@ -70,7 +70,7 @@ class SegmentTrees(TileStage):
         method = self.method
         if not self.finds_trees:
             return TileCost()
-        return TileCost(0, method.bytes_a_m2, 0, method.kernel_seconds, method.buffer)
+        return TileCost(0, method.bytes_per_m2, 0, method.kernel_seconds, method.buffer)
 
     def process_tile(self, tile: Tile) -> None:
         canopy = tile.get(Canopy)
@@ -78,8 +78,7 @@ class SegmentTrees(TileStage):
             labels = load_once(_prepared, self.version, self.method)(canopy, tile.device)
         else:
             labels = Labels(np.full(len(canopy.points), -1, np.int32))
-        assert canopy.elevations is not None
-        tile.put(clean_up(canopy, labels, canopy.elevations, self.min_height))
+        tile.put(clean_up(canopy, labels, self.min_height))
 
     def finish(self, job: Job) -> None:
         if self.finds_trees and not job.merged.tree_count:

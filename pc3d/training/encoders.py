@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pc3d.errors import Pc3dError
 
 RESNETS = {f"resnet{depth}": f"resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101)}
-ENCODER = RESNETS["resnet18"]
-MOBILE = "mobilenetv4_conv_small.e2400_r224_in1k"
+RESNET18 = RESNETS["resnet18"]
+MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"
 
 
 def credit(encoder: str) -> str:
@@ -21,7 +21,7 @@ CREDIT = credit("ResNet-18")
 
 
 @contextmanager
-def explain_download_errors(encoder: str = ENCODER) -> Iterator[None]:
+def explain_download_errors(encoder: str = RESNET18) -> Iterator[None]:
     """Turn a failure to fetch an encoder's weights from Hugging Face into a plain error."""
     for name in "huggingface_hub", "timm":
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -34,7 +34,7 @@ def to_onnx(module: nn.Module, examples: dict[str, Tensor], free_axes: list[int]
     return buffer.getvalue()
 
 
-def in_eight_bits(
+def quantize_int8(
     graph: bytes, parts: tuple[str, ...], samples: list[dict[str, Any]], percentile: float = 100
 ) -> bytes:
     """Quantise the modules named in `parts` to 8-bit integers, which run about twice as fast.

@@ -9,7 +9,7 @@ from typing import Any
 
 from pc3d.errors import OptionError, missing_extra
 from pc3d.io import models
-from pc3d.io.folder import result_folder
+from pc3d.io.staging import result_folder
 from pc3d.options import PathLike
 from pc3d.training.options import TRAIN_OPTIONS, SegmenterOptions, TrainOptions, kinds_with_option
 

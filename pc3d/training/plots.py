@@ -19,9 +19,9 @@ from pc3d.evaluation.reference import (
 )
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import list_inputs
+from pc3d.io.las_reader import open_cloud, read_clouds
 from pc3d.io.layers import LAYER_SUFFIXES, TABLE_SUFFIXES
 from pc3d.io.options import InputOptions
-from pc3d.io.reading import open_cloud, read_clouds
 from pc3d.jobs.ground import ground
 from pc3d.options import PathLike
 from pc3d.training.segmenter.outlines import label_inside_outlines

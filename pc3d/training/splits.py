@@ -17,9 +17,9 @@ from scipy.sparse.csgraph import connected_components
 
 from pc3d import progress
 from pc3d.evaluation.blocks import MIN_BLOCK_TREES, Strips
-from pc3d.evaluation.matching import MatchOptions, matcher_for
+from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.prediction import prediction_from_result
-from pc3d.evaluation.scores import Score, score
+from pc3d.evaluation.scores import Score, score_matching
 from pc3d.io.options import InputOptions
 from pc3d.jobs.segment import segment
 from pc3d.training.plots import Site
@@ -143,7 +143,7 @@ class SitePart:
         return local_plot(self.site.path.stem, points[inside], labels[inside])
 
 
-def split(sites: list[Site], seed: int) -> tuple[str, list[SitePart], list[SitePart]]:
+def split_sites(sites: list[Site], seed: int) -> tuple[str, list[SitePart], list[SitePart]]:
     """Return how labelled plots were split, the parts to train on, and the parts to test on."""
     groups = group_neighbours([site.footprint for site in sites])
     sizes = [len(site.reference.trees) for site in sites]
@@ -153,7 +153,7 @@ def split(sites: list[Site], seed: int) -> tuple[str, list[SitePart], list[SiteP
         return BY_SITE, train, [SitePart(sites[index]) for index in np.flatnonzero(is_test)]
     names = ", ".join(site.reference.name for site in sites)
     trees = pd.concat([site.reference.trees for site in sites])
-    strips = Strips.sharing(names, trees, [1 - TEST_SHARE, TEST_SHARE])
+    strips = Strips.with_shares(names, trees, [1 - TEST_SHARE, TEST_SHARE])
     train = [SitePart(site, strips, 0) for site in sites]
     test = [SitePart(site, strips, 1) for site in sites]
     return BY_BLOCK, [part for part in train if part.trees], [part for part in test if part.trees]
@@ -181,7 +181,9 @@ def score_parts(
         with progress.muted():
             result = segment(cloud, **settings(part.site.path), **options.subset(InputOptions))
         prediction = prediction_from_result(result, cloud)
-        matching = matcher_for(prediction, reference, MatchOptions())(None)
-        part_score = score(matching, part.holds(reference.trees), part.holds(prediction.trees))
+        matching = match_trees(prediction, reference, MatchOptions())
+        part_score = score_matching(
+            matching, part.holds(reference.trees), part.holds(prediction.trees)
+        )
         scores[reference.kind] = scores.get(reference.kind, Score()) + part_score
     return scores

@@ -87,7 +87,7 @@ class MaskPredictor:
         if self.splits_crowns:
             # Interior is weighed against border only, so doubt about a crown does not shrink it.
             seeds = interior / probability.clip(1e-3) > 0.5
-            instances = split_instances(mask, seeds, interior, _MIN_SEED_SHARE * self.min_area)
+            instances = split_instances(mask, seeds, _MIN_SEED_SHARE * self.min_area, interior)
             instances *= (np.bincount(instances.ravel()) >= self.min_area)[instances]
             classes = self._majority_classes(instances, classes)
         else:

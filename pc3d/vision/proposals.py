@@ -89,18 +89,16 @@ class CrownProposer:
         crown, interior = self._predict(picture.coarser(CELL), chm, corner)
         step = round(chm.cell / _OUTPUT_CELL)
         canopy = dilate(chm.values > _MIN_CANOPY_HEIGHT).repeat(step, 0).repeat(step, 1)
-        crowns = split_instances((crown > 0.5) & canopy, interior > 0.5, interior, _MIN_SEED_CELLS)
+        crowns = split_instances(crown & canopy, interior, _MIN_SEED_CELLS)
         crowns[[0, -1]] = crowns[:, [0, -1]] = 0
         return Raster(crowns - 1, _OUTPUT_CELL)
 
     def _predict(self, picture: Picture, chm: Raster, corner: np.ndarray) -> np.ndarray:
-        """Return (2, rows, columns): the probabilities of crown and of crown interior."""
-        from scipy.special import expit
-
+        """Return (2, rows, columns): whether each cell is crown, and whether it is interior."""
         from pc3d.vision.windows import sliding_windows
 
         valid = picture.rgba[::2, ::2, 3] == 255
-        probabilities = np.zeros((2, *valid.shape), np.float32)
+        masks = np.zeros((2, *valid.shape), bool)
         metres = tuple(int(side * _OUTPUT_CELL) for side in valid.shape)
         offset = corner[1] % _WINDOW, corner[0] % _WINDOW
         for core, context in sliding_windows(metres, _WINDOW, _MARGIN, offset):
@@ -111,9 +109,8 @@ class CrownProposer:
             rgba = picture.rgba[_cells(context.within(), CELL)]
             heights = chm.values[_cells(context.within(), chm.cell)]
             logits = self._network.run(network_inputs(rgba, heights))
-            probabilities[:, *cells] = expit(logits[:, *_cells(core.within(context), _OUTPUT_CELL)])
-        probabilities *= valid
-        return probabilities
+            masks[:, *cells] = logits[:, *_cells(core.within(context), _OUTPUT_CELL)] > 0
+        return masks & valid
 
 
 def _cells(metres: tuple[slice, ...], cell: float) -> tuple[slice, ...]:

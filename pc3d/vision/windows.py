@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pc3d.io.scenes import Window
+from pc3d.io.images import Window
 
 
 def sliding_windows(

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 import pc3d
-from pc3d.methods.paths import spread
+from pc3d.methods.paths import nearest_source
 from pc3d.stages.stems.tops import find_axis
 from tests.helpers import (
     CORNER,
@@ -34,7 +34,7 @@ def test_paths_are_the_shortest(seed):
     starts, costs = np.arange(5), rng.random(5)
     distances = np.linalg.norm(points[:, None] - points, axis=2)
     lengths = dijkstra(np.where(distances < 1.2, distances, 0), indices=starts) + costs[:, None]
-    nearest_start = spread(points, (32, 32), starts, starts, costs, np.ones(5), 1.2)
+    nearest_start = nearest_source(points, (32, 32), starts, starts, costs, np.ones(5), 1.2)
     assert (nearest_start == np.where(np.isinf(lengths.min(0)), -1, lengths.argmin(0))).all()
 
 

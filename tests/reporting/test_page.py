@@ -194,5 +194,5 @@ def test_a_comparison(open_report, plot, tmp_path):
     page.mouse.click(*screen_position(page, TREES[0]))
     assert page.text_content("#detail h3") == "Only in first"
     before = map_screenshot(page)
-    page.select_option("#backdrop", "Second minus first")
+    page.select_option("#basemap", "Second minus first")
     assert map_screenshot(page) != before and page.locator("svg .dots").count()

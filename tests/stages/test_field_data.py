@@ -108,7 +108,7 @@ def test_plots_by_species_and_a_tree_on_their_border():
     trees |= {"height_m": x + 10, "crown_area_m2": x * 0 + 4, "layer": np.full(4, "canopy", object)}
     trees |= {"crown": shapely.to_wkb(shapely.box(x - 1, 4, x + 1, 6))}
     trees["species"] = np.array(["oak", "ash", "oak", None])
-    assert plots.take(trees).tolist() == ["1", "1", "1", "2"]
+    assert plots.add_trees(trees).tolist() == ["1", "1", "1", "2"]
     table = pd.DataFrame(plots.table(Mosaic(1, [Patch.of(0, 0, np.ones((10, 20)))]))).fillna(
         {"species": ""}
     )

@@ -195,14 +195,14 @@ def test_chips(pictured, tmp_path):
 def test_crowns_split_merge_and_trim_segments():
     trees = np.array([(10, 10, 18, 3), (15.5, 10, 17, 3), (30, 10, 20, 4), (30, 30, 15, 3)], float)
     canopy = canopy_of(trees)
-    x, y, z = (canopy.points - [4, 4, 0]).T.astype(np.float32)
+    x, y, _ = (canopy.points - [4, 4, 0]).T.astype(np.float32)
     wrong = np.select([x < 22, y > 20, x < 30], [0, 1, 2], 3).astype(np.int32)
-    segments = clean_up(canopy, Labels(wrong, np.full(4, 0.5)), z, 2)
+    segments = clean_up(canopy, Labels(wrong, np.full(4, 0.5)), 2)
     places = (np.mgrid[:256, :256][::-1].transpose(1, 2, 0) + 0.5) / 4 - 4
     crowns = np.full((256, 256), -1, np.int32)
     for number, (*middle, _, _) in enumerate(trees[:3]):
         crowns[np.linalg.norm(places - middle, axis=2) < 2.5] = number
-    refined, outlines = refine_crowns(canopy, segments, Raster(crowns, 0.25), z, 2, np.zeros(2))
+    refined, outlines = refine_crowns(canopy, segments, Raster(crowns, 0.25), 2, np.zeros(2))
     np.testing.assert_allclose(canopy.points[refined.tops] - [4, 4, 0], trees[:, :3], atol=0.1)
     np.testing.assert_allclose(shapely.area(outlines), [*[np.pi * 2.5**2] * 3, np.nan], rtol=0.05)
     assert ((refined.labels >= 0) == (segments.labels >= 0)).all()

@@ -5,9 +5,7 @@ import shutil
 import pytest
 
 import pc3d
-from pc3d.io.cards import CONFIDENCE_ROWS
 from pc3d.io.models import BUILT_IN_MODELS, open_model
-from pc3d.methods.learned.evidence import NAMES
 
 HEADER = "format_version kind graphs "
 SEGMENTER = "split split/train split/train/0/file confidence "
@@ -77,7 +75,3 @@ def test_a_file_that_is_no_card_is_refused(tmp_path, text):
     (tmp_path / "card.json").write_text(text)
     with pytest.raises(pc3d.Pc3dError, match=r"damaged|not a pc3d model"):
         open_model(tmp_path, "segmenter")
-
-
-def test_the_schema_names_the_rows_that_the_confidence_model_reads():
-    assert (*NAMES, "bias") == CONFIDENCE_ROWS

@@ -11,10 +11,9 @@ from PIL import Image
 
 import pc3d
 from pc3d.io.models import BUILT_IN_MODELS
-from pc3d.jobs.options import MAX_ORTHOS
 from pc3d.stages.classification import point_features
 from pc3d.stages.classification.classifier import Classifier
-from pc3d.stages.classification.samples import PICTURES, intensity_quantiles, rank
+from pc3d.stages.classification.samples import intensity_quantiles, rank
 from tests.helpers import cones, with_truth, write_las
 
 pytest.importorskip("torch_geometric")
@@ -74,10 +73,6 @@ def test_each_tree_is_scored_by_a_model_that_did_not_see_it(chips, tmp_path, mon
     pc3d.train("health", tmp_path, tmp_path / "model", steps=1)
     assert trained == [tested[1], tested[0], tested[0] | tested[1]]
     assert len(tested[0]) == len(tested[1]) == 20 and not tested[0] & tested[1]
-
-
-def test_a_classifier_has_an_input_for_every_orthophoto():
-    assert len(PICTURES) == MAX_ORTHOS
 
 
 def test_species_with_and_without_a_picture(model, pictured, tmp_path):

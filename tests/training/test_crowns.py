@@ -26,10 +26,10 @@ def test_the_stored_graph_gives_the_probabilities_that_were_trained():
     import torch
     from scipy.special import expit
 
-    from pc3d.training.encoders import ENCODER
+    from pc3d.training.encoders import RESNET18
     from pc3d.training.images import network
 
-    config = network.NetworkConfig(ENCODER, borders=True, depth=3, heights=True)
+    config = network.NetworkConfig(RESNET18, borders=True, depth=3, heights=True)
     module = network.SegmentationNetwork(config).eval()
     model = package_model("crowns", {"graph": network.export_graph(module)}, {})
     layers = np.random.default_rng(0).normal(0, 1, (4, 96, 160)).astype(np.float32)

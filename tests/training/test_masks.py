@@ -124,10 +124,10 @@ def test_the_other_networks_give_the_same_in_onnx_at_any_size(architecture):
     import onnxruntime
     import torch
 
-    from pc3d.training.encoders import ENCODER
+    from pc3d.training.encoders import RESNET18
     from pc3d.training.images import network
 
-    config = network.NetworkConfig(ENCODER, architecture, borders=True)
+    config = network.NetworkConfig(RESNET18, architecture, borders=True)
     module = network.SegmentationNetwork(config).eval()
     session = onnxruntime.InferenceSession(network.export_graph(module))
     pictures = stand((96, 160))[0][None]

@@ -17,7 +17,7 @@ from cuda_ops.kernel import Cpu
 from pc3d.io.models import open_model
 from pc3d.io.options import InputOptions
 from pc3d.methods.learned import HeatMapSegmenter, features, outputs
-from pc3d.methods.learned.network import Network
+from pc3d.methods.learned.network import StoredSegmenter
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.training import loop, plots, splits
 from pc3d.training.segmenter import fine_tuning, fitting, samples, teacher
@@ -42,7 +42,7 @@ def test_the_stored_graphs_predict_what_torch_does():
         votes = (
             np.floor(points[:, :2]) + 0.5 + network.point_head(torch.tensor(rows))[:, :2].numpy()
         )
-    stored = Network(model).predict(points, (64, 64))
+    stored = StoredSegmenter(model).predict(points, (64, 64))
     stored_heat = 1 / (1 + np.exp(-stored.maps[..., :8]))
     assert heat.max() > 0.5 and abs(stored_heat - heat)[heat > 0.05].mean() < 0.04
     assert np.median(abs(stored.votes[:, :2] - votes)) < 0.1
@@ -67,9 +67,9 @@ def test_two_views_of_a_crop_agree_once_one_is_warped(seed):
 
 
 def test_the_teachers_average_is_close_to_a_single_view():
-    network, canopy = Network(open_model("segmenter", "segmenter")), canopy_of()
+    network, canopy = StoredSegmenter(open_model("segmenter", "segmenter")), canopy_of()
     seeds = find_seeds(teacher.average_views(network, canopy), 0.55, Cpu())
-    seeds = seeds[seeds[:, outputs.HEAT_OF_SEED] > 0.3]
+    seeds = seeds[seeds[:, outputs.SEED_HEAT] > 0.3]
     expected = TREES[np.argsort(TREES[:, 0])] + [4, 4, 0, 0]
     np.testing.assert_allclose(seeds[np.argsort(seeds[:, 0]), :2], expected[:, :2], atol=0.5)
     np.testing.assert_allclose(seeds[np.argsort(seeds[:, 0]), 2], expected[:, 2], rtol=0.2)
@@ -116,12 +116,12 @@ def test_a_split_shares_no_tree_and_no_neighbouring_site(forest):
         ["forest.laz", "forest.reference.laz"]
     ]
     site = plots.read_site(*files[0], InputOptions())
-    how, (train,), (test,) = splits.split([site], 0)
+    how, (train,), (test,) = splits.split_sites([site], 0)
     assert how == "by spatial block" and train.trees + test.trees == len(forest.trees)
     assert not {*train.plot().labels} & {*test.plot().labels} - {0, -1}
-    assert splits.split([site, site], 0)[0] == "by spatial block"
+    assert splits.split_sites([site, site], 0)[0] == "by spatial block"
     far = plots.Site(**{**vars(site), "points": site.points + np.array([500, 0, 0])})
-    how, train, test = splits.split([far, site, site, site], 1)
+    how, train, test = splits.split_sites([far, site, site, site], 1)
     assert how == "by site" and [part.site for part in test] == [far]
 
 

@@ -15,7 +15,7 @@ from pc3d.engine.store import USABLE, Store
 from pc3d.engine.survey import Survey
 from pc3d.errors import Pc3dError
 from pc3d.grid import Raster
-from pc3d.io.crs import frame_onto
+from pc3d.io.crs import align_frame
 from pc3d.io.frame import Frame, describe_box
 from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
@@ -65,7 +65,7 @@ class ReadCoregistered(ReadSurvey):
     def read(self, job: Job, catalog: Catalog) -> Survey:
         reference, is_known = self.reference, None not in self.shift
         x, y, z = (metres or 0.0 for metres in self.shift)
-        frame = frame_onto(catalog.name, catalog.frame, reference.frame)
+        frame = align_frame(catalog.name, catalog.frame, reference.frame)
         extent = shapely.box(*reference.surface.bounds)
         unshifted = affinity.translate(extent, -x, -y)
         catalog = replace(catalog, frame=replace(frame, shift=(x, y, z)) if is_known else frame)

@@ -20,8 +20,13 @@ from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.metrics import check_overlap
 from pc3d.evaluation.prediction import Prediction, prediction_from_result
 from pc3d.evaluation.reference import read_reference
-from pc3d.evaluation.scores import score
-from pc3d.io.folder import (
+from pc3d.evaluation.scores import score_matching
+from pc3d.io.frame import METRE, Frame
+from pc3d.io.inputs import Source, list_inputs
+from pc3d.io.mosaic import Mosaic
+from pc3d.io.rasters import write_raster
+from pc3d.io.records import FORMAT_VERSION
+from pc3d.io.staging import (
     COMPARISON_FILE,
     REPORT_FILE,
     RUN_FILE,
@@ -29,11 +34,6 @@ from pc3d.io.folder import (
     Staging,
     result_folder,
 )
-from pc3d.io.frame import METRE, Frame
-from pc3d.io.inputs import Source, list_inputs
-from pc3d.io.mosaic import Mosaic
-from pc3d.io.rasters import write_raster
-from pc3d.io.records import FORMAT_VERSION
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.jobs.compare import agreement
 from pc3d.jobs.compare.pairing import SIDES, pair_trees
@@ -204,7 +204,7 @@ def _score_both(
     is_scored, scores = _is_in_both(coverages, reference.trees), {}
     for prediction, side in zip(predictions, SIDES, strict=True):
         matching = match_trees(prediction, reference, MatchOptions())
-        scores[side] = score(
+        scores[side] = score_matching(
             matching, is_scored, _is_in_both(coverages, prediction.trees)
         ).as_json()
     return scores

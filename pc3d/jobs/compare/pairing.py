@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from pc3d.evaluation.field_stems import TOLERANCE, TOLERANCE_SLOPE, pair_greedily
+from pc3d.evaluation.field_stems import STEM_TOLERANCE, STEM_TOLERANCE_SLOPE, pair_greedily
 from pc3d.parallel import count_cores
 
 SIDES = "first", "second"
@@ -67,7 +67,7 @@ def _touching_pairs(
     dx, dy, height_difference = (first_top - second_top).T
     height = np.nan_to_num(np.fmax(first_top[:, 2], second_top[:, 2]), nan=_UNKNOWN_HEIGHT_M)
     height_tolerance = np.maximum(_HEIGHT_TOLERANCE_M, _HEIGHT_TOLERANCE_SHARE * height)
-    top_gap = np.hypot(dx, dy) / (TOLERANCE + TOLERANCE_SLOPE * height)
+    top_gap = np.hypot(dx, dy) / (STEM_TOLERANCE + STEM_TOLERANCE_SLOPE * height)
     areas = np.array([shapely.area(crowns[0])[first_row], shapely.area(crowns[1])[second_row]])
     boxes = np.array([shapely.bounds(crowns[0])[first_row], shapely.bounds(crowns[1])[second_row]])
     shared = _shared_areas(crowns[0][first_row], crowns[1][second_row], areas, boxes, top_gap)

@@ -15,10 +15,10 @@ from pc3d.engine.workspace import file_stamp
 from pc3d.errors import IncompleteError, Pc3dError
 from pc3d.grid import Raster
 from pc3d.io.frame import Frame
+from pc3d.io.las_reader import Cloud
+from pc3d.io.las_writer import PointStatistics
 from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
-from pc3d.io.reading import Cloud
-from pc3d.io.writing import PointStatistics
 from pc3d.jobs.compare.coregistration import MAX_SHIFT, ReadCoregistered, ReferenceSurvey
 from pc3d.jobs.compare.pairing import SIDES
 from pc3d.jobs.compare.sides import ComparedInput, CompareOptions, header_extent
@@ -107,7 +107,7 @@ def _side_options(
         method = {}
     overridden = _TERRAIN_OPTIONS if user.keys() & _TERRAIN_OPTIONS else set()
     reading = {
-        name: value for name, value in inputs[side].reading.items() if name not in overridden
+        name: value for name, value in inputs[side].input_settings.items() if name not in overridden
     }
     keywords = reading | method | user
     keywords |= {"output": work / SIDES[side], "overwrite": True, "health": "none"}
@@ -135,7 +135,7 @@ def _area_near_second(
     if not shapely.dwithin(
         covered, replace(second, reach=0).in_metres(frame), MAX_SHIFT + shift
     ).any():
-        raise second.elsewhere(frame, first.name, shapely.total_bounds(first.shapes))
+        raise second.no_overlap_error(frame, first.name, shapely.total_bounds(first.shapes))
     return None if shapely.union_all(second.in_metres(frame)).contains(covered) else second
 
 

@@ -13,14 +13,14 @@ from pc3d.engine.catalog import build_catalog
 from pc3d.engine.runners import thread_runner
 from pc3d.engine.workspace import open_workspace
 from pc3d.errors import OptionError, Pc3dError
-from pc3d.io.folder import RUN_FILE
-from pc3d.io.foreign import is_foreign
+from pc3d.io.formats import needs_conversion
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Source, given_paths, list_inputs, source_name
 from pc3d.io.layers import Layer
 from pc3d.io.options import InputOptions
 from pc3d.io.results import StoredResult
 from pc3d.io.schema import validate
+from pc3d.io.staging import RUN_FILE
 from pc3d.jobs.compare.coregistration import MAX_SHIFT, Shift
 from pc3d.jobs.options import SegmentOptions
 from pc3d.methods import METHODS
@@ -79,7 +79,7 @@ class ComparedInput:
 
     name: str
     source: Source
-    reading: dict[str, Any] = field(default_factory=dict)  # input options, terrain and area
+    input_settings: dict[str, Any] = field(default_factory=dict)  # input options, terrain and area
     method: dict[str, Any] = field(default_factory=dict)  # the method and its settings
 
 
@@ -152,7 +152,7 @@ def _is_unchanged_input(clouds: list[Path], stored: StoredResult) -> bool:
 def header_extent(side: ComparedInput, options: InputOptions) -> tuple[Layer, Frame] | None:
     """Return a survey's extent and frame, if its headers are quick to read and can be trusted."""
     inputs = list_inputs(side.source)
-    if any(not cloud.path or is_foreign(cloud.path) for cloud in inputs):
+    if any(not cloud.path or needs_conversion(cloud.path) for cloud in inputs):
         return None
     with open_workspace(None) as work, thread_runner(2, None) as runner:
         catalog = build_catalog(side.name, inputs, options, work, runner)

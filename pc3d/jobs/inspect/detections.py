@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from pc3d.io.scenes import Window
+from pc3d.io.images import Window
 from pc3d.jobs.inspect.detector import DefectMask
 
 _SLENDERNESS = 4  # a defect that is this many times longer than wide is measured along its bends

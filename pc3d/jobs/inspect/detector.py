@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from pc3d.io.images import Shape, Window, resize_image
 from pc3d.io.models import Model
-from pc3d.io.scenes import Shape, Window, resize_image
 from pc3d.vision.network import STRIDE, StoredNetwork
 
 KIND = "defects"

@@ -14,10 +14,10 @@ import numpy as np
 
 from pc3d import __version__, progress
 from pc3d.errors import DamagedError, OptionError, Pc3dError, raise_if_incomplete
-from pc3d.io.folder import RUN_FILE, Staging, result_folder
 from pc3d.io.inputs import given_paths, unique_names
 from pc3d.io.models import open_model
 from pc3d.io.photos import PHOTO_SUFFIXES, list_files, read_photo
+from pc3d.io.staging import RUN_FILE, Staging, result_folder
 from pc3d.io.tables import append_csv
 from pc3d.io.video import VIDEO_SUFFIXES, Video
 from pc3d.jobs.inspect.detections import measure_defect

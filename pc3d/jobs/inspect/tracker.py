@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from pc3d.evaluation.boxes import pair_boxes
-from pc3d.io.scenes import resize_image
+from pc3d.io.images import resize_image
 from pc3d.jobs.inspect.detections import Detection
 from pc3d.jobs.inspect.detector import reduced_shape
 

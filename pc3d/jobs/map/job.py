@@ -16,16 +16,15 @@ import shapely
 from pc3d import __version__, progress
 from pc3d.errors import DamagedError, OptionError, Pc3dError, raise_if_incomplete
 from pc3d.io.crs import common_frame
-from pc3d.io.folder import RUN_FILE, Staging, result_folder
 from pc3d.io.frame import Frame
+from pc3d.io.images import IMAGE_SUFFIXES, RasterImage, open_image
 from pc3d.io.inputs import given_paths, unique_names
 from pc3d.io.models import open_model
 from pc3d.io.photos import list_files
-from pc3d.io.scenes import IMAGE_SUFFIXES, RasterImage, open_image
+from pc3d.io.staging import RUN_FILE, Staging, result_folder
 from pc3d.jobs.map.mask_file import mask_writer
 from pc3d.jobs.map.polygons import PolygonStitcher
 from pc3d.jobs.map.prediction import predict_windows, preview_shape
-from pc3d.jobs.map.table import COLUMNS as COLUMNS
 from pc3d.jobs.map.table import POLYGONS, TABLE, AreaTable
 from pc3d.options import OutputOptions, PathLike, option, with_source_and_options
 from pc3d.parallel import count_cores
@@ -202,7 +201,7 @@ class _ImageMapper:
             )
         if image.frame and not image.frame.crs:
             self.notes.append(_NO_CRS)
-        if image.ortho and not image.ortho.is_named:
+        if image.ortho and not image.ortho.has_known_bands:
             self.notes.append(_UNNAMED_BANDS)
         self.notes += self.predictor.check_scale(str(image.path), image.pixel_m)
 

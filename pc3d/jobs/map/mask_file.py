@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import rasterio
 
+from pc3d.io.checked_writes import checked_writes
+from pc3d.io.images import RasterImage, Shape, Window, windows_over
 from pc3d.io.rasters import open_raster
-from pc3d.io.scenes import RasterImage, Shape, Window, windows_over
-from pc3d.io.watched import checked_writes
 from pc3d.vision.masks import NO_DATA
 from pc3d.vision.overlays import class_colour
 

@@ -9,7 +9,7 @@ from rasterio.transform import Affine
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pc3d.io.scenes import Shape, Window
+from pc3d.io.images import Shape, Window
 from pc3d.vision.masks import MaskPrediction, MaskPredictor
 
 _MAX_VERTICES = 400_000  # of an area that waits for the next row of windows; a larger one is cut

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from rasterio.errors import NotGeoreferencedWarning
 
-from pc3d.io.scenes import RasterImage, Shape, Window, resize_image
+from pc3d.io.images import RasterImage, Shape, Window, resize_image
 from pc3d.jobs.map.polygons import Piece, trace_pieces
 from pc3d.parallel import ordered_map
 from pc3d.vision.masks import MARGIN, MaskPredictor

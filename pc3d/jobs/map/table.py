@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from pc3d.io.folder import Staging
-from pc3d.io.scenes import RasterImage, Shape, moved
+from pc3d.io.images import RasterImage, Shape, transform_shapes
+from pc3d.io.staging import Staging
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.jobs.map.polygons import Piece
 
@@ -47,14 +47,16 @@ class AreaTable:
         frame = image.frame
         on_grid = np.array([piece.polygon for piece in pieces], object)
         class_index = np.array([piece.class_number - 1 for piece in pieces], int)
-        in_pixels = moved(on_grid, image.from_grid(grid))
-        polygons, area_px = moved(in_pixels, image.transform), shapely.area(in_pixels)
+        in_pixels = transform_shapes(on_grid, image.from_grid(grid))
+        polygons, area_px = transform_shapes(in_pixels, image.transform), shapely.area(in_pixels)
         area_m2 = area_px * (image.pixel_m or np.nan) ** 2
         if frame:
             area_m2 = shapely.area(frame.shapes_to_metres(polygons))
             self._crs = self._crs or frame.crs
         centroids = shapely.get_coordinates(shapely.centroid(polygons))
-        coordinates = np.c_[centroids, shapely.bounds(polygons)].round(frame.digits if frame else 1)
+        coordinates = np.c_[centroids, shapely.bounds(polygons)].round(
+            frame.decimals if frame else 1
+        )
         self._batches.append({
             "id": self._counts.sum() + 1 + np.arange(len(pieces)),
             "file": np.full(len(pieces), str(image.path), object),

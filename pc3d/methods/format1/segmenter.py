@@ -32,7 +32,7 @@ class VotingSegmenter:
         """Label the canopy's points."""
         points, voxels = canopy.thinned(features.VOXEL)
         grids = features.rasterise(points, canopy.extent)
-        box = canopy.held or (0, 0, canopy.extent[1], canopy.extent[0])
+        box = canopy.buffered_box or (0, 0, canopy.extent[1], canopy.extent[0])
         predicted, canopy_top = self._predict(points, grids, box), Raster(grids.wide, 1)
         labels, evidence = cluster_votes(points, predicted, canopy_top, bandwidth, device)
         confidence = 1 / (1 + np.exp(-evidence @ self._confidence_weights))
@@ -40,7 +40,7 @@ class VotingSegmenter:
         is_on_top = points[:, 2] > canopy_top.nearest(points) - _TOP_DEPTH
         is_prominent = label_counts(labels[is_on_top], len(evidence)) >= _PROMINENT_VOXELS
         labels[~take_or((confidence >= min_confidence) | is_prominent, labels, False)] = -1
-        return Labels(labels.take(voxels.of_point), confidence)
+        return Labels(labels.take(voxels.point_voxels), confidence)
 
     def _predict(self, points: np.ndarray, grids: features.CanopyGrids, box: Box) -> np.ndarray:
         """Return the network's outputs for each point. No work is spent outside the points' box."""

@@ -42,7 +42,7 @@ def cluster_votes(
     seeds = votes.take(voxels.top, axis=0)
     cylinder = mean_shift.Cylinder(bandwidth * seeds[:, RADIUS] / seeds[:, TOP], _DEPTH, _DEPTH)
     labels = mean_shift.cluster(device, seeds[:, :3], voxels.weight, extent, cylinder, _JOIN_RADII)
-    labels = labels.take(voxels.of_point)
+    labels = labels.take(voxels.point_voxels)
 
     # A cluster with too few votes for its crown's size is a part of a stronger cluster nearby.
     stats = _statistics(points, votes, labels)

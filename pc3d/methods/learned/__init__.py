@@ -13,7 +13,7 @@ from pc3d.methods.base import Labels, Method
 from pc3d.methods.format1.segmenter import VotingSegmenter
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.decoder import Evidence, decode
-from pc3d.methods.learned.network import POINT_HEAD, Network
+from pc3d.methods.learned.network import POINT_HEAD, StoredSegmenter
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.methods.roofs import find_planar
 from pc3d.options import PathLike, option
@@ -28,7 +28,7 @@ class HeatMapSegmenter:
 
     def __init__(self, model: Model) -> None:
         self.confidence = ConfidenceModel.from_json(model.card["confidence"])
-        self.network = Network(model)
+        self.network = StoredSegmenter(model)
 
     def __call__(
         self,
@@ -61,7 +61,7 @@ class Learned(Method):
 
     name = "learned"
     kernel_seconds = 0.1
-    bytes_a_m2 = 700
+    bytes_per_m2 = 700
     buffer = 31  # the most that keeps a tile's rasters within 32 m of its core
 
     model: PathLike = option(

@@ -9,7 +9,7 @@ from cuda_ops.seeds import NO_FIT, RADIUS, TOP, X, Y
 from pc3d.canopy import Canopy, are_covered
 from pc3d.grid import take_around, take_or
 from pc3d.io.cards import CONFIDENCE_ROWS
-from pc3d.methods.learned.outputs import ERROR, HEAT_OF_SEED, STOREY, TREE_CHANCE
+from pc3d.methods.learned.outputs import ERROR, SEED_HEAT, STOREY, TREE_CHANCE
 
 NAMES = CONFIDENCE_ROWS[:-1]  # the last row of the stored weights is the bias
 
@@ -37,7 +37,7 @@ def measure_evidence(
     sums, highest = np.zeros((count, _Z + 1)), np.full(count, -1, np.int32)
     _sum_points(points, votes, seeds, labels, costs, sums, highest)
     visible = np.zeros((count, 2))
-    _sum_visible(canopy.seen.ravel(), votes, labels, visible)
+    _sum_visible(canopy.visible_points.ravel(), votes, labels, visible)
     visible_cells, visible_chance = visible.T
     means = sums / sums[:, [_WEIGHT]].clip(1e-3)
     tops, top_cells, radius = points[highest], canopy.cells[highest], seeds[:, RADIUS]
@@ -47,7 +47,7 @@ def measure_evidence(
     planar_labels = labels[planar]
     is_upper = points[planar, 2] > take_or(_UPPER_PART * heights, planar_labels, np.inf)
     return {
-        "heat": np.log(seeds[:, HEAT_OF_SEED]),
+        "heat": np.log(seeds[:, SEED_HEAT]),
         "shaded_seed": seeds[:, STOREY],
         "covered": are_covered(canopy, labels, top_cells, heights),
         "radius": np.log(radius),

@@ -32,7 +32,7 @@ class NetworkOutput:
     near: np.ndarray  # the canopy's height in 0.5 m cells, which the maps' heights are relative to
 
 
-class Network:
+class StoredSegmenter:
     """The encoder of a stored segmenter, with its two heads: one for cells and one for points."""
 
     def __init__(self, model: Model) -> None:

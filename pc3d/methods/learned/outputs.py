@@ -21,7 +21,7 @@ CELL_OUTPUTS = 3
 
 # Votes and seeds start with the four fields in `cuda_ops.seeds`, and have two more each.
 ERROR, TREE_CHANCE = 4, 5  # of a vote
-HEAT_OF_SEED, STOREY = 4, 5  # of a seed
+SEED_HEAT, STOREY = 4, 5  # of a seed
 FIELDS = 6
 
 LOWEST_CANOPY = 0.3  # metres added to the canopy's height, so that the ratio to it is finite

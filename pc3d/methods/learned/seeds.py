@@ -11,7 +11,7 @@ from pc3d.grid import group_argmax
 from pc3d.methods.learned import outputs
 from pc3d.methods.learned.features import CELL
 from pc3d.methods.learned.network import NetworkOutput
-from pc3d.methods.learned.outputs import GRAIN, HEAT_OF_SEED, LOWEST_CANOPY, STOREY, STOREYS
+from pc3d.methods.learned.outputs import GRAIN, LOWEST_CANOPY, SEED_HEAT, STOREY, STOREYS
 
 _MIN_HEAT = 0.07, 0.11  # of a peak, in the open storey and in the shaded storey
 _WIDE_RADIUS = 6  # metres; the lobes of a wider crown make peaks that are farther apart
@@ -36,10 +36,10 @@ def find_seeds(prediction: NetworkOutput, bandwidth: float, device: Device) -> n
     peaks = peaks[:count]
     if not count:
         return peaks
-    modes, radii = peaks[:, [X, Y, TOP, HEAT_OF_SEED]], peaks[:, RADIUS]
+    modes, radii = peaks[:, [X, Y, TOP, SEED_HEAT]], peaks[:, RADIUS]
     reach = np.minimum(bandwidth * radii * np.sqrt(np.maximum(radii / _WIDE_RADIUS, 1)), _MAX_REACH)
     groups = mean_shift.join_modes(device, modes, reach, _HEIGHT_TOLERANCE, maps.shape[:2])
-    return peaks[group_argmax(groups, groups.max() + 1, peaks[:, HEAT_OF_SEED])]
+    return peaks[group_argmax(groups, groups.max() + 1, peaks[:, SEED_HEAT])]
 
 
 @serial
@@ -88,6 +88,6 @@ def _collect_peaks(
             peak[Y] = (row + 0.5) * CELL + int(0.99 * dy * CELL * GRAIN) / GRAIN
             peak[TOP] = max((near[row, c] + LOWEST_CANOPY) * ratio, LOWEST_CANOPY)
             peak[RADIUS] = min(max(radius, CELL / 2), outputs.MAX_RADIUS)
-            peak[HEAT_OF_SEED], peak[STOREY] = value, storey
+            peak[SEED_HEAT], peak[STOREY] = value, storey
             count += 1
     return count

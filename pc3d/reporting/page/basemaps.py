@@ -61,7 +61,7 @@ def orthophotos(result: StoredResult, new_path: Path | None) -> tuple[list[Basem
     records = imagery["pictures"] if (imagery := result.run.get("imagery")) else []
     orthos = [Ortho.from_json(record, result.frame) for record in records if record["file"]]
     if new_path:
-        moved = Ortho.checked(new_path, result.frame, orthos[0].bands if orthos else None)
+        moved = Ortho.from_file(new_path, result.frame, orthos[0].bands if orthos else None)
         orthos[:1] = [replace(orthos[0], path=moved.path) if orthos else moved]
     basemaps, notes = [], []
     for number, ortho in enumerate(orthos, 1):
@@ -86,7 +86,7 @@ def _locate(path: Path, folder: Path) -> Path:
 def _read_orthophoto(ortho: Ortho, result: StoredResult, title: str, max_pixels: float) -> Basemap:
     detected = result.run["detected"]
     box = _box_in_metres(detected["min"][:2] + detected["max"][:2], result.frame)
-    cell = max(_smallest_cell(box, max_pixels), ortho.pixel_at(box[:2]))
+    cell = max(_smallest_cell(box, max_pixels), ortho.pixel_size_at(box[:2]))
     width, height = np.ceil(box[2:] - box[:2] + cell).astype(int).tolist()
     rgba = ortho.read(box[:2], (height, width), cell)[::-1]
     if not (opaque := rgba[..., 3:] > 127).any():
@@ -103,7 +103,7 @@ def _read_heights(path: Path, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
         size = (box[2:] - box[:2])[::-1]
         cell = max(_smallest_cell(box, _MAX_PIXELS), (size / raster.shape).min())
         shape = tuple(np.rint(size / cell).clip(1).astype(int).tolist())
-        if frame.local:
+        if frame.local_crs:
             values = read_terrain(raster, frame, box[:2], shape, cell)[::-1]
             box[2:] = box[:2] + np.multiply(shape[::-1], cell)
         else:

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from pc3d.io.folder import COMPARISON_FILE
 from pc3d.io.records import ComparisonRecord
 from pc3d.io.results import StoredResult, read_result_table
 from pc3d.io.schema import read_json
+from pc3d.io.staging import COMPARISON_FILE
 from pc3d.reporting.page import basemaps, charts, elements, formatting, tree_shapes
 from pc3d.reporting.page.document import ReportPage, TreeSet
 from pc3d.reporting.page.formatting import column_title, format_number

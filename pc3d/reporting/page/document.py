@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from pc3d import __version__
-from pc3d.io.folder import REPORT_MARK
 from pc3d.io.frame import Frame
+from pc3d.io.staging import REPORT_MARK
 from pc3d.reporting.colours import HEIGHT_RAMP, PALETTE, colour_by_height, colour_by_label
 from pc3d.reporting.page.basemaps import Basemap
 from pc3d.reporting.page.encoding import Encoded, encode_column, encode_numbers

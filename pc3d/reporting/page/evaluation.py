@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pc3d.io.folder import EVALUATION_FILE
 from pc3d.io.frame import Frame
 from pc3d.io.records import EvaluationRecord
-from pc3d.io.results import read_result_table
-from pc3d.io.schema import read_json
+from pc3d.io.results import read_evaluation_record, read_result_table
 from pc3d.reporting.page import charts, elements
 from pc3d.reporting.page.document import ReportPage, TreeSet
 from pc3d.reporting.page.formatting import file_name, format_number, settings_section
@@ -18,7 +16,7 @@ from pc3d.reporting.score_summary import SCORE_HEADINGS, score_rows
 
 def read_evaluation(folder: Path) -> tuple[EvaluationRecord, pd.DataFrame]:
     """Return the scores and the table of matches that `evaluate` wrote in a folder."""
-    scores, path = read_json(folder / EVALUATION_FILE, EvaluationRecord), folder / "matches.csv"
+    scores, path = read_evaluation_record(folder), folder / "matches.csv"
     return scores, read_result_table(path, "tree_id", "x", "y", "reference_x", "reference_y")
 
 

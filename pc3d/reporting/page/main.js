@@ -65,7 +65,7 @@ async function start() {
   const detail = new DetailPanel(byId("detail"), data);
 
   const schemeMenu = byId("colour-scheme");
-  const basemapMenu = byId("backdrop");
+  const basemapMenu = byId("basemap");
   const crownMenu = byId("crown-style");
   schemeMenu.append(...data.colourSchemes.map(({ title }) => new Option(title)));
   basemapMenu.append(...data.basemaps.map(({ title }) => new Option(title)), new Option("Nothing"));

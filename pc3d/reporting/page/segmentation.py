@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pc3d.io.folder import EVALUATION_FILE
 from pc3d.io.records import RunRecord
 from pc3d.io.results import StoredResult, read_result_table
+from pc3d.io.staging import EVALUATION_FILE
 from pc3d.profile import format_significant
 from pc3d.reporting.page import basemaps, charts, elements, evaluation, formatting, tree_shapes
 from pc3d.reporting.page.document import ReportPage, TreeSet

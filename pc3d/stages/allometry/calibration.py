@@ -43,7 +43,7 @@ def check_diameters(stems: FieldStems) -> None:
     if "dbh_cm" not in stems.columns:
         raise Pc3dError(f"{stems.name}: the file needs a column of stem diameters, such as dbh_cm")
     has_dbh = stems.columns["dbh_cm"] > 0
-    dbh, heights = stems.columns["dbh_cm"][has_dbh], stems.places[has_dbh, 2]
+    dbh, heights = stems.columns["dbh_cm"][has_dbh], stems.positions[has_dbh, 2]
     if len(dbh) < _MIN_STEMS:
         raise Pc3dError(
             f"{stems.name}: only {len(dbh)} stems have a diameter, and a fit needs {_MIN_STEMS}. "
@@ -88,7 +88,7 @@ def fit_allometry(stems: FieldStems, trees: Columns) -> tuple[Allometries, dict[
     pairs |= {"height": height[rows], "crown": crown[rows]}
     dbh, species = pairs["dbh_cm"], {*trees.get("species", ())} - {None}
     # The cross-validation leaves out whole strips of the plot, since neighbours are alike.
-    xy, errors = stems.places[matched, :2], np.empty(len(dbh))
+    xy, errors = stems.positions[matched, :2], np.empty(len(dbh))
     for strip in np.array_split(np.argsort(xy[:, np.ptp(xy, axis=0).argmax()]), _FOLDS):
         training = {name: np.delete(values, strip) for name, values in pairs.items()}
         predicted = equations.model_stems(_fit_by_species(training, species), matched_trees)

@@ -41,7 +41,7 @@ class FitAllometry(FieldLayerStage, ApplyAllometry):
 
     def merge(self, job: Job) -> None:
         stems = self._stems_in(job.survey.frame)
-        xy = stems.places[:, :2]
+        xy = stems.positions[:, :2]
         trees = job.merged.trees_near(np.c_[xy - STEM_MARGIN, xy + STEM_MARGIN])
         self.equations, self.fit = fit_allometry(stems, trees)
 
@@ -57,4 +57,4 @@ class FitAllometry(FieldLayerStage, ApplyAllometry):
         points = shapely.centroid(self.layer.in_metres(frame))
         has_position = ~shapely.is_empty(points)
         columns = {name: values[has_position] for name, values in self.layer.columns.items()}
-        return FieldStems.checked(self.layer.name, shapely.get_coordinates(points), columns)
+        return FieldStems.from_columns(self.layer.name, shapely.get_coordinates(points), columns)

@@ -81,7 +81,7 @@ def _view_from_above(
     """Return the tree that is seen in each cell, or -1, and whether each tree's top is covered."""
     labels, top_cells = segments.labels, canopy.cells[segments.tops]
     outlined = labels if segments.fringe is None else np.where(segments.fringe, -1, labels)
-    owners = take_or(outlined, canopy.seen, -1)
+    owners = take_or(outlined, canopy.visible_points, -1)
     covered = are_covered(canopy, labels, top_cells, heights)
     # Of two tops in one cell, only the first is seen.
     first = np.unique(np.where(covered, 0, top_cells), return_index=True)[1]

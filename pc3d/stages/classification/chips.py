@@ -8,11 +8,11 @@ import pyproj
 from PIL import Image
 
 from pc3d.errors import Pc3dError
-from pc3d.io.columns import Layout, PointColumns
 from pc3d.io.crs import cached_frame, with_local_projection
+from pc3d.io.las_reader import read_clouds
 from pc3d.io.options import InputOptions
 from pc3d.io.photos import PHOTO_SUFFIXES, read_photo
-from pc3d.io.reading import read_clouds
+from pc3d.io.point_records import PointColumns, RecordLayout
 from pc3d.stages.classification.image_features import OUTSIDE_ALPHA
 from pc3d.stages.classification.samples import PICTURES, TreeSample
 
@@ -32,7 +32,7 @@ def write_chip(
     folder: Path, stem: str, tree: TreeSample, points: PointColumns, crs: pyproj.CRS | None
 ) -> None:
     """Write one tree's points and pictures into a folder."""
-    layout, cloud = Layout(stem, points, crs), folder / f"{stem}.laz"
+    layout, cloud = RecordLayout(stem, points, crs), folder / f"{stem}.laz"
     las = laspy.LasData(layout.header, layout.records(points))
     las.write(cloud, laz_backend=laspy.LazBackend.Lazrs)
     for path, picture in zip(picture_paths(cloud), tree.pictures, strict=False):

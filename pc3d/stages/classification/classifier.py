@@ -55,7 +55,7 @@ class Classifier:
         """The number of orthophotos that the model learned from."""
         return sum(name in PICTURES for name in self.inputs)
 
-    def knows(self, pixel: float) -> bool:
+    def accepts_pixel_size(self, pixel: float) -> bool:
         """Return whether imagery with pixels of this many metres is fine enough for the model."""
         return not self.card["pixel_m"] or pixel <= _MAX_PIXEL_RATIO * self.card["pixel_m"]
 

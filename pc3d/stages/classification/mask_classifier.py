@@ -22,7 +22,10 @@ class MaskClassifier:
     def __init__(self, model: Model) -> None:
         self._predictor = MaskPredictor(model)
         self.name = model.name
-        self.knows, self.notes_on = self._predictor.accepts_pixel, self._predictor.check_scale
+        self.accepts_pixel_size, self.check_scale = (
+            self._predictor.accepts_pixel,
+            self._predictor.check_scale,
+        )
         self.card = model.card | {"classes": [*dict.fromkeys([*self._predictor.classes, OTHER])]}
 
     def __call__(

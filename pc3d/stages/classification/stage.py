@@ -84,12 +84,12 @@ class ClassifyTrees(TileStage):
             return
         classifier, sources = self.load(), self.imagery.sources
         has_enough = len(sources) >= max(classifier.pictures, 1)
-        self.uses_pictures = has_enough and classifier.knows(sources[0].pixel)
+        self.uses_pictures = has_enough and classifier.accepts_pixel_size(sources[0].pixel)
         if classifier.pictures and not self.uses_pictures:
             self._do_without_pictures(job)
         if not isinstance(classifier, Classifier):
             self.imagery.refine_cell(2 * self.fine_pixel)  # a mask model resamples once more
-            job.notes += classifier.notes_on(sources[0].name, sources[0].pixel)
+            job.notes += classifier.check_scale(sources[0].name, sources[0].pixel)
         elif INTENSITY in classifier.inputs:
             store, corners = sample_squares(job.survey.store, job.survey.store.runs)
             levels = job.runner.run(partial(_foliage_intensities, store, corners))
@@ -138,7 +138,7 @@ class ClassifyTrees(TileStage):
                 f"{name} judges by the points alone here. The model can also use an orthophoto"
                 f"{size}, which --ortho gives."
             )
-        elif source and not classifier.knows(source.pixel):
+        elif source and not classifier.accepts_pixel_size(source.pixel):
             raise Pc3dError(
                 f"{name}: the model learned from pixels of {pixel:g} m, and the pixels of "
                 f"{source.name} are {source.pixel:.2f} m"
@@ -162,7 +162,7 @@ class ClassifyHealthIfVisible(ClassifyTrees):
 
     def prepare(self, job: Job) -> None:
         source = next(iter(self.imagery.sources), None)
-        if source and self.load().knows(source.pixel):
+        if source and self.load().accepts_pixel_size(source.pixel):
             super().prepare(job)
             return
         self.skipped = True

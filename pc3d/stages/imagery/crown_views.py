@@ -70,7 +70,7 @@ class CrownViews:
         """Each tree's (n, 4) x, y, z and intensity."""
         cloud, points = self.tile.get(VoxelCloud), self.tile.points
         order, starts = sort_by(
-            cloud.labels.take(cloud.voxels.of_point) + 1, cloud.labels.max() + 2
+            cloud.labels.take(cloud.voxels.point_voxels) + 1, cloud.labels.max() + 2
         )
         trees = []
         for tree in self.tile.owned:

@@ -20,7 +20,6 @@ def refine_crowns(
     canopy: Canopy,
     segments: Segments,
     crowns: Raster,
-    elevations: np.ndarray,
     min_height: float,
     corner: np.ndarray,
     lean: tuple[float, float] = (0, 0),
@@ -37,7 +36,7 @@ def refine_crowns(
     labels = _assign_points(canopy.points, segments.labels, segment, crown, centres, radii)
     confidence = np.r_[np.full(len(radii), np.nan), segments.confidence]
     np.fmax.at(confidence, crown, segments.confidence[segment])
-    refined = clean_up(canopy, Labels(labels, confidence), elevations, min_height)
+    refined = clean_up(canopy, Labels(labels, confidence), min_height)
 
     has_crown = labels[refined.tops] < len(radii)
     tops = refined.tops[has_crown]
@@ -60,7 +59,7 @@ def _link_segments(
     """Return the pairs of segment and crown that belong together, or None if none overlap."""
     labels, crown_count = segments.labels, int(crowns.values.max()) + 1
     heights, crown_at = canopy.points[:, 2], crowns.nearest(canopy.points)
-    visible = np.unique(canopy.seen[canopy.seen >= 0])
+    visible = np.unique(canopy.visible_points[canopy.visible_points >= 0])
     tree_heights = take_or(heights[segments.tops], labels[visible], np.inf)
     visible = visible[heights[visible] >= MIN_CROWN_HEIGHT_RATIO * tree_heights]
     covered = visible[crown_at[visible] >= 0]

@@ -101,7 +101,7 @@ def _fit(
     def read_pictures() -> list[Picture]:
         return [Picture(ortho.read(corner, _SQUARE, CELL), CELL) for corner in corners]
 
-    ortho = replace(ortho, white=ortho.white_in([(corner, _SQUARE) for corner in corners]))
+    ortho = replace(ortho, white=ortho.estimate_white([(corner, _SQUARE) for corner in corners]))
     surfaces = [
         surface_model(store.fetch_square(corner, SQUARE_SIDE), spacing) for corner in corners
     ]
@@ -124,11 +124,11 @@ def _fit(
     if shift and any(shift):
         ortho = replace(ortho, shift=shift)
         pictures = read_pictures()
-    if not ortho.is_named:
+    if not ortho.has_known_bands:
         notes.append(
             f"{name} does not name its bands, so the first three are taken for red, green and "
             "blue. --ortho-bands chooses other bands."
         )
     signature = proposals.image_signature([*zip(surfaces, pictures, strict=True)])
-    pixel, sunlit = ortho.pixel_at(corners[0]), sunlit_level(pictures)
+    pixel, sunlit = ortho.pixel_size_at(corners[0]), sunlit_level(pictures)
     return ImagerySource(name, ortho, pixel, sunlit, signature, notes, file_stamp(ortho.path))

@@ -102,7 +102,7 @@ class ReadImagery(TileStage):
             return []
         from pc3d.io.orthos import Ortho
 
-        return [Ortho.checked(path, frame, self.bands or None) for path in self.paths]
+        return [Ortho.from_file(path, frame, self.bands or None) for path in self.paths]
 
 
 @dataclass
@@ -149,9 +149,8 @@ class RefineCrowns(TileStage):
             return
         propose = load_once(_load_proposer, self.version, self.model)
         crowns = propose(tile.get(TilePictures).pictures[0], canopy.chm, tile.corner)
-        assert canopy.elevations is not None
         segments, outlines = refine_crowns(
-            canopy, segments, crowns, canopy.elevations, self.min_height, tile.corner, self.lean
+            canopy, segments, crowns, self.min_height, tile.corner, self.lean
         )
         tile.put(segments)
         tile.put(DrawnOutlines(outlines, self.lean))

@@ -23,7 +23,7 @@ class SummarisePlots(FieldLayerStage):
         self.plots = Plots(self.layer, job.survey.frame, self.radius, job.area)
 
     def process_trees(self, job: Job, trees: Columns) -> Columns:
-        return trees | {"plot_id": self.plots.take(trees)}
+        return trees | {"plot_id": self.plots.add_trees(trees)}
 
     def finish(self, job: Job) -> None:
         table = job.tables["plots"] = self.plots.table(job.merged.mosaic("scanned"))

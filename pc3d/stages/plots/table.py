@@ -68,7 +68,7 @@ class Plots:
         self._members: list[Columns] = []
         self._crown_areas: list[dict[str | None, float]] = [{} for _ in self.shapes]  # by species
 
-    def take(self, trees: Columns) -> np.ndarray:
+    def add_trees(self, trees: Columns) -> np.ndarray:
         """Add a part of the tree table, whose `crown` is WKB, and return each tree's plot name.
 
         A tree in overlapping plots counts in all of them, and gets the name of the first.

@@ -4,7 +4,7 @@ import numpy as np
 
 from pc3d.canopy import Canopy
 from pc3d.cylinders import RADIUS, Trunks, X, Y, axis_at
-from pc3d.evaluation.field_stems import TOLERANCE, TOLERANCE_SLOPE, pair_greedily
+from pc3d.evaluation.field_stems import STEM_TOLERANCE, STEM_TOLERANCE_SLOPE, pair_greedily
 from pc3d.grid import NUDGE, take_or
 from pc3d.methods.cleanup import Segments
 from pc3d.stages.terrain.ground import Terrain
@@ -78,7 +78,7 @@ def _match_trunks(canopy: Canopy, trunks: Trunks, segments: Segments, grown: boo
     tree, trunk = pairs["i"], pairs["j"]
     height, owns, certain = tops[tree, 2], owner[trunk] == tree, trunks.is_certain[trunk]
     dx, dy, _ = (axis_at(cylinders[trunk], height) - tops[tree]).T
-    offset = np.hypot(dx, dy) / (TOLERANCE + TOLERANCE_SLOPE * height)
+    offset = np.hypot(dx, dy) / (STEM_TOLERANCE + STEM_TOLERANCE_SLOPE * height)
     misfit = abs(np.log(height / (2 * cylinders[trunk, RADIUS] * _USUAL_SLENDERNESS)))
     leads_to_top = (offset < np.where(certain, 1, _MAX_DOUBTFUL_OFFSET)) & (misfit < _MAX_MISFIT)
     allowed = leads_to_top | (certain & owns)

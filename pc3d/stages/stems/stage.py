@@ -38,7 +38,9 @@ class FindTrunks(TileStage):
     def process_tile(self, tile: Tile) -> None:
         canopy, normalised = tile.get(Canopy), tile.get(NormalisedCloud)
         is_low = normalised.may_be_tree & (normalised.points[:, 2] < SLICE_TOP + 1)
-        points = tile.points.xyz.compress(is_low.take(tile.get(VoxelCloud).voxels.of_point), axis=0)
+        points = tile.points.xyz.compress(
+            is_low.take(tile.get(VoxelCloud).voxels.point_voxels), axis=0
+        )
         is_laser = tile.profile.multiple_returns
         trunks = find_trunks(points, tile.get(Terrain).z, canopy.chm, tile.extent, is_laser)
         tile.put(replace(canopy, trunks=trunks))

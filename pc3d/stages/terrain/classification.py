@@ -12,27 +12,39 @@ _LOW_NOISE_DEPTH = 0.7  # metres under twice the ground's band; a deeper point i
 
 def classify_points(
     points: np.ndarray,
-    own: np.ndarray,
+    indices: np.ndarray,
     voxel_of: np.ndarray,
-    verdicts: tuple[np.ndarray, np.ndarray, np.ndarray],
+    roles: np.ndarray,
+    floating: np.ndarray,
+    label_of: np.ndarray,
     terrain: Terrain,
-    anew: bool,
+    classifies_ground: bool,
     floor: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the height above ground, the LAS class and the tree label of `points[own]`.
+    """Return the height above ground, the LAS class and the tree label of `points[indices]`.
 
-    `verdicts` holds each voxel's role, whether the voxel floats, and its tree label. The terrain
-    decides which points are ground only if `anew` is set. No tree reaches below `floor` metres.
+    `roles`, `floating` and `label_of` have a value for each voxel. The terrain decides which points
+    are ground only if `classifies_ground` is set. No tree reaches below `floor` metres.
     """
-    roles, floating, label_of = verdicts
-    heights, classes, labels = (np.empty(len(own), dtype) for dtype in ("f4", "u1", "i4"))
+    heights, classes, labels = (np.empty(len(indices), dtype) for dtype in ("f4", "u1", "i4"))
     floor = float(floor)  # an integer would compile the kernel a second time
-    for start in range(0, len(own), _BATCH_SIZE):
+    for start in range(0, len(indices), _BATCH_SIZE):
         batch = np.s_[start : start + _BATCH_SIZE]
-        xyz, voxels = points.take(own[batch], axis=0), voxel_of.take(own[batch])
+        xyz, voxels = points.take(indices[batch], axis=0), voxel_of.take(indices[batch])
         heights[batch], bands = xyz[:, 2] - terrain.z.bilinear(xyz), terrain.band.nearest(xyz)
         height, las_class, label = heights[batch], classes[batch], labels[batch]
-        _classify(voxels, roles, floating, label_of, bands, anew, floor, height, las_class, label)
+        _classify(
+            voxels,
+            roles,
+            floating,
+            label_of,
+            bands,
+            classifies_ground,
+            floor,
+            height,
+            las_class,
+            label,
+        )
     return heights, classes, labels
 
 

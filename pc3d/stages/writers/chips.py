@@ -13,7 +13,7 @@ from pc3d.canopy import Canopy
 from pc3d.engine.stage import Job, TileStage
 from pc3d.engine.tile import Tile
 from pc3d.engine.workspace import atomic_path
-from pc3d.io.folder import Staging, result_folder
+from pc3d.io.staging import Staging, result_folder
 from pc3d.options import PathLike
 from pc3d.stages.attributes.stage import CrownMap
 from pc3d.stages.classification.stage import FINE_PIXEL

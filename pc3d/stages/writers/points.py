@@ -15,8 +15,8 @@ from pc3d.engine.stage import Job, Stage
 from pc3d.engine.workspace import atomic_path
 from pc3d.errors import Pc3dError
 from pc3d.io.inputs import output_names
-from pc3d.io.reading import Cloud, open_cloud
-from pc3d.io.writing import AddedFields, PointStatistics, write_points
+from pc3d.io.las_reader import Cloud, open_cloud
+from pc3d.io.las_writer import AddedFields, PointStatistics, write_points
 from pc3d.point_classes import GROUND_CLASS, HIGH_NOISE, NOISE
 
 Batches = Iterator[tuple[np.ndarray, AddedFields]]  # raw LAS records, and the fields to add to them

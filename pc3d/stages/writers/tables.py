@@ -30,11 +30,11 @@ class ToMapCoordinates(Stage):
         if frame.is_metric:
             return trees
         crowns = frame.shapes_to_map(shapely.from_wkb(trees["crown"]))
-        bounds = shapely.bounds(crowns).reshape(-1, 4).round(frame.digits)
+        bounds = shapely.bounds(crowns).reshape(-1, 4).round(frame.decimals)
         trees |= {"crown": shapely.to_wkb(crowns), **dict(zip(BOX_COLUMNS, bounds.T, strict=True))}
         for x, y in _POSITIONS:
             if x in trees:
-                on_map = np.round(frame.to_map(trees[x], trees[y]), frame.digits)
+                on_map = np.round(frame.to_map(trees[x], trees[y]), frame.decimals)
                 trees[x], trees[y] = np.where(np.isnan(trees[x]), np.nan, on_map)
         return trees
 

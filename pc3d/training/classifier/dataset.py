@@ -56,7 +56,7 @@ def is_label(kind: str, text: str) -> bool:
     return text.lower() not in NO_LABEL or (kind == HEALTH and text.lower() == "none")
 
 
-def listed(names: list[str], most: int = 6) -> str:
+def join_names(names: list[str], most: int = 6) -> str:
     """Return the first names with commas between them, and say how many more there are."""
     text = ", ".join(names[:most])
     return f"{text} and {len(names) - most:,} more" if len(names) > most else text
@@ -153,7 +153,7 @@ def drop_unusable(
             "with --ortho"
         )
     if empty := [tree.source for tree in compress(trees, ~has_input)]:
-        notes.append(f"Trees with too few points or no picture were left out: {listed(empty)}.")
+        notes.append(f"Trees with too few points or no picture were left out: {join_names(empty)}.")
     trees = [*compress(trees, has_input)]
     # "Oak" and "oak" are one class, which is spelled as most rows spell it.
     by_frequency = Counter(tree.label for tree in trees).most_common()
@@ -165,9 +165,9 @@ def drop_unusable(
     if common < 2:
         raise Pc3dError(
             f"{name}: training needs two classes with at least {min_count} trees each, but the "
-            f"data has {listed(classes, 12)}. Label more trees, or lower --min-count"
+            f"data has {join_names(classes, 12)}. Label more trees, or lower --min-count"
         )
-    if rare := listed(classes[common:], 30):
+    if rare := join_names(classes[common:], 30):
         notes.append(f"Classes with fewer than {min_count} trees were left out: {rare}.")
     trees = [tree for tree in trees if counts[tree.label] >= min_count]
     return replace(dataset, trees=trees, notes=notes)

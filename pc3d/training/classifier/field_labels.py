@@ -25,11 +25,11 @@ from pc3d.io.orthos import Ortho
 from pc3d.jobs.options import SegmentOptions
 from pc3d.jobs.segment import run_segmentation, segment_stages
 from pc3d.result import Segmentation
-from pc3d.stages.imagery.crown_views import crop_crown
 from pc3d.stages.classification.chips import read_chip
 from pc3d.stages.classification.samples import TreeSample
 from pc3d.stages.imagery.colour import MIN_COVERAGE
-from pc3d.training.classifier.dataset import LabelledTree, TreeDataset, listed
+from pc3d.stages.imagery.crown_views import crop_crown
+from pc3d.training.classifier.dataset import LabelledTree, TreeDataset, join_names
 from pc3d.training.options import ClassifierOptions, orthos_for
 from pc3d.vision.picture import Picture
 
@@ -52,7 +52,7 @@ def read_field_table(
             f"{table}: the table has no column of {label_column}. Name the column with --label"
         )
     if layer.has_polygons and table.suffix.lower() in layers.TABLE_SUFFIXES:
-        layer = replace(layer, shapes=layers.ellipses(layer.shapes))
+        layer = replace(layer, shapes=layers.inscribed_ellipses(layer.shapes))
     labels = layer.columns[label_column]
     sites = layer.columns.get("site", [""] * len(labels))
     files = [Path(cloud.name) for cloud in list_inputs(clouds)]
@@ -68,7 +68,8 @@ def read_field_table(
             keywords.update(
                 dtm=options.dtm, ortho=orthos_for(survey[0], options), chips=Path(chips)
             )
-            result = segment_within(survey, SegmentOptions(health="none", **keywords), area)
+            settings = SegmentOptions(health="none", **keywords)
+            result = run_segmentation(survey, settings, segment_stages(settings, area))
             stand = _SegmentedStand(result, Path(chips))
             pixel_sizes += [picture["pixel_m"] for picture in stand.imagery["pictures"][:1]]
             shapes = layer.in_metres(stand.frame)
@@ -84,7 +85,7 @@ def read_field_table(
             "Check that the table and the clouds have the same place and coordinate system"
         )
     missed = [f"{row + 1} ({name})" for row, name in enumerate(labels) if name and row not in trees]
-    note = f"{len(missed):,} of {len(labels):,} labels match no tree: numbers {listed(missed)}."
+    note = f"{len(missed):,} of {len(labels):,} labels match no tree: numbers {join_names(missed)}."
     pixel_m = options.pixel_size or max(pixel_sizes, default=None)
     return TreeDataset([trees[row] for row in sorted(trees)], pixel_m, [note] if missed else [])
 
@@ -108,7 +109,7 @@ class _SegmentedStand:
         tops = {"x": x, "y": y, "height_m": trees["height_m"].to_numpy()}
         # A stem without a place is put far from every tree.
         stems = np.nan_to_num(shapely.bounds(layer.in_metres(self.frame))[:, :2], nan=1e9)
-        partners = FieldStems.checked(layer.name, stems, layer.columns).paired_with(tops)
+        partners = FieldStems.from_columns(layer.name, stems, layer.columns).paired_with(tops)
         for row in np.flatnonzero(partners >= 0).tolist():
             yield row, self.read_tree(partners[row])
 

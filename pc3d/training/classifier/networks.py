@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pc3d.stages.classification.samples import ABSTRACTIONS
-from pc3d.training.encoders import ENCODER, explain_download_errors
+from pc3d.training.encoders import RESNET18, explain_download_errors
 from pc3d.training.loop import channels_last
 
 with warnings.catch_warnings(action="ignore"):  # it uses parts of torch that are deprecated
@@ -98,7 +98,7 @@ class PictureNetwork(nn.Module):
         super().__init__()
         self.whole_photos = whole_photos
         with explain_download_errors():
-            resnet = timm.create_model(ENCODER, pretrained=True)
+            resnet = timm.create_model(RESNET18, pretrained=True)
         stem = resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool
         blocks = resnet.layer1, resnet.layer2, resnet.layer3[0]
         self.encoder = channels_last(nn.Sequential(*stem, *blocks))

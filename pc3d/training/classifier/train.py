@@ -21,7 +21,7 @@ from pc3d.stages.classification.samples import (
 from pc3d.training.classifier.dataset import (
     TreeDataset,
     drop_unusable,
-    listed,
+    join_names,
     lists_files,
     read_file_tables,
 )
@@ -122,6 +122,6 @@ def _notes_on_split(labels: np.ndarray, how: str, folds: np.ndarray) -> list[str
     if confined := [label for label in np.unique(labels) if len({*folds[labels == label]}) < 2]:
         notes.append(
             "Some classes occur in only one fold. The model learned them, but the test counts "
-            f"their trees as missed: {listed(confined)}."
+            f"their trees as missed: {join_names(confined)}."
         )
     return notes

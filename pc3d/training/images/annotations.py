@@ -11,11 +11,11 @@ from rasterio import features
 from pc3d import progress
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.io.field_tables import read_table
+from pc3d.io.images import IMAGE_SUFFIXES, RasterImage, open_image, transform_shapes
 from pc3d.io.inputs import given_paths, source_name
 from pc3d.io.layers import BOX_COLUMNS, LAYER_SUFFIXES, TABLE_SUFFIXES, Layer, read_layer
 from pc3d.io.photos import list_files, read_mask
-from pc3d.io.scenes import IMAGE_SUFFIXES, RasterImage, moved, open_image
-from pc3d.training.classifier.dataset import listed, lists_files
+from pc3d.training.classifier.dataset import join_names, lists_files
 from pc3d.training.options import DefectsOptions, MaskOptions
 from pc3d.training.splits import group_neighbours
 
@@ -138,12 +138,12 @@ def _read_tables(paths: list[Path], options: _Options) -> Annotations:
         raise Pc3dError(f"{source_name(paths)}: give tables of masks or of boxes, but not both")
     if not images and stray_boxes:
         raise Pc3dError(
-            f"{paths[0]}: every box lies outside its picture, such as {listed(stray_boxes, 2)}. "
-            "Give the boxes in pixels of the picture."
+            f"{paths[0]}: every box lies outside its picture, such as "
+            f"{join_names(stray_boxes, 2)}. Give the boxes in pixels of the picture."
         )
     if not images:
         raise Pc3dError(f"{paths[0]}: the table lists no pictures")
-    note = f"These boxes lie outside their pictures, and were left out: {listed(stray_boxes)}."
+    note = f"These boxes lie outside their pictures, and were left out: {join_names(stray_boxes)}."
     annotations = Annotations(images, forms.pop(), [note] if stray_boxes else [])
     return _name_values(annotations, options.classes) if "mask" in table else annotations
 
@@ -199,7 +199,7 @@ def _name_values(annotations: Annotations, classes: str | None) -> Annotations:
     elif class_names and len(class_names) != len(values):
         raise OptionError(
             f"--classes has {len(class_names)} names, but the masks have {len(values)} values "
-            f"above 0: {listed(values, 12)}. Give one name for each value."
+            f"above 0: {join_names(values, 12)}. Give one name for each value."
         )
     elif class_names or len(values) == 1:
         names |= zip(values, class_names or [""], strict=True)
@@ -237,11 +237,11 @@ def _read_layers(image_paths: list[Path], paths: list[Path], options: _Options) 
     if not images:
         image = unannotated[0]
         assert image.frame
-        bounds = tuple(shapely.bounds(moved(_outline(image), image.transform)))
-        raise layers[0].elsewhere(image.frame, str(image.path), bounds)
+        bounds = tuple(shapely.bounds(transform_shapes(_outline(image), image.transform)))
+        raise layers[0].no_overlap_error(image.frame, str(image.path), bounds)
     notes = [] if is_used.all() else [_unused_note(layers, is_used)]
     if unannotated:
-        names = listed([image.path.name for image in unannotated])
+        names = join_names([image.path.name for image in unannotated])
         notes.append(f"These images have no polygons, and were left out: {names}.")
     if len({image.site for image in images}) < 2:
         images = _sites_by_distance(images)
@@ -260,14 +260,14 @@ def _unused_note(layers: list[Layer], is_used: np.ndarray) -> str:
         names += [f"{prefix}number {row + 1}" for row in range(len(layer.shapes))]
     unused = [names[index] for index in np.flatnonzero(~is_used)]
     count = f"{len(unused):,} of {len(names):,}"
-    return f"{count} polygons are off the image, and were left out: {listed(unused)}."
+    return f"{count} polygons are off the image, and were left out: {join_names(unused)}."
 
 
 def _to_pixels(layer: Layer, image: RasterImage) -> np.ndarray:
     assert image.frame
     shapes = layer.on_map(image.frame).shapes
     shapes = np.where(np.isfinite(shapely.bounds(shapes)).all(1), shapes, shapely.Polygon())
-    return shapely.make_valid(moved(shapes, ~image.transform))
+    return shapely.make_valid(transform_shapes(shapes, ~image.transform))
 
 
 def _outline(image: RasterImage) -> shapely.Geometry:
@@ -279,7 +279,9 @@ def _sites_by_distance(images: list[AnnotatedImage]) -> list[AnnotatedImage]:
     footprints = []
     for image in (annotated.image for annotated in images):
         assert image.frame
-        footprints.append(image.frame.shapes_to_metres(moved(_outline(image), image.transform)))
+        footprints.append(
+            image.frame.shapes_to_metres(transform_shapes(_outline(image), image.transform))
+        )
     names: dict[int, str] = {}
     return [
         replace(annotated, site=names.setdefault(group, str(annotated.image.path)))

@@ -11,19 +11,19 @@ from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.grid import dilate
 from pc3d.io.frame import Frame
-from pc3d.io.layers import ellipses
+from pc3d.io.images import Window, resize_image
+from pc3d.io.layers import inscribed_ellipses
 from pc3d.io.models import Model, package_model
 from pc3d.io.options import InputOptions
 from pc3d.io.orthos import Ortho
-from pc3d.io.scenes import Window, resize_image
 from pc3d.jobs.segment import segment
-from pc3d.training.encoders import CREDIT, ENCODER
+from pc3d.training.encoders import CREDIT, RESNET18
 from pc3d.training.images.crops import CropConfig
 from pc3d.training.images.dataset import TrainingImage, fill_gaps
 from pc3d.training.images.targets import FULL_WEIGHT, balance_by_size, paint, paint_targets
 from pc3d.training.options import CrownsOptions, orthos_for
 from pc3d.training.plots import Site, find_files, read_site
-from pc3d.training.splits import SitePart, describe_split, score_parts, split
+from pc3d.training.splits import SitePart, describe_split, score_parts, split_sites
 from pc3d.vision.picture import CELL
 from pc3d.vision.proposals import GRAPH, KIND
 
@@ -57,7 +57,7 @@ def train_crowns(data: list[Path], options: CrownsOptions, checkpoints: Path) ->
                 f"{reference}: a crown model learns from boxes or polygons, and this file holds "
                 "points or stems"
             )
-    how, train, test = split(sites, options.seed)
+    how, train, test = split_sites(sites, options.seed)
     details = {"split": describe_split(how, train, test)}
     model = fit_crown_model(train, options, checkpoints / "crowns", details)
     progress.report("Testing", 0)
@@ -86,7 +86,7 @@ def fit_crown_model(
     from pc3d.training.images.network import NetworkConfig
     from pc3d.training.images.trainer import NetworkTrainer
 
-    config = NetworkConfig(ENCODER, borders=True, depth=3, heights=True)
+    config = NetworkConfig(RESNET18, borders=True, depth=3, heights=True)
     trainer = NetworkTrainer(config, _CROPS, options.steps, options, checkpoint)
     graph = trainer.fit([image for image, _ in plots])
     signatures = np.array([signature for _, signature in plots if signature] or [[0.0] * 7])
@@ -126,7 +126,7 @@ def _read_plot(part: SitePart, options: CrownsOptions) -> tuple[TrainingImage, l
     in_part = np.isfinite(chm) & part.holds(places).reshape(x.shape)
     usable = in_part.repeat(step, 0).repeat(step, 1) & (rgba[..., 3] == 255)
     shapes = shapely.transform(shapes, lambda xy: (xy - corner) / CELL)
-    shapes = ellipses(shapes) if reference.kind == "boxes" else shapes
+    shapes = inscribed_ellipses(shapes) if reference.kind == "boxes" else shapes
     rgb, targets = fill_gaps(rgba, _crown_targets(shapes, heights, usable))
     image = TrainingImage(rgb, targets, heights)
     if not image.shape_pixels.any():

@@ -11,9 +11,9 @@ import shapely
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.layers import ellipses
+from pc3d.io.images import RasterImage, Shape, Window, resize_image, transform_shapes, windows_over
+from pc3d.io.layers import inscribed_ellipses
 from pc3d.io.photos import read_photo
-from pc3d.io.scenes import RasterImage, Shape, Window, moved, resize_image, windows_over
 from pc3d.training.images.annotations import IGNORE, AnnotatedImage, Annotations
 from pc3d.training.images.targets import FULL_WEIGHT, PART, WEIGHT, paint, paint_targets
 from pc3d.training.splits import BY_BLOCK, BY_SITE, choose_test_groups, find_test_boundary
@@ -87,7 +87,7 @@ def build_dataset(
             numbers = np.array([classes.index(x) + 1 if x in classes else 0 for x in labels], int)
             boxes = _boxes_in(shapes[numbers > 0], box)
             if crowns and annotations.form == "boxes" and len(shapes):
-                shapes = ellipses(shapes)
+                shapes = inscribed_ellipses(shapes)
             shape_weights = np.where(labels == IGNORE, 0, FULL_WEIGHT)
             weights = paint(shapes, shape_weights, box, background_weight)
             if annotated.complete_area is not None:
@@ -114,8 +114,10 @@ def _scale(annotated: AnnotatedImage, grid: Shape, crowns: bool) -> AnnotatedIma
         hull = shapely.geometrycollections(annotated.shapes).convex_hull
         area = hull if hull.area < _MAX_CORNER_SHARE * np.prod(image.shape) else None
     to_grid = ~image.from_grid(grid)
-    area = None if area is None else moved(area, to_grid)
-    return replace(annotated, shapes=moved(annotated.shapes, to_grid), complete_area=area)
+    area = None if area is None else transform_shapes(area, to_grid)
+    return replace(
+        annotated, shapes=transform_shapes(annotated.shapes, to_grid), complete_area=area
+    )
 
 
 def _choose_chips(

@@ -11,7 +11,7 @@ from pc3d.errors import Pc3dError
 from pc3d.io.inputs import source_name
 from pc3d.io.models import Model, package_model
 from pc3d.jobs.inspect.detector import DETECTOR, KIND, OUTLINER, Detector, reduced_shape
-from pc3d.training.encoders import MOBILE, RESNETS, credit
+from pc3d.training.encoders import MOBILENET, RESNETS, credit
 from pc3d.training.images.annotations import read_annotations
 from pc3d.training.images.crops import CropConfig
 from pc3d.training.images.dataset import ImageSplit, TrainingImage, build_dataset
@@ -56,7 +56,7 @@ def train_defects(data: list[Path], options: DefectsOptions, checkpoints: Path) 
     # The detector's steps are cheap, and it has all the sound bark to learn.
     detector_steps = options.steps or 2 * steps
     crops = CropConfig(options.augment, _MAX_ROTATION, _COLOUR_JITTER)
-    config = NetworkConfig(MOBILE)
+    config = NetworkConfig(MOBILENET)
     detector = NetworkTrainer(config, crops, detector_steps, options, checkpoints / "detector")
     crops = replace(crops, centred_share=_OUTLINER_CENTRED_SHARE)
     config = NetworkConfig(RESNETS[options.encoder], "deeplabv3+", len(classes))
@@ -68,7 +68,7 @@ def train_defects(data: list[Path], options: DefectsOptions, checkpoints: Path) 
         "frame_px": options.frame_size,
         "outline_px": outline_size,
         "smallest_px": int(np.clip(np.percentile(np.concatenate(areas), 10) / 2, *_MIN_AREA_RANGE)),
-        "credits": [credit(MOBILE), credit(config.encoder)],
+        "credits": [credit(MOBILENET), credit(config.encoder)],
         "training": describe_training(options, steps),
         **split.describe(fine, annotations.notes),
     }

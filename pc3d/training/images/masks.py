@@ -11,7 +11,7 @@ from pc3d.errors import OptionError, Pc3dError
 from pc3d.evaluation.scores import Score
 from pc3d.io.inputs import source_name
 from pc3d.io.models import Model, package_model
-from pc3d.training.classifier.dataset import NO_LABEL, listed
+from pc3d.training.classifier.dataset import NO_LABEL, join_names
 from pc3d.training.encoders import RESNETS, credit
 from pc3d.training.images.annotations import IGNORE, Annotations, read_annotations
 from pc3d.training.images.crops import CropConfig
@@ -112,7 +112,7 @@ def choose_classes(
             if target.casefold() not in spellings:
                 raise OptionError(
                     f"--target {target}: {name} has no such label. The labels that it has are: "
-                    f"{listed(labels, 20) or 'none'}"
+                    f"{join_names(labels, 20) or 'none'}"
                 )
         names = {old: new or IGNORE for old, new in names.items()}
         classes = [*dict.fromkeys(spellings[target.casefold()] for target in targets)]

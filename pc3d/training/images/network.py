@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pc3d.training.encoders import MOBILE, explain_download_errors
+from pc3d.training.encoders import MOBILENET, explain_download_errors
 from pc3d.training.export import to_onnx
 from pc3d.vision.network import GREY
 
@@ -38,7 +38,7 @@ class SegmentationNetwork(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         encoder = f"tu-{config.encoder}"
-        widths = ((32, 24, 16, 16) if config.encoder == MOBILE else (64, 32, 16, 16))[
+        widths = ((32, 24, 16, 16) if config.encoder == MOBILENET else (64, 32, 16, 16))[
             : config.depth
         ]
         common = {"encoder_depth": config.depth, "in_channels": 4 if config.heights else 3}

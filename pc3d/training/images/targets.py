@@ -8,7 +8,7 @@ import shapely
 from rasterio.features import rasterize
 from rasterio.transform import Affine
 
-from pc3d.io.scenes import Window
+from pc3d.io.images import Window
 
 PART, CLASS, WEIGHT = range(3)  # the channels of a (rows, columns, 3) uint8 array of targets
 BACKGROUND, INTERIOR, BORDER = range(3)  # the values of PART

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from pc3d import progress
 from pc3d.training import loop
-from pc3d.training.export import in_eight_bits
+from pc3d.training.export import quantize_int8
 from pc3d.training.images.crops import CropConfig, CropSampler, find_gaps
 from pc3d.training.images.dataset import TrainingImage
 from pc3d.training.images.network import (
@@ -110,7 +110,7 @@ class NetworkTrainer:
             return graph
         rng = np.random.default_rng(self._seed)
         samples = [{"pictures": draw(rng)["pictures"][None]} for _ in range(_CALIBRATION_CROPS)]
-        return in_eight_bits(graph, ("network/encoder", "network/decoder"), samples)
+        return quantize_int8(graph, ("network/encoder", "network/decoder"), samples)
 
 
 def _draw_sample(sampler: CropSampler, rng: np.random.Generator) -> loop.Sample:

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.io.models import Model, open_model
-from pc3d.methods.learned import KIND, HeatMapSegmenter, Learned
+from pc3d.methods.learned import KIND, HeatMapSegmenter, Learned, load_segmenter
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.network import FLOAT_ENCODER
 from pc3d.training.options import SegmenterOptions
@@ -22,7 +22,7 @@ from pc3d.training.segmenter.samples import TrainingPlot, corner_of, local_plot
 from pc3d.training.segmenter.simulated import simulate_plot, simulate_plots
 from pc3d.training.segmenter.teacher import Teacher
 from pc3d.training.segmenter.unlabelled import sample_windows
-from pc3d.training.splits import SitePart, describe_split, score_parts, split
+from pc3d.training.splits import SitePart, describe_split, score_parts, split_sites
 
 _LEARNING_RATE = 0.001
 _LABELLED_SHARE = 0.5  # the relative share of the crops that comes from labelled plots
@@ -38,7 +38,7 @@ _STEM_CONTEXT = 12  # metres around the field stems, in which points are kept fo
 def fine_tune(data: list[Path], options: SegmenterOptions, checkpoints: Path) -> Model:
     """Train a segmenter further, and score it before and after on held-out trees."""
     model = base = open_model(options.model, KIND)
-    if base.card["format_version"] == 1:
+    if not isinstance(load_segmenter(base), HeatMapSegmenter):
         raise Pc3dError(
             f"{base.name}: this model has the network of pc3d 0.2, which still segments but can no "
             "longer be trained. Leave out --model, and train on all of your plots again"
@@ -46,7 +46,7 @@ def fine_tune(data: list[Path], options: SegmenterOptions, checkpoints: Path) ->
     files = find_files(data)
     unlabelled = [cloud for cloud, reference in files if not has_labels(cloud, reference)]
     sites = _read_sites([pair for pair in files if pair[0] not in unlabelled], base, options)
-    how, train, test = split(sites, options.seed) if sites else ("none", [], [])
+    how, train, test = split_sites(sites, options.seed) if sites else ("none", [], [])
     plots, windows = [part.plot() for part in train], []
     simulate = cache(simulate_plot)  # both stages use the same forests
     # The labels come first. Otherwise the survey would teach the mistakes that they correct.

@@ -88,7 +88,7 @@ def package(
     encoder = export.to_onnx(network.encoder, {"raster": raster}, [1, 2])
     rows = torch.zeros(2, WIDTHS[0] + features.POINT_CHANNELS)
     graphs = {
-        ENCODER: export.in_eight_bits(encoder, ("",), rasters, _RANGE_PERCENTILE),
+        ENCODER: export.quantize_int8(encoder, ("",), rasters, _RANGE_PERCENTILE),
         FLOAT_ENCODER: encoder,
         CELL_HEAD: export.to_onnx(network.cell_head, {"context": torch.zeros(2, WIDTHS[0])}, [0]),
         POINT_HEAD: export.to_onnx(network.point_head, {"rows": rows}, [0]),

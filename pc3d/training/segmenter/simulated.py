@@ -42,8 +42,8 @@ def simulate_plot(seed: int, scans: Sequence[ScannedTree] = ()) -> TrainingPlot:
     if scans and kind != "seedlings" and rng.random() < _SCANNED_SHARE:
         scene.clumps = copy_foliage(scene.plants, scans, rng)
     returns = SENSORS[sensor][0](scene, density, rng)
-    returns = returns[returns["what"] != GROUND]
-    (x, y, z), plant = returns["xyz"].T, returns["what"]
+    returns = returns[returns["target"] != GROUND]
+    (x, y, z), plant = returns["xyz"].T, returns["target"]
     points = np.c_[x, y, z - scene.terrain.z(x, y)].astype(np.float32)
     trees = np.flatnonzero(scene.plants["form"] != SHRUB)
     labels = np.where(np.isin(plant, trees), plant + 1, NOT_TREE).astype(np.int32)

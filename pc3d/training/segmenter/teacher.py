@@ -13,10 +13,10 @@ from scipy.spatial import Delaunay, KDTree, QhullError
 from cuda_ops.kernel import Cpu
 from cuda_ops.seeds import RADIUS, TOP, assign_to_seeds
 from pc3d.canopy import Canopy, model_canopy
-from pc3d.evaluation.field_stems import TOLERANCE, TOLERANCE_SLOPE, pair_stems
+from pc3d.evaluation.field_stems import STEM_TOLERANCE, STEM_TOLERANCE_SLOPE, pair_stems
 from pc3d.methods.learned import HeatMapSegmenter, Learned, features, outputs
 from pc3d.methods.learned.decoder import decode
-from pc3d.methods.learned.network import STRIDE, Network, NetworkOutput
+from pc3d.methods.learned.network import STRIDE, NetworkOutput, StoredSegmenter
 from pc3d.methods.learned.outputs import HEAT, LOWEST_CANOPY, SEED_LOG_HEIGHT, SEED_LOG_RADIUS
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.methods.roofs import find_planar
@@ -86,7 +86,7 @@ class Teacher:
         return canopy, prediction.votes, find_seeds(prediction, Learned.bandwidth, Cpu())
 
 
-def average_views(network: Network, canopy: Canopy) -> NetworkOutput:
+def average_views(network: StoredSegmenter, canopy: Canopy) -> NetworkOutput:
     """Return the mean of the network's predictions for turned and mirrored copies of a canopy."""
     near = features.describe_canopy(canopy.points, canopy.extent).near
     centres = (np.indices(near.shape)[::-1].reshape(2, -1).T + 0.5) * features.CELL
@@ -146,8 +146,10 @@ def _align_stems(stems: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         KDTree(seeds[:, :2]), 2 * _MAX_SHIFT, output_type="ndarray"
     )
     stem, seed = stems[pairs["i"]], seeds[pairs["j"]]
-    misfit = np.nan_to_num(stem[:, 2] - seed[:, TOP]) / (TOLERANCE + TOLERANCE_SLOPE * seed[:, TOP])
-    weights = seed[:, outputs.HEAT_OF_SEED] * np.exp(-(misfit**2))
+    misfit = np.nan_to_num(stem[:, 2] - seed[:, TOP]) / (
+        STEM_TOLERANCE + STEM_TOLERANCE_SLOPE * seed[:, TOP]
+    )
+    weights = seed[:, outputs.SEED_HEAT] * np.exp(-(misfit**2))
     offsets = seed[:, :2] - stem[:, :2]
     fits = np.array([weights @ np.exp(-((offsets - shift) ** 2).sum(1) / 2) for shift in shifts])
     best = shifts[np.argmax(fits - _SHIFT_COST * np.linalg.norm(shifts, axis=1))]

@@ -8,7 +8,7 @@ import laspy
 import numpy as np
 
 from pc3d.errors import DamagedError, Pc3dError, cause_of
-from pc3d.io.columns import Layout, PointColumns
+from pc3d.io.point_records import PointColumns, RecordLayout
 
 BATCH_POINTS = 500_000  # how many points a reader hands over at a time
 
@@ -16,13 +16,13 @@ BATCH_POINTS = 500_000  # how many points a reader hands over at a time
 _READERS = {
     **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"), "text"),
     **dict.fromkeys((".ply", ".pcd"), "ply_pcd"),
-    **dict.fromkeys((".e57", ".bpf", ".json"), "by_pdal"),
+    **dict.fromkeys((".e57", ".bpf", ".json"), "pdal_reader"),
     **dict.fromkeys((".tif", ".tiff", ".vrt", ".img"), "height_raster"),
 }
 _MAX_FLOAT32_STEP = 0.13  # metres; the widest step between 32-bit values that still shows crowns
 
 
-def is_foreign(path: Path) -> bool:
+def needs_conversion(path: Path) -> bool:
     """Return whether a file's suffix names a format that must be converted to LAS."""
     return path.suffix.lower() in _READERS
 
@@ -41,7 +41,7 @@ def convert(name: str, path: Path, target: Path) -> None:
     first_batch = next(batches, dict.fromkeys("xyz", np.empty(0)))
     if reader not in ("text", "height_raster"):
         _check_precision(name, first_batch)
-    layout = Layout(name, first_batch, crs)
+    layout = RecordLayout(name, first_batch, crs)
     with laspy.open(target, "w", header=layout.header, do_compress=False) as writer:
         for columns in itertools.chain([first_batch], batches):
             writer.write_points(layout.records(columns))

@@ -8,8 +8,8 @@ from typing import BinaryIO
 import numpy as np
 
 from pc3d.errors import DamagedError, Pc3dError, missing_extra
-from pc3d.io.columns import PointColumns
-from pc3d.io.foreign import BATCH_POINTS
+from pc3d.io.formats import BATCH_POINTS
+from pc3d.io.point_records import PointColumns
 
 _MAX_POINTS = 500_000_000  # Open3D holds all the points at once
 _MAX_HEADER_BYTES = 65_536

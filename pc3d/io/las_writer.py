@@ -19,8 +19,8 @@ from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr, LasZipVlr
 from laspy.vlrs.vlrlist import VLRList
 
 from pc3d import __version__
-from pc3d.io.reading import Cloud
-from pc3d.io.watched import checked_writes
+from pc3d.io.checked_writes import checked_writes
+from pc3d.io.las_reader import Cloud
 
 AddedFields = dict[str, np.ndarray]  # "classes", and any of the fields below
 

@@ -11,10 +11,10 @@ from rasterio.enums import ColorInterp
 from rasterio.windows import Window
 
 from pc3d.errors import Pc3dError
-from pc3d.io.columns import PointColumns
 from pc3d.io.crs import units_of
-from pc3d.io.foreign import BATCH_POINTS
+from pc3d.io.formats import BATCH_POINTS
 from pc3d.io.frame import DEGREE, METRE, Frame
+from pc3d.io.point_records import PointColumns
 from pc3d.io.rasters import crs_of, height_units, open_raster
 
 _MAX_CELLS = 10**11

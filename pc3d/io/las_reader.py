@@ -13,7 +13,7 @@ import lazrs
 import numpy as np
 
 from pc3d.errors import DamagedError, Pc3dError, cause_of
-from pc3d.io import foreign
+from pc3d.io import formats
 from pc3d.io.inputs import Input, Source, list_inputs
 
 _MAX_POINTS = 10**12  # in one file
@@ -55,9 +55,9 @@ def open_cloud(cloud_input: Input, batch: int = 0) -> Iterator[Cloud]:
         return
     with ExitStack() as stack:
         path = source
-        if foreign.is_foreign(source):
+        if formats.needs_conversion(source):
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "converted.las")
-            foreign.convert(name, source, path)
+            formats.convert(name, source, path)
         try:
             stream = stack.enter_context(path.open("rb"))
         except OSError as error:

@@ -71,7 +71,7 @@ def resize_image(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(values, (shape[1], shape[0]), interpolation=interpolation)
 
 
-def moved(shapes: np.ndarray, transform: Affine) -> np.ndarray:
+def transform_shapes(shapes: np.ndarray, transform: Affine) -> np.ndarray:
     """Apply an affine transform to shapely geometries."""
     matrix = np.reshape(transform[:6], (2, 3))
     return shapely.transform(shapes, lambda xy: xy @ matrix[:, :2].T + matrix[:, 2])
@@ -133,7 +133,9 @@ def open_image(
     if not transform.is_identity:
         map_crs = parse_crs(crs) if crs else file_crs
         centre = np.array(shape[::-1]) / 2
-        corners = moved(shapely.points(centre + np.array([[0, 0], [0, 1], [1, 0]])), transform)
+        corners = transform_shapes(
+            shapely.points(centre + np.array([[0, 0], [0, 1], [1, 0]])), transform
+        )
         frame = Frame(map_crs and map_crs.to_2d(), units_of(map_crs)[0] or METRE)
         frame = with_local_projection(str(path), frame, shapely.get_coordinates(corners)[0])
         origin, below, right = frame.shapes_to_metres(corners)
@@ -146,7 +148,7 @@ def open_image(
         rgba = read_photo(path)
         return RasterImage(path, (len(rgba), rgba.shape[1]), pixel_size, rgba=rgba)
     try:
-        ortho = Ortho.checked(path, frame or Frame(), bands, placed=False)
+        ortho = Ortho.from_file(path, frame or Frame(), bands, placed=False)
         ortho = replace(ortho, white=_estimate_white(ortho))
     except Pc3dError as error:
         raise DamagedError(str(error)) from error

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pc3d
-from pc3d.io.foreign.text import read as read_text_cloud
+from pc3d.io.formats.text import read as read_text_cloud
 from tests.helpers import CORNER, TREES, cones
 
 XYZ = cones(density=5)[0].round(3)
@@ -50,7 +50,7 @@ def swapped():
 
 
 def test_text_is_read_in_batches_and_an_error_names_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr("pc3d.io.foreign.text._BATCH_CELLS", 30)
+    monkeypatch.setattr("pc3d.io.formats.text._BATCH_CELLS", 30)
     (path := tmp_path / "a.csv").write_text("x,y,z\n" + lines("{},{},{}\n", XYZ[:25]) + "1,2,tall")
     _, batches = read_text_cloud("a.csv", path)
     np.testing.assert_allclose([next(batches)["z"], next(batches)["z"]], XYZ[:20, 2].reshape(2, 10))

@@ -15,8 +15,8 @@ import pyproj
 from pyproj.exceptions import CRSError
 
 from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.columns import PointColumns
-from pc3d.io.foreign import BATCH_POINTS
+from pc3d.io.formats import BATCH_POINTS
+from pc3d.io.point_records import PointColumns
 
 _BOOKKEEPING_FIELDS = "OriginId", "EptNodeId", "EptPointId"  # PDAL adds these for its own use
 

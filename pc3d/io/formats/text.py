@@ -11,7 +11,7 @@ import pandas as pd
 from pc3d.errors import DamagedError, Pc3dError
 from pc3d.io import delimited
 from pc3d.io.column_names import match_columns
-from pc3d.io.columns import PointColumns, check_column_count
+from pc3d.io.point_records import PointColumns, check_column_count
 
 _HEAD_CHARACTERS = 65_536  # how much of the file is decoded to find its dialect
 _HEAD_LINES = 200  # how many of those lines are examined

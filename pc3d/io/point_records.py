@@ -48,7 +48,7 @@ def check_column_count(name: str, count: int) -> None:
         raise Pc3dError(f"{name}: the cloud has {count:,} columns, and the limit is {_MAX_COLUMNS}")
 
 
-class Layout:
+class RecordLayout:
     """The LAS field that each column of a file goes into, as its first batch of points suggests."""
 
     def __init__(self, name: str, first: PointColumns, crs: pyproj.CRS | None) -> None:
