@@ -38,10 +38,12 @@ plugins:
         python:
           options:
             extensions: [docs/theme/signatures.py]
+            filters: ["!^_"]
             heading_level: 3
             inherited_members: true
             members_order: source
             separate_signature: true
+            show_attribute_values: false
             show_if_no_docstring: true
             show_labels: false
             show_root_heading: true
