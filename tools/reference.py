@@ -10,7 +10,8 @@ from pc3d.jobs.compare.sides import CompareOptions
 from pc3d.jobs.evaluate import EvaluateOptions
 from pc3d.jobs.inspect import table as defects
 from pc3d.jobs.inspect.job import InspectOptions
-from pc3d.jobs.map import job as mapping
+from pc3d.jobs.map import table as areas
+from pc3d.jobs.map.job import MapOptions
 from pc3d.jobs.options import GroundOptions, SegmentOptions
 from pc3d.jobs.report import ReportOptions
 from pc3d.jobs.simulate import SimulateOptions
@@ -19,7 +20,7 @@ from pc3d.jobs.view import ViewOptions
 from pc3d.methods import METHODS
 from pc3d.options import Options
 from pc3d.stages.allometry import equations
-from pc3d.stages.classification import annotator
+from pc3d.stages.classification import stage as classification
 from pc3d.stages.imagery import colour
 from pc3d.stages.plots import table
 from pc3d.stages.stems import assignment
@@ -45,7 +46,7 @@ _COMMANDS: dict[str, tuple[type[Options], str | None]] = {
     "tune": (TuneOptions, "segment"),
     "compare": (CompareOptions, "segment"),
     "classify": (ClassifyOptions, "info"),
-    "map": (mapping.MapOptions, None),
+    "map": (MapOptions, None),
     "inspect": (InspectOptions, None),
     "report": (ReportOptions, None),
     "view": (ViewOptions, None),
@@ -57,11 +58,11 @@ _COLUMNS = {
     "Columns of `trees.csv`": tree_table.COLUMNS,
     "Optional columns of `trees.csv`": equations.COLUMNS
     | assignment.COLUMNS
-    | annotator.COLUMNS
+    | classification.COLUMNS
     | colour.COLUMNS
     | table.TREE_COLUMNS,
     "Columns of `plots.csv`": table.COLUMNS,
-    "Columns of `areas.csv`": mapping.COLUMNS,
+    "Columns of `areas.csv`": areas.COLUMNS,
     "Columns of `defects.csv`": defects.COLUMNS,
 }
 
