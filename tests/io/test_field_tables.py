@@ -33,7 +33,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     [
         ("a,b\n1,2\n", "no usable columns; it needs x, y"),
         ("", "the file is empty"),
-        ("x,y\n1,2\n3,\n", "line 3: y '' is missing"),
+        ("x,y\n1,2\n3,\n", "line 3: y is missing"),
         ("x,y,h\n1,2,tall\n", "line 2: h 'tall' is not a number"),
         ("x,y\n1,5,2,5\n", "line 2: there are more values than headings"),
         ('x,y\n"1,234",2\n', "thousands or decimals"),
@@ -71,7 +71,7 @@ def test_a_row_that_lacks_only_its_file_is_refused(tmp_path):
     (path := tmp_path / "labels.csv").write_text("file,species,note\na.png,oak,\n,,a remark\n")
     assert read_table(path, [["file", "species"]])["file"].tolist() == ["a.png"]
     path.write_text("file,species\na.png,oak\n,ash\n")
-    with pytest.raises(pc3d.Pc3dError, match="line 3: file '' is missing"):
+    with pytest.raises(pc3d.Pc3dError, match="line 3: file is missing"):
         read_table(path, [["file", "species"]])
 
 
