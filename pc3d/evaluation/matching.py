@@ -10,15 +10,10 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from pc3d.errors import Pc3dError
-from pc3d.evaluation.field_stems import (
-    STEM_TOLERANCE,
-    STEM_TOLERANCE_SLOPE,
-    pair_greedily,
-    pair_stems,
-)
+from pc3d.evaluation import field_stems
 from pc3d.evaluation.prediction import Prediction
 from pc3d.evaluation.reference import SAME_POINT, Reference
-from pc3d.grid import group_argmax
+from pc3d.grid import group_argmax, take_or
 from pc3d.io.layers import BOX_COLUMNS
 from pc3d.options import Options, option
 
@@ -49,13 +44,13 @@ class MatchOptions(Options):
         within=(0.05, 0.95),
     )
     tolerance: float = option(
-        STEM_TOLERANCE,
+        field_stems.STEM_TOLERANCE,
         "How far a tree's top may be from its field stem. --tolerance-slope adds to this distance.",
         unit="m",
         within=(0.1, 20),
     )
     tolerance_slope: float = option(
-        STEM_TOLERANCE_SLOPE,
+        field_stems.STEM_TOLERANCE_SLOPE,
         "The metres added to --tolerance for each metre of height.",
         within=(0, 1),
     )
@@ -116,7 +111,8 @@ def _by_points(prediction: Prediction, reference: Reference, options: MatchOptio
         sizes = np.bincount(labels, minlength=shape[1])
         iou = shared.data / (true_sizes[shared.row] + sizes[shared.col] - shared.data)
         hit = (iou > (options.iou or _DEFAULT_IOU["points"])) & (shared.row > 0) & (shared.col > 0)
-        partner = pair_greedily(shared.row[hit] - 1, shared.col[hit] - 1, -iou[hit], shape[0] - 1)
+        rows, columns = shared.row[hit] - 1, shared.col[hit] - 1
+        partner = field_stems.pair_greedily(rows, columns, -iou[hit], len(reference.trees))
         # A segment that is mostly unlabelled may be a real tree that no one labelled.
         unlabelled = np.bincount(labels[true_labels == 0], minlength=shape[1])
         counted = (unlabelled <= sizes / 2) & (sizes > 0)
@@ -158,7 +154,7 @@ def _displace_labels(xyz: np.ndarray, labels: np.ndarray, displace: Displacement
     cells, cell_index = np.unique(keys, return_inverse=True)
     source_cell, target_cell = np.split(cell_index, 2)
     highest = group_argmax(source_cell.astype(np.int32), len(cells), xyz[:, 2].astype(np.float32))
-    return np.append(labels, 0)[highest[target_cell]]  # an empty cell has -1, and so the label 0
+    return take_or(labels, highest[target_cell], 0)
 
 
 def _by_outline(prediction: Prediction, reference: Reference, options: MatchOptions) -> Matcher:
@@ -207,7 +203,9 @@ def _by_distance(prediction: Prediction, reference: Reference, options: MatchOpt
 
     def match(displace: Displacement | None) -> Matching:
         xy = displace(tops) if displace else tops
-        partner = pair_stems(stems, np.c_[xy, heights], options.tolerance, options.tolerance_slope)
+        partner = field_stems.pair_stems(
+            stems, np.c_[xy, heights], options.tolerance, options.tolerance_slope
+        )
         counted = shapely.intersects_xy(surveyed, xy) & ~too_short
         return Matching(partner, np.ones(len(stems), bool), counted)
 

@@ -1,7 +1,6 @@
 """All the scores of a prediction against a reference, and the table of their matches."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,10 @@ import pandas as pd
 import shapely
 
 from pc3d.errors import Pc3dError
+from pc3d.evaluation import scores
 from pc3d.evaluation.matching import Matcher, Matching, MatchOptions, is_outside, matcher_for
 from pc3d.evaluation.prediction import Prediction
 from pc3d.evaluation.reference import Reference
-from pc3d.evaluation.scores import (
-    HEIGHT_CLASSES,
-    TREE_LAYERS,
-    bias_and_rmse,
-    height_class,
-    score_matching,
-)
 from pc3d.io.frame import Frame, describe_box
 
 _TREE_COLUMNS = ["x", "y", "height_m", "crown_diameter_m", "layer"]
@@ -33,10 +26,15 @@ _SHIFT_RANGE = 0.15, 0.85  # shares of the result's extent; smaller shifts leave
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The result of `pc3d.evaluate`. If methods were ranked, it describes the best method."""
+    """The result of `pc3d.evaluate`. If methods were ranked, it describes the best method.
 
-    scores: dict[str, Any]  # as in evaluation.json
-    matches: pd.DataFrame = field(repr=False)  # as in matches.csv
+    Attributes:
+        scores: The scores, such as `f1`, `precision` and `recall`, as in `evaluation.json`.
+        matches: A row for each matched, missed or extra tree, as in `matches.csv`.
+    """
+
+    scores: dict[str, Any]
+    matches: pd.DataFrame = field(repr=False)
 
 
 def assess(prediction: Prediction, reference: Reference, options: MatchOptions) -> Evaluation:
@@ -49,17 +47,19 @@ def assess(prediction: Prediction, reference: Reference, options: MatchOptions) 
     if reference.kind in ("boxes", "points"):  # such a reference measures a crown by its box
         predicted["crown_diameter_m"] = prediction.trees.eval("(xmax - xmin + ymax - ymin) / 2")
     diameters = prediction.trees.reindex(columns=["dbh_cm", "dbh_source"])
-    heights = [height_class(trees["height_m"].to_numpy()) for trees in (true, predicted)]
+    true_heights = scores.height_class(true["height_m"].to_numpy())
+    predicted_heights = scores.height_class(predicted["height_m"].to_numpy())
+    true_layers = true["layer"].to_numpy()
     predicted_layers = np.where(predicted["layer"] == "understory", "understory", "canopy")
-    scores = {
-        **score_matching(matching).as_json(),
+    record = {
+        **scores.score_matching(matching).as_json(),
         "chance_f1": round(_chance_f1(matcher, prediction.bounds, reference), 4),
         **_measurement_errors(matching, reference.trees, diameters.assign(**predicted)),
-        "by_height": _by_group(matching, HEIGHT_CLASSES, heights[0], heights[1]),
-        "by_layer": _by_group(matching, TREE_LAYERS, true["layer"].to_numpy(), predicted_layers),
+        "by_height": _by_group(matching, scores.HEIGHT_CLASSES, true_heights, predicted_heights),
+        "by_layer": _by_group(matching, scores.TREE_LAYERS, true_layers, predicted_layers),
         "reference_outside": outside_count,
     }
-    return Evaluation(scores, _match_table(matching, true, predicted, prediction.frame))
+    return Evaluation(record, _match_table(matching, true, predicted, prediction.frame))
 
 
 def check_overlap(prediction: Prediction, reference: Reference) -> int:
@@ -83,7 +83,7 @@ def _with_heights_and_layers(reference: Reference, prediction: Prediction) -> pd
     canopy = prediction.chm.nearest(x, y) if prediction.chm else np.nan
     covered = canopy > _COVER_RATIO * trees["height_m"] + _COVER_MARGIN_M
     layers = np.where(covered & (reference.shapes is None), "understory", "canopy")
-    trees["layer"] = np.where(trees["layer"].isin(TREE_LAYERS), trees["layer"], layers)
+    trees["layer"] = np.where(trees["layer"].isin(scores.TREE_LAYERS), trees["layer"], layers)
     trees["height_m"] = np.where(trees["height_m"].isna(), canopy, trees["height_m"])
     return trees
 
@@ -100,7 +100,7 @@ def _measurement_errors(
 
     def error(column: str, rows: Any = slice(None)) -> dict[str, Any] | None:
         values, true_values = predicted[column].to_numpy(float), true[column].to_numpy(float)
-        return bias_and_rmse(values[rows], true_values[rows])
+        return scores.bias_and_rmse(values[rows], true_values[rows])
 
     return {
         "height_error_m": error("height_m"),
@@ -116,14 +116,14 @@ def _chance_f1(matcher: Matcher, bounds: np.ndarray, reference: Reference) -> fl
     if not np.isfinite(size).all():
         return 0.0
 
-    def wrap(shift: np.ndarray, xy: np.ndarray) -> np.ndarray:
-        return (xy - corner + shift) % size + corner
+    def f1_after(shift: np.ndarray) -> float:
+        return scores.score_matching(matcher(lambda xy: (xy - corner + shift) % size + corner)).f1
 
     point_count = len(reference.points.labels) if reference.points else 0
     is_large = len(reference.trees) > _LARGE_TREES or point_count > _LARGE_POINTS
     count = _CHANCE_SHIFTS_IF_LARGE if is_large else _CHANCE_SHIFTS
     shifts = np.random.default_rng(0).uniform(*_SHIFT_RANGE, size=(count, 2)) * size
-    return float(np.mean([score_matching(matcher(partial(wrap, shift))).f1 for shift in shifts]))
+    return float(np.mean([f1_after(shift) for shift in shifts]))
 
 
 def _by_group(
@@ -132,8 +132,10 @@ def _by_group(
     """Score each group that has trees. A matched tree counts in its reference tree's group."""
     groups, is_matched = predicted_groups.copy(), matching.partner >= 0
     groups[matching.partner[is_matched]] = true_groups[is_matched]
-    scores = {name: score_matching(matching, true_groups == name, groups == name) for name in names}
-    return {name: part.as_json() for name, part in scores.items() if part.reference or part.found}
+    parts = {
+        name: scores.score_matching(matching, true_groups == name, groups == name) for name in names
+    }
+    return {name: part.as_json() for name, part in parts.items() if part.reference or part.found}
 
 
 def _match_table(

@@ -11,7 +11,7 @@ import shapely
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.reference import LabelledPoints, read_labelled_points
 from pc3d.io.frame import Frame
-from pc3d.io.inputs import Source, list_inputs
+from pc3d.io.inputs import Input, Source, list_inputs
 from pc3d.io.las_reader import read_clouds
 from pc3d.io.layers import BOX_COLUMNS
 from pc3d.io.mosaic import Mosaic
@@ -48,18 +48,19 @@ def preload(source: Source) -> Source:
     first, *others = list_inputs(source)
     if others or not first.path or first.path.suffix.lower() != ".laz":
         return source
-    return next(read_clouds(source)) if first.path.stat().st_size < _MAX_PRELOAD_BYTES else source
+    is_small = first.path.stat().st_size < _MAX_PRELOAD_BYTES
+    return Input(first.name, next(read_clouds(first))) if is_small else source
 
 
 def prediction_from_result(result: Segmentation, source: Source | None = None) -> Prediction:
     """Prepare a result for scoring. `source` supplies the points if they came from memory."""
-    frame = Frame.from_json(dict(result.run["frame"]))
+    frame = Frame.from_json(result.run["frame"])
 
     def crowns() -> np.ndarray:
         return frame.shapes_to_metres(result.crowns)
 
     def points() -> LabelledPoints:
-        files = [entry["file"] or "" for entry in result.run["inputs"]]
+        files = [entry["file"] for entry in result.run["inputs"]]
         clouds = files if all(files) else source
         if clouds is None:
             raise Pc3dError(
@@ -77,7 +78,7 @@ def prediction_from_folder(folder: Path) -> Prediction:
     is_bare = (folder / TREES_FILE).is_file() and not (folder / RUN_FILE).exists()
     stored = StoredResult.without_record(folder) if is_bare else StoredResult.read(folder)
     trees, frame = stored.trees(*BOX_COLUMNS), stored.frame
-    chm = read_raster(folder / "chm.tif")[0] if (folder / "chm.tif").exists() else None
+    chm = read_raster(folder / "chm.tif") if (folder / "chm.tif").exists() else None
 
     def crowns() -> np.ndarray:
         if not len(trees):

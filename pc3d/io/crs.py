@@ -8,6 +8,7 @@ from functools import lru_cache
 import laspy
 import numpy as np
 import pyproj
+from laspy.vlrs import geotiff
 from pyproj.crs.coordinate_operation import UTMConversion
 from pyproj.exceptions import CRSError, ProjError
 
@@ -17,13 +18,10 @@ from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 _OPTION_UNITS = {"m": METRE, "ft": FOOT, "us-ft": US_FOOT}
 _EPSG_UNITS = {9001: METRE, 9002: FOOT, 9003: US_FOOT, 9005: Unit("Clarke's foot", 0.3047972654)}
 
-# These are the GeoTIFF keys that a LAS header uses, and two values of the model type.
-_MODEL_TYPE_KEY = 1024
+# These are the GeoTIFF keys of a LAS header that laspy does not name.
 _XY_UNIT_KEY = 3076
 _VERTICAL_CRS_KEY = 4096
 _Z_UNIT_KEY = 4099
-_PROJECTED = 1
-_GEOGRAPHIC = 2
 
 _MAX_LON_LAT = 360, 90  # degrees
 _MAX_SCALE_FACTOR = 1.03  # national equal-area and conic grids distort lengths less than this
@@ -40,10 +38,9 @@ def cached_frame(header: laspy.LasHeader, crs: str | None, units: str, z_units: 
 
     The result is cached, because a survey's files share one frame and parsing it is slow.
     """
-    vlrs = [
-        vlr for vlr in (*header.vlrs, *(header.evlrs or ())) if vlr.user_id == "LASF_Projection"
-    ]
-    key = crs, units, z_units, *(vlr.record_data_bytes() for vlr in vlrs)
+    vlrs = *header.vlrs, *(header.evlrs or ())
+    projection = [vlr.record_data_bytes() for vlr in vlrs if vlr.user_id == "LASF_Projection"]
+    key = crs, units, z_units, *projection
     if key not in _frame_cache:
         _frame_cache[key] = _parse_frame(header, crs, units, z_units)
     return _frame_cache[key]
@@ -109,9 +106,8 @@ def with_local_projection(name: str, frame: Frame, place: np.ndarray) -> Frame:
     lon, lat = np.degrees(radians)
     if not np.isfinite([lon, lat]).all():
         return frame
-    scale = (
-        pyproj.Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2] / _BASELINE
-    )
+    lengths = pyproj.Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
+    scale = lengths / _BASELINE
     limit = 1 if "Pseudo Mercator" in crs.to_wkt() else _MAX_SCALE_FACTOR
     if frame.xy != DEGREE and ((scale < limit) & (scale > 1 / limit)).all():
         return frame
@@ -181,17 +177,19 @@ def _header_crs(header: laspy.LasHeader, keys: dict[int, int]) -> pyproj.CRS | N
         crs = header.parse_crs()
     except CRSError:
         crs = None
+    model_type = keys.get(geotiff.GTModelTypeGeoKey.id)
     # For a projection that has no EPSG code, laspy returns only the datum, which is in degrees.
-    if crs and crs.is_geographic and keys.get(_MODEL_TYPE_KEY) == _PROJECTED:
+    if crs and crs.is_geographic and model_type == geotiff.ModelTypeProjected:
         return None
-    return crs or (pyproj.CRS(4326) if keys.get(_MODEL_TYPE_KEY) == _GEOGRAPHIC else None)
+    return crs or (pyproj.CRS(4326) if model_type == geotiff.ModelTypeGeographic else None)
 
 
 def _axis_unit(axis: pyproj._crs.Axis) -> Unit:
     """Recognise a unit by its length, because writers spell its name in many ways."""
-    unit = Unit(axis.unit_name, axis.unit_conversion_factor)
-    known = (u for u in _EPSG_UNITS.values() if math.isclose(u.metres, unit.metres, rel_tol=1e-7))
-    return next(known, unit)
+    for unit in _EPSG_UNITS.values():
+        if math.isclose(unit.metres, axis.unit_conversion_factor, rel_tol=1e-7):
+            return unit
+    return Unit(axis.unit_name, axis.unit_conversion_factor)
 
 
 @lru_cache
@@ -214,9 +212,8 @@ def _same_crs(first: pyproj.CRS | None, second: pyproj.CRS | None) -> bool:
     if len(first.axis_info) != len(second.axis_info):
         first, second = first.to_2d(), second.to_2d()
     first, second = _unbound(first), _unbound(second)
-    return (
-        first.equals(second, ignore_axis_order=True) or (first.to_epsg() or 0) == second.to_epsg()
-    )
+    is_equal = first.equals(second, ignore_axis_order=True)
+    return is_equal or (first.to_epsg() or 0) == second.to_epsg()
 
 
 def _unbound(crs: pyproj.CRS) -> pyproj.CRS:

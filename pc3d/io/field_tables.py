@@ -19,20 +19,20 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def read_table(
-    path: Path, needed: Sequence[Sequence[str]], optional: Sequence[str] = ()
+    path: Path, column_sets: Sequence[Sequence[str]], optional: Sequence[str] = ()
 ) -> dict[str, np.ndarray]:
-    """Return the named columns of a table, which must have all of one of the `needed` sets."""
+    """Return the named columns of a table, which must have one of the `column_sets` in full."""
     if (megabytes := path.stat().st_size / 1e6) > _MAX_MEGABYTES:
         raise Pc3dError(
             f"{path}: the table has {megabytes:,.0f} MB, and the limit is {_MAX_MEGABYTES} MB"
         )
     try:
-        if table := delimited.find_header(_candidates(path), needed, optional):
+        if table := delimited.find_header(_candidates(path), column_sets, optional):
             return _read_columns(path, table)
     except csv.Error as error:
         raise Pc3dError(f"{path}: {error}; look for a quotation mark that is not closed") from error
     lines = (mark.join(cells) for mark, rows in _candidates(path) for _, cells in rows)
-    expected = "; or ".join(", ".join(columns) for columns in needed)
+    expected = "; or ".join(", ".join(columns) for columns in column_sets)
     raise Pc3dError(
         f"{path}: the table has no usable columns; it needs {expected}. "
         f"Its first line is {next(filter(None, lines), '')[:80]!r}"

@@ -16,8 +16,6 @@ from pc3d.errors import Pc3dError, cause_of
 from pc3d.io.point_records import las_from_array
 from pc3d.options import PathLike
 
-Source: TypeAlias = PathLike | Sequence[PathLike] | np.ndarray | laspy.LasData
-
 _MAX_FILES = 1_000_000
 
 # From a folder, only the first of these groups that has any files is taken.
@@ -42,6 +40,9 @@ class Input:
         return self.source if isinstance(self.source, Path) else None
 
 
+Source: TypeAlias = PathLike | Sequence[PathLike] | np.ndarray | laspy.LasData | Input
+
+
 def given_paths(source: Source) -> list[Path]:
     """Return the paths that the user gave. A cloud in memory has none."""
     if isinstance(source, str | os.PathLike):
@@ -55,6 +56,8 @@ def given_paths(source: Source) -> list[Path]:
 
 def list_inputs(source: Source) -> list[Input]:
     """Return each cloud of a source once, with folders and virtual point clouds expanded."""
+    if isinstance(source, Input):
+        return [source]
     if not (paths := given_paths(source)):
         las = source if isinstance(source, laspy.LasData) else las_from_array(np.asarray(source))
         return [Input("the cloud", las)]
@@ -74,7 +77,8 @@ def unique_files(paths: Iterable[Path]) -> list[Path]:
 
 def source_name(source: Source) -> str:
     """Return what messages call a survey."""
-    paths = given_paths(source) or [Path("the cloud")]
+    if not (paths := given_paths(source)):
+        return source.name if isinstance(source, Input) else "the cloud"
     return f"{paths[0]} and {len(paths) - 1} more" if len(paths) > 1 else str(paths[0])
 
 
@@ -135,10 +139,10 @@ def _list_virtual_cloud(path: Path) -> list[Path]:
         raise Pc3dError(f"{path}: this is not a virtual point cloud, or it is damaged") from None
     if not links:
         raise Pc3dError(f"{path}: the virtual point cloud lists no files")
+    files = []
     for link in links:
         if re.match(r"(?!file:)\w+://", link):
             raise Pc3dError(f"{path}: the listed cloud {link} is not a local file; download it")
-    links = [
-        unquote(link[len("file://") :]) if link.startswith("file://") else link for link in links
-    ]
-    return [path.parent / link.replace("\\", "/") for link in links]
+        file = unquote(link.removeprefix("file://")) if link.startswith("file://") else link
+        files.append(path.parent / file.replace("\\", "/"))
+    return files

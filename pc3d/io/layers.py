@@ -74,24 +74,24 @@ class Layer:
 def read_layer(
     path: PathLike,
     columns: Sequence[str],
-    names: Sequence[str],
-    forms: Sequence[Sequence[str]] = (POINT_COLUMNS, LON_LAT),
+    layer_names: Sequence[str],
+    column_sets: Sequence[Sequence[str]] = (POINT_COLUMNS, LON_LAT),
 ) -> Layer:
     """Return the shapes in a file, with those of the wanted `columns` that the file has.
 
-    If the file has several layers, the layer with one of the `names` is read. A table must have
-    one of the sets of coordinate columns in `forms`.
+    If the file has several layers, the layer with one of the `layer_names` is read. A table must
+    have one of the `column_sets` as its coordinates.
     """
     path = Path(path)
     if not path.is_file():
         raise Pc3dError(f"{path}: " + ("this is a folder" if path.is_dir() else "no such file"))
     if path.suffix.lower() in LAYER_SUFFIXES:
-        return _read_vector_layer(path, columns, names)
+        return _read_vector_layer(path, columns, layer_names)
     if path.suffix.lower() not in TABLE_SUFFIXES:
         suffixes = ", ".join(LAYER_SUFFIXES + TABLE_SUFFIXES)
         raise Pc3dError(f"{path}: the file's format must be one of {suffixes}")
-    table = read_table(path, forms, columns)
-    axes = next(axes for axes in forms if table.keys() >= set(axes))
+    table = read_table(path, column_sets, columns)
+    axes = next(axes for axes in column_sets if table.keys() >= set(axes))
     make_shapes = shapely.box if axes == BOX_COLUMNS else shapely.points
     crs = pyproj.CRS(4326) if axes == LON_LAT else None
     return Layer(str(path), make_shapes(*(table[axis] for axis in axes)), table, crs)

@@ -58,13 +58,13 @@ def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit)
             raster.write(values, 1, window=Window(columns[0], rows[0], len(columns), len(rows)))
 
 
-def read_raster(path: Path) -> tuple[Mosaic, pyproj.CRS | None]:
-    """Return the values and the coordinate system of a raster that `write_raster` wrote."""
+def read_raster(path: Path) -> Mosaic:
+    """Return the values of a raster that `write_raster` wrote."""
     with open_raster(path) as raster:
         cell = raster.res[0]
         west, south = round(raster.bounds.left / cell), round(raster.bounds.bottom / cell)
         values = raster.read(1, masked=True).filled(np.nan)[::-1]
-        return Mosaic(cell, [Patch.of(west, south, values)]), crs_of(raster)
+        return Mosaic(cell, [Patch.of(west, south, values)])
 
 
 def read_terrain(

@@ -71,14 +71,10 @@ class ImageryRecord(TypedDict):
 
 
 class AllometryFitRecord(TypedDict):
-    """The accuracy of a DBH equation fitted to field stems. The file also has its coefficients."""
+    """The part of a DBH equation's fit to field stems that pc3d reads back."""
 
-    stems: int
     matched: int
     held_out_rmse_cm: float
-    held_out_bias_cm: float
-    held_out_r2: float
-    global_rmse_cm: float
 
 
 class RunRecord(TypedDict):
@@ -129,14 +125,12 @@ class ErrorRecord(TypedDict):
     rmse: float | None
     trees: int
     r2: NotRequired[float | None]  # only in a comparison
-    blank: NotRequired[int]  # only in `own_terrain`: the trees that would have no height
 
 
 class RankedMethodRecord(ScoreRecord):
     """The scores of a segmentation method in a ranking."""
 
     method: str
-    trained_on_it: bool
 
 
 class EvaluationRecord(ScoreRecord):
@@ -150,8 +144,6 @@ class EvaluationRecord(ScoreRecord):
     chance_f1: float
     height_error_m: ErrorRecord | None
     crown_diameter_error_m: ErrorRecord | None
-    measured_dbh_error_cm: NotRequired[ErrorRecord | None]
-    modelled_dbh_error_cm: NotRequired[ErrorRecord | None]
     by_height: dict[str, ScoreRecord]
     by_layer: dict[str, ScoreRecord]
     reference_outside: NotRequired[int]

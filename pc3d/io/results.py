@@ -18,8 +18,7 @@ from pc3d.io.crs import units_of, with_local_projection
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame
 from pc3d.io.inputs import Input
 from pc3d.io.las_reader import open_cloud
-from pc3d.io.rasters import open_raster
-from pc3d.io.records import Count, InputRecord, RunRecord
+from pc3d.io.rasters import crs_of, open_raster
 from pc3d.io.staging import EVALUATION_FILE, RUN_FILE
 from pc3d.io.tables import unescape_formula
 
@@ -35,8 +34,8 @@ class _AnyRun(TypedDict):
 
 
 class _TreeCounts(TypedDict):
-    points: Count
-    trees: Count
+    points: records.Count
+    trees: records.Count
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class StoredResult:
     """A result folder whose `run.json` has been checked. Its other files are read on demand."""
 
     folder: Path
-    run: RunRecord
+    run: records.RunRecord
     frame: Frame
 
     @classmethod
@@ -64,7 +63,7 @@ class StoredResult:
                 f"{folder}: this result is from `pc3d {command}`, so it has no trees; "
                 "run `pc3d segment` first"
             )
-        run = schema.validate(content, RunRecord, path)
+        run = schema.validate(content, records.RunRecord, path)
         if command == "segment":
             schema.validate(run["counts"], _TreeCounts, path)
         imagery = run.get("imagery")
@@ -77,7 +76,7 @@ class StoredResult:
     @classmethod
     def without_record(cls, folder: Path) -> Self:
         """Open a folder that has a tree table but no `run.json`. Its unit is taken to be metres."""
-        return cls(folder, cast(RunRecord, {}), Frame(_chm_crs(folder)))
+        return cls(folder, cast(records.RunRecord, {}), Frame(_chm_crs(folder)))
 
     @cached_property
     def points_frame(self) -> Frame:
@@ -86,7 +85,7 @@ class StoredResult:
         return _parse_frame(record, self.folder / RUN_FILE) if record else self.frame
 
     @property
-    def inputs(self) -> list[InputRecord]:
+    def inputs(self) -> list[records.InputRecord]:
         """The input files, each with the name of its labelled cloud. Version 0.1 took one file."""
         only_file = str(self.run.get("input") or "")
         return self.run.get("inputs") or [{"file": only_file, "output": "points.laz"}]
@@ -119,7 +118,7 @@ class StoredResult:
         _, wkb, (stored_ids,) = read_crowns(path, columns=["tree_id"])
         rows = pd.Index(stored_ids).get_indexer(tree_ids)
         if (rows < 0).any():
-            raise _damaged(path, f"it has no crown for tree {tree_ids[rows.argmin()]}")
+            raise schema.damaged_error(path, f"it has no crown for tree {tree_ids[rows.argmin()]}")
         return shapely.from_wkb(wkb[rows])
 
     def points(self) -> Iterator[laspy.ScaleAwarePointRecord]:
@@ -127,7 +126,7 @@ class StoredResult:
         for path in self.clouds:
             with open_cloud(Input(str(path), path)) as cloud:
                 if "treeID" not in cloud.header.point_format.extra_dimension_names:
-                    raise _damaged(path, "it has no treeID field")
+                    raise schema.damaged_error(path, "it has no treeID field")
                 yield from cloud.batches
 
 
@@ -162,7 +161,7 @@ def read_result_table(path: Path, *numeric_columns: str) -> pd.DataFrame:
     except OSError as error:
         raise Pc3dError(f"{path}: the file is missing, or cannot be read") from error
     except ValueError as error:
-        raise _damaged(path, "it is not a table with the expected numbers") from error
+        raise schema.damaged_error(path, "it is not a table with the expected numbers") from error
     _check_columns(path, table, numeric_columns)
     for name in text_columns:
         originals = {cell: unescape_formula(cell) for cell in table[name].dropna().unique()}
@@ -184,28 +183,24 @@ def read_crowns(path: Path, **options: Any) -> tuple[np.ndarray, np.ndarray, lis
 
 def _parse_frame(record: records.FrameRecord, path: Path) -> Frame:
     try:
-        return Frame.from_json(dict(record))
+        return Frame.from_json(record)
     except pyproj.exceptions.CRSError as error:
-        raise _damaged(path, "its coordinate system is not valid") from error
+        raise schema.damaged_error(path, "its coordinate system is not valid") from error
 
 
 def _check_columns(path: Path, table: pd.DataFrame, required: tuple[str, ...]) -> None:
     if missing := [name for name in required if name not in table]:
-        raise _damaged(path, f"it has no column {', '.join(missing)}")
-
-
-def _damaged(path: Path, cause: str) -> Pc3dError:
-    return Pc3dError(f"{path}: the file is damaged, or pc3d did not write it ({cause})")
+        raise schema.damaged_error(path, f"it has no column {', '.join(missing)}")
 
 
 def _chm_crs(folder: Path) -> pyproj.CRS | None:
     if not (folder / "chm.tif").is_file():
         return None
     with open_raster(folder / "chm.tif") as raster:
-        return pyproj.CRS(raster.crs) if raster.crs else None
+        return crs_of(raster)
 
 
-def _frame_of_v01(folder: Path, run: RunRecord) -> Frame:
+def _frame_of_v01(folder: Path, run: records.RunRecord) -> Frame:
     """Rebuild the frame of a result from version 0.1, which stored only the names of its units."""
     detected, crs = run["detected"], _chm_crs(folder)
     xy_unit = _UNITS.get(detected["xy_unit"]) or units_of(crs)[0] or METRE

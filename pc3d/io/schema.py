@@ -18,7 +18,7 @@ def read_json(path: Path, schema: type[Schema]) -> Schema:
     except OSError as error:
         raise Pc3dError(f"{path}: the file cannot be read: {cause_of(error)}") from error
     except ValueError as error:
-        raise _damaged(path, error) from error
+        raise damaged_error(path, error) from error
     return validate(content, schema, path)
 
 
@@ -27,9 +27,10 @@ def validate(content: Any, schema: type[Schema], path: Path) -> Schema:
     try:
         msgspec.convert(content, schema)
     except msgspec.ValidationError as error:
-        raise _damaged(path, error) from error
+        raise damaged_error(path, error) from error
     return content
 
 
-def _damaged(path: Path, error: Exception) -> Pc3dError:
-    return Pc3dError(f"{path}: the file is damaged, or pc3d did not write it ({error})")
+def damaged_error(path: Path, cause: object) -> Pc3dError:
+    """Return the error for a file that is not as pc3d writes it."""
+    return Pc3dError(f"{path}: the file is damaged, or pc3d did not write it ({cause})")

@@ -70,9 +70,8 @@ def result_folder(
         try:
             yield staging
             # The check is repeated, because another run may have finished here meanwhile.
-            for old in _files_to_replace(
-                folder, {*wanted, *staging.files}, last, overwrite, input_ids
-            ):
+            wanted.update(staging.files)
+            for old in _files_to_replace(folder, wanted, last, overwrite, input_ids):
                 old.unlink()
                 _remove_empty(folder / parent for parent in old.relative_to(folder).parents[:-1])
             for name in sorted(staging.files, key=lambda name: name == last):

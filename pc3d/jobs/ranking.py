@@ -37,11 +37,10 @@ def rank_methods(
 ) -> tuple[Prediction, Evaluation]:
     """Run and score each method. Return the best one's results, with the ranking in its scores."""
     rows: list[dict[str, Any]] = []
-    refusals, best, cloud = [], None, source
+    refusals, best = [], None
+    cloud = preload(source) if len(methods) > 1 else source
     for index, method in enumerate(methods):
         progress.report(f"Trying {method}", index / len(methods))
-        if index == 1:  # the first run reads the file itself, so that its errors name the file
-            cloud = preload(source)
         try:
             with progress.muted():
                 result = segment(cloud, method=method, **settings)

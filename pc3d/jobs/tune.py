@@ -52,14 +52,27 @@ class TuneOptions(MatchOptions, SegmentOptions):
 
 @dataclass(frozen=True)
 class Tuning:
-    """The result of `pc3d.tune`."""
+    """The result of `pc3d.tune`.
 
-    settings: dict[str, Any]  # keywords for `pc3d.segment`
+    Attributes:
+        settings: The best settings, as keywords for `pc3d.segment`.
+        default_f1: The F1 of the method before tuning.
+        tuned_f1: The F1 of the best settings. This score is too high, since the settings were
+            chosen for these very trees.
+        held_out_f1: The F1 when each half of the plot is scored with the settings that were tuned
+            on the other half.
+        sweeps: For each setting, the values that were tried and the F1 of each value, with the
+            other settings at their best.
+        importance: For each setting, the difference between the highest and lowest F1 of its sweep.
+        trials: The number of combinations of settings that were run.
+    """
+
+    settings: dict[str, Any]
     default_f1: float
-    tuned_f1: float  # too high, since the settings were chosen for these very trees
-    held_out_f1: float  # tuned on each half of the plot, and scored on the other half
-    sweeps: dict[str, list[tuple[Any, float]]]  # each setting's values and their F1, others at best
-    importance: dict[str, float]  # the range of F1 in each sweep
+    tuned_f1: float
+    held_out_f1: float
+    sweeps: dict[str, list[tuple[Any, float]]]
+    importance: dict[str, float]
     trials: int
 
 
@@ -85,10 +98,10 @@ def _tune(source: Source, reference_path: PathLike, options: TuneOptions) -> Tun
     fixed, space = _fixed_settings(options), _search_space(options)
     defaults = {name: values[0] for name, values in space.items()}
     read_reference(reference_path, options.kind)  # so that a bad file fails at once
-    baseline = prediction_from_result(segment(source, **fixed), source)
+    cloud = preload(source)
+    baseline = prediction_from_result(segment(cloud, **fixed), cloud)
     reference = read_reference(reference_path, options.kind, baseline.frame)
     check_overlap(baseline, reference)
-    cloud = preload(source)
     halves = Strips.with_shares(reference.name, reference.trees, [0.5, 0.5])
     expected_trials = 2 * sum(map(len, space.values()))
     trials: dict[tuple[Any, ...], list[Score]] = {}

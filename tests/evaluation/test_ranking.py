@@ -13,6 +13,7 @@ def test_every_method_is_ranked_or_explained(run, forest, segmented, tmp_path):
     *ran, refused = scores["ranking"]
     f1 = {row["method"]: row["f1"] for row in ran}
     assert {*f1, refused["method"]} == {*METHODS} and "trunks" in refused["refusal"]
+    assert refused["refusal"].startswith(f"{forest.folder / 'forest.laz'}: ")
     assert [*f1.values()] == sorted(f1.values(), reverse=True) and scores["f1"] == ran[0]["f1"]
     assert f1["learned"] == pc3d.evaluate(segmented, reference).scores["f1"]
     assert not any(row["trained_on_it"] for row in ran)

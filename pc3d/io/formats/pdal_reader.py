@@ -44,8 +44,8 @@ def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[PointColumn
             pipeline.execute()
             execution, arrays = pipeline, iter(pipeline.arrays)
     batches = _split_batches(name, arrays)
-    first = list(itertools.islice(batches, 1))  # PDAL knows the system only once reading has begun
-    return _last_crs(execution.metadata), itertools.chain(first, batches)
+    first_batch = list(itertools.islice(batches, 1))  # PDAL knows the system only after a read
+    return _last_crs(execution.metadata), itertools.chain(first_batch, batches)
 
 
 def sources_of(path: Path) -> list[Path]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,6 @@ _ID_ROWS = 20  # how many rows are examined for a first column of ids or times
 _TIME_STEP_RATIO = 0.01  # times advance less, over those rows, than this share of one step in x
 _BATCH_CELLS = 2_000_000
 _OVERFLOW = "\0"  # the name of a spare column, which takes a separator at the end of a line
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    skipped_lines: int  # the lines above the first point
-    separator: str
-    decimal_mark: str
-    columns: list[str]
 
 
 def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
@@ -51,7 +42,7 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
         columns = [*"xyz", *(f"column_{index + 1}" for index in range(3, len(rows[0])))]
     check_column_count(name, len(columns))
     decimal_mark = delimited.find_decimal_mark(lines[start:], separator)
-    return None, _read_batches(name, path, _Dialect(start, separator, decimal_mark, columns))
+    return None, _read_batches(name, path, columns, start, separator, decimal_mark)
 
 
 def _named_columns(lines: list[str]) -> list[str]:
@@ -96,26 +87,28 @@ def _check_starts_with_xyz(name: str, line_above: list[str], rows: list[list[str
     )
 
 
-def _read_batches(name: str, path: Path, dialect: _Dialect) -> Iterator[PointColumns]:
+def _read_batches(
+    name: str, path: Path, columns: list[str], skipped_lines: int, separator: str, decimal_mark: str
+) -> Iterator[PointColumns]:
     numeric: list[str] = []  # the first batch decides which columns are kept
     try:
         with delimited.open_text(path) as stream:
             tables = pd.read_csv(
                 stream,
-                sep=r"\s+" if dialect.separator == " " else dialect.separator,
-                decimal=dialect.decimal_mark,
-                names=[*dialect.columns, _OVERFLOW],
-                skiprows=dialect.skipped_lines,
+                sep=r"\s+" if separator == " " else separator,
+                decimal=decimal_mark,
+                names=[*columns, _OVERFLOW],
+                skiprows=skipped_lines,
                 index_col=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,  # so that an error can name its line
-                chunksize=_BATCH_CELLS // len(dialect.columns),
+                chunksize=_BATCH_CELLS // len(columns),
                 low_memory=False,
             )
             for table in filter(len, tables):
-                table.index += dialect.skipped_lines + 1
-                xyz = _coordinates(name, table, dialect.separator)
-                numeric = numeric or [*table[dialect.columns].select_dtypes("number"), "x"]
+                table.index += skipped_lines + 1
+                xyz = _coordinates(name, table, separator)
+                numeric = numeric or [*table[columns].select_dtypes("number"), "x"]
                 others = table.loc[xyz.index, [column for column in numeric if column not in xyz]]
                 points = xyz.join(others.apply(pd.to_numeric, errors="coerce"))
                 if len(points):
