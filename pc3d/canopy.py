@@ -25,20 +25,17 @@ class Canopy:
     weights: np.ndarray  # (n,) float32: the number of returns that each point stands for
     cells: np.ndarray  # (n,) each point's flat index into the rasters
     chm: Raster  # 0 where the canopy is open
-    visible_points: (
-        np.ndarray
-    )  # (rows, columns): the point that is visible from above in each cell, or -1
+    visible_points: np.ndarray  # (rows, columns): the point seen from above in each cell, or -1
     extent: Extent
     spacing: float  # metres between returns
-    buffered_box: Box | None = None  # the box of the tile and its buffer
+    elevations: np.ndarray  # (n,) of the points
+    buffered_box: Box  # the box of the tile and its buffer
     trunks: Trunks | None = None  # None unless the job looks for trunks
-    elevations: np.ndarray | None = None  # (n,) of the points; None means level ground
 
     def with_elevations(self) -> np.ndarray:
         """Return the points with their elevations in place of their heights above ground."""
         points = self.points.copy()
-        if self.elevations is not None:
-            points[:, 2] = self.elevations
+        points[:, 2] = self.elevations
         return points
 
     def thinned(self, size: tuple[float, float]) -> tuple[np.ndarray, Voxels]:
@@ -65,13 +62,15 @@ def model_canopy(
 ) -> Canopy:
     """Return the canopy of (n, 3) points, whose third column is the height above ground.
 
-    The CHM has no pits where a pulse slipped through a crown, or where no pulse fell.
+    The CHM has no pits where a pulse slipped through a crown, or where no pulse fell. The canopy
+    stands on level ground and fills its extent, until a job replaces those two fields.
     """
     cells, highest = locate_tops(points, extent, cell)
     visible, heights = highest.copy(), take_or(points[:, 2], highest, 0)
     _spread_footprints(points, highest, cell, _FOOTPRINT * spacing, visible, heights)
     _fill_pits(visible.copy(), heights.copy(), visible, heights)
-    return Canopy(points, weights, cells, Raster(heights, cell), visible, extent, spacing)
+    chm, box = Raster(heights, cell), (0, 0, extent[1], extent[0])
+    return Canopy(points, weights, cells, chm, visible, extent, spacing, points[:, 2], box)
 
 
 @serial

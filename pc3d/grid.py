@@ -80,10 +80,14 @@ def cell_indices(points: np.ndarray, shape: tuple[int, ...], cell: float) -> np.
 
 
 def group_argmax(groups: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
-    """Return the index of the highest value in each of `count` groups, or -1 for an empty group."""
-    best = np.full(count, -1, np.int32)
-    _keep_highest(groups, np.ascontiguousarray(values), best, np.full(count, -np.inf, np.float32))
-    return best
+    """Return the index of the highest value in each of `count` groups, or -1 for an empty group.
+
+    A value whose group is -1 is ignored.
+    """
+    best = np.full(count + 1, -1, np.int32)  # the spare last place takes the group -1
+    highest = np.full(count + 1, -np.inf, np.float32)
+    _keep_highest(groups, np.ascontiguousarray(values), best, highest)
+    return best[:-1]
 
 
 def label_counts(labels: np.ndarray, count: int) -> np.ndarray:

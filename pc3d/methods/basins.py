@@ -48,8 +48,8 @@ def join_basins(
     towards `min_radii` (m,), by half when the lower peak stands `depths` (m,) above the saddle.
     """
     saddles, parents = find_saddles(basins, surface), np.arange(len(radii), dtype=np.int32)
-    radii, min_radii = (np.array([radii, min_radii]) / surface.cell).astype(np.float32)
-    _join(saddles, basins.peaks, surface.values, radii, depths.astype("f4"), min_radii, parents)
+    peaks = surface.centres(basins.peaks).astype(float)
+    _join(saddles, peaks, np.array([radii, depths, min_radii], np.float32), parents)
     return basins.merged(parents)
 
 
@@ -114,26 +114,17 @@ def _list_saddles(labels: np.ndarray, values: np.ndarray, saddles: np.ndarray) -
 
 
 @serial
-def _join(
-    saddles: np.ndarray,
-    peaks: np.ndarray,
-    values: np.ndarray,
-    radii: np.ndarray,
-    depths: np.ndarray,
-    min_radii: np.ndarray,
-    parents: np.ndarray,
-) -> None:
-    """Set `parents` as `join_basins` describes, but with radii in cells."""
-    columns = values.shape[1]
+def _join(saddles: np.ndarray, peaks: np.ndarray, windows: np.ndarray, parents: np.ndarray) -> None:
+    """Set `parents` as `join_basins` describes. `peaks` is (m, 3): x, y and height."""
+    radii, depths, min_radii = windows[0], windows[1], windows[2]
     for i in range(len(saddles)):
         high, low = find_root(parents, saddles[i, 0]), find_root(parents, saddles[i, 1])
         if high == low:
             continue
-        r0, c0 = peaks[high] // columns, peaks[high] % columns
-        r1, c1 = peaks[low] // columns, peaks[low] % columns
-        if values[r0, c0] < values[r1, c1]:
+        if peaks[high, 2] < peaks[low, 2]:
             high, low = low, high
-        valley = min(values[r0, c0], values[r1, c1]) - saddles[i, 2] / LEVELS
+        valley = peaks[low, 2] - saddles[i, 2] / LEVELS
         radius = min_radii[high] + (radii[high] - min_radii[high]) / (1 + valley / depths[low])
-        if math.sqrt((r0 - r1) ** 2 + (c0 - c1) ** 2) < radius:
+        dx, dy = peaks[high, 0] - peaks[low, 0], peaks[high, 1] - peaks[low, 1]
+        if math.sqrt(dx * dx + dy * dy) < radius:
             parents[low] = high

@@ -6,11 +6,15 @@ from scipy.spatial import KDTree
 from pc3d.simulation.stands import BROADLEAF, CONIFER, SHRUB, SNAG, Stand
 
 _MEASURES = (
-    *("x", "y"),  # metres, of the stem's foot
-    *("height", "radius", "length"),  # metres, of the plant and of its crown
+    "x",  # metres, of the stem's foot
+    "y",
+    "height",  # metres, of the plant
+    "radius",  # metres, of its crown
+    "length",  # metres, of its crown
     "widest",  # where the crown is widest, as a share of its length from the top
     "fullness",  # 1 for a cone, 2 for a dome
-    *("lean_x", "lean_y"),  # metres across for each metre up
+    "lean_x",  # metres across for each metre up
+    "lean_y",
     "leafiness",  # how many times, on average, foliage meets a pulse through the crown
     "clump",  # the radius of a clump of foliage, as a share of the crown's radius
     "raggedness",  # how unevenly the branches reach out

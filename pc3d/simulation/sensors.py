@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from pc3d.simulation.scene import GROUND, NOISE, Hits, Scene
 
-# `what` is the target, as in `Hits`. `number` counts a pulse's returns, from 1 to `count`.
+# `target` is the same as in `Hits`. `number` counts a pulse's returns, from 1 to `count`.
 RETURN = np.dtype([("xyz", "f8", 3), ("target", "i4"), ("number", "u1"), ("count", "u1")])
 MAX_PHOTO_STEP = 0.25  # metres between the cells of a photogrammetric surface
 

@@ -157,7 +157,7 @@ def test_farthest_points_and_their_neighbours(seed):
 
 
 def li_2012(points, spacing):
-    """Grow one tree place a time, as the paper does, and return the top of each point's tree."""
+    """Grow one tree at a time, as the paper does, and return the top of each point's tree."""
     labels, distances = np.full(len(points), -1), cdist(points[:, :2], points[:, :2])
     while (labels < 0).any():
         top, *free = (i for i in np.argsort(-points[:, 2]) if labels[i] < 0)

@@ -6,7 +6,7 @@ import pc3d
 from cuda_ops.kernel import Cpu
 from pc3d.grid import Raster
 from pc3d.methods.format1 import features
-from pc3d.methods.format1.votes import cluster_votes
+from pc3d.methods.format1.segmenter import cluster_votes
 from pc3d.methods.learned import outputs
 from tests.helpers import TREES, canopy_of
 

@@ -13,8 +13,6 @@ from pc3d.grid import Extent, dilate, locate_tops, take_or
 
 VOXEL = 0.5, 1.0  # metres of width and height
 
-_RASTER_CHANNELS = 32  # eight for each quarter of a 1 m cell
-_POINT_CHANNELS = 13
 _HIGHEST_LAYER = 62  # the last bit of a positive int64
 _BIT_COUNTS = np.array([pattern.bit_count() for pattern in range(128)], np.uint8)
 
@@ -40,14 +38,14 @@ def rasterise(points: np.ndarray, extent: Extent) -> CanopyGrids:
 
 def describe_cells(points: np.ndarray, grids: CanopyGrids) -> np.ndarray:
     """Return the encoder's input, which is (rows, columns, channels) in 1 m cells."""
-    raster = np.zeros((*grids.wide.shape, _RASTER_CHANNELS), np.float32)
+    raster = np.zeros((*grids.wide.shape, 4 * 8), np.float32)  # eight channels for each quarter
     _fill_cells(points, grids, raster)
     return raster
 
 
 def describe_points(points: np.ndarray, grids: CanopyGrids) -> np.ndarray:
-    """Return the head's input, which has a row for each point."""
-    rows = np.empty((len(points), _POINT_CHANNELS), np.float32)
+    """Return the head's input, which has a row of 13 channels for each point."""
+    rows = np.empty((len(points), 13), np.float32)
     _fill_rows(points, grids, rows)
     return rows
 

@@ -28,7 +28,7 @@ class ConfidenceModel:
         return {"hidden": hidden, "output": self.output.round(4).tolist()}
 
     def __call__(self, evidence: dict[str, np.ndarray]) -> np.ndarray:
-        """Return each segment's confidence, given the result of `measure_evidence`."""
+        """Return each segment's confidence, given the evidence from `assign_and_measure`."""
         inputs = np.column_stack([evidence[name] for name in NAMES]).astype(float)
         units = np.tanh(np.einsum("nk,ku->nu", inputs, self.hidden[:-1]) + self.hidden[-1])
         return 1 / (1 + np.exp(-(units * self.output[:-1]).sum(1) - self.output[-1]))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from cuda_ops.kernel import Device, serial
-from cuda_ops.seeds import RADIUS, TOP, X, Y, assign_to_seeds
+from cuda_ops.seeds import RADIUS, TOP, X, Y
 from pc3d.canopy import Canopy
 from pc3d.grid import take_or
 from pc3d.methods.base import Labels
-from pc3d.methods.learned.evidence import measure_evidence
+from pc3d.methods.learned.evidence import assign_and_measure
 from pc3d.methods.learned.outputs import TREE_CHANCE
 
 Evidence = dict[str, np.ndarray]
@@ -44,15 +44,13 @@ def decode(
     planar = planar & (canopy.points[:, 2] > _MIN_ROOF_HEIGHT)
     chance = votes[planar, TREE_CHANCE]
     votes[planar, TREE_CHANCE] = chance / (chance + (1 - chance) / _PLANAR_ODDS)
-    labels, costs = assign_to_seeds(device, canopy.points, votes, seeds, canopy.extent)
-    evidence = measure_evidence(canopy, votes, seeds, labels, costs, planar)
+    labels, evidence = assign_and_measure(canopy, votes, seeds, planar, device)
     accepted = confidence_of(evidence) >= _confidence_limits(evidence, min_confidence)
 
     # A roof that is dropped must not pass to the tree beside it.
     votes[planar & ~take_or(accepted, labels, False), TREE_CHANCE] = 0
     seeds = seeds[accepted]
-    labels, costs = assign_to_seeds(device, canopy.points, votes, seeds, canopy.extent)
-    evidence = measure_evidence(canopy, votes, seeds, labels, costs, planar)
+    labels, evidence = assign_and_measure(canopy, votes, seeds, planar, device)
     # The points of a small tree that was missed would pull down the base of the crown above it.
     is_under = votes[:, TOP] < take_or(_MIN_VOTED_HEIGHT * seeds[:, TOP], labels, 0)
     labels[is_under | (votes[:, TREE_CHANCE] < _MIN_TREE_CHANCE)] = -1

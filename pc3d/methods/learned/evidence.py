@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from cuda_ops.kernel import serial
-from cuda_ops.seeds import NO_FIT, RADIUS, TOP, X, Y
+from cuda_ops.kernel import Device, serial
+from cuda_ops.seeds import NO_FIT, RADIUS, TOP, X, Y, assign_to_seeds
 from pc3d.canopy import Canopy, are_covered
 from pc3d.grid import take_around, take_or
 from pc3d.io.cards import CONFIDENCE_ROWS
@@ -19,21 +19,16 @@ _UPPER_PART = 0.6  # of a segment's height. A lower plane is a roof or a slope u
 _MAX_MARGIN = 2  # a second seed that costs this much more than the first is no rival
 
 
-def measure_evidence(
-    canopy: Canopy,
-    votes: np.ndarray,
-    seeds: np.ndarray,
-    labels: np.ndarray,
-    costs: np.ndarray,
-    planar: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """Return one array for each of `NAMES`, with a value for each seed.
+def assign_and_measure(
+    canopy: Canopy, votes: np.ndarray, seeds: np.ndarray, planar: np.ndarray, device: Device
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return each point's seed or -1, and for each of `NAMES` an array with a value for each seed.
 
-    `labels` and `costs` come from `assign_to_seeds`. The offsets and limits below keep each
-    measure finite and in a narrow range. They are not settings: the weights of every stored
-    confidence model depend on them.
+    The offsets and limits below keep each measure finite and in a narrow range. They are not
+    settings: the weights of every stored confidence model depend on them.
     """
     points, count = canopy.points, len(seeds)
+    labels, costs = assign_to_seeds(device, points, votes, seeds, canopy.extent)
     sums, highest = np.zeros((count, _Z + 1)), np.full(count, -1, np.int32)
     _sum_points(points, votes, seeds, labels, costs, sums, highest)
     visible = np.zeros((count, 2))
@@ -46,7 +41,7 @@ def measure_evidence(
     local_max = take_around(canopy.chm.values, top_cells, 2).max(1)
     planar_labels = labels[planar]
     is_upper = points[planar, 2] > take_or(_UPPER_PART * heights, planar_labels, np.inf)
-    return {
+    return labels, {
         "heat": np.log(seeds[:, SEED_HEAT]),
         "shaded_seed": seeds[:, STOREY],
         "covered": are_covered(canopy, labels, top_cells, heights),
