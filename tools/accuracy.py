@@ -1,19 +1,22 @@
-"""Score the methods on the reference plots, with the rules of `pc3d evaluate`.
+"""Reproduce the accuracy figures for point clouds in docs/measurements.md, one table a command.
 
-    python tools/accuracy.py DATA [--folds FOLDER]
+    python -m tools.accuracy methods DATA WORK
 
-DATA holds plots/points, plots/boxes, plots/stems and plots/ground; see docs/measurements.md.
-FOLDER holds the models that models/segmenter/recipe.py trains, each with one fold left out. Without
-FOLDER, `learned` is not scored on the plots that the built-in model was trained on. tools/sites.py
-scores `learned` on more sites.
+DATA is the folder of reference data. `tools.sites` scores the default method on more sites, and
+`tools.images` scores the models that work from images alone.
 """
 
+import tempfile
+import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import click
 import laspy
 import numpy as np
+import pandas as pd
 import pyproj
 from scipy.spatial import KDTree
 
@@ -23,123 +26,184 @@ from pc3d.io.frame import FOOT
 from pc3d.io.point_records import las_from_array
 from pc3d.jobs.ranking import was_trained_on
 from pc3d.methods import METHODS
+from pc3d.point_classes import GROUND_CLASS
+from pc3d.reporting.training_summary import describe_training
 from pc3d.stages.terrain.ground import FILTERS
 from pc3d.training.plots import find_files
+from tools.benchmark import EXISTING_PATH
+from tools.sites import score_sites
 
-STANDS = "mixed", "conifer", "broadleaf", "layered", "closed", "open", "plantation", "orchard"
-
-_GROUND_CLASS = 2
+_STANDS = "mixed", "conifer", "broadleaf", "layered", "closed", "open", "plantation", "orchard"
+_STEM_XY = ["stem_x", "stem_y"]
+_STEM_PLOT_M = 36  # the side of a simulated drone scan
+_SAME_STEM_M = 0.5  # a detected trunk this close to a true stem is that stem
 _CONVERTED_CLOUDS = {
-    "formats/lidR__MixedConifer": "EPSG:26912",
-    "plots/stems/chablais3": "EPSG:2154",
-    "survey/bcts_1": "EPSG:3005",
+    "formats/lidR__MixedConifer.laz": "EPSG:26912",
+    "plots/stems/chablais3.laz": "EPSG:2154",
+    "survey/bcts_1.laz": "EPSG:3005",
 }
+_LABELLED_SETS = "olympic", "trentino", "MLBS", "OSBS", "larch"
+_MIN_CROWNS = 40  # a species with fewer crowns at a site is left out
+
+main = click.Group(help=__doc__)
 
 
-def score_plots(folder: Path, method: str, models: list[Any]) -> str:
-    """Describe a method's F1 on the plots in a folder. No model is scored on its training plots."""
-    total, by_plot, chance = Score(), [], []
-    for cloud, reference in find_files([folder]):
-        options: dict[str, Any] = {"method": method}
-        if method == "learned":
-            unseen = [model for model in models if not was_trained_on(model, cloud)]
-            if not unseen:
-                continue
-            options["model"] = unseen[0]
-        scores = pc3d.evaluate(pc3d.segment(cloud, **options), reference).scores
-        total += Score.from_json(scores)
-        by_plot.append(f"{cloud.stem} {scores['f1']:.2f}")
-        chance.append(scores["chance_f1"])
-    if not by_plot:
-        return "every model was trained on all of these plots"
-    return f"F1 {total.f1:.3f} (chance {np.mean(chance):.2f}): {', '.join(by_plot)}"
+@main.command()
+@click.argument("data", type=EXISTING_PATH)
+@click.argument("work", type=EXISTING_PATH)
+def methods(data: Path, work: Path) -> None:
+    """Score every method. WORK is the folder that models/segmenter/recipe.py wrote."""
+    models: list[Any] = ["segmenter", *sorted(work.glob("without_?"))]
+
+    def settings(method: str, cloud: Path) -> dict[str, Any]:
+        if method != "learned":
+            return {"method": method}
+        return {"model": next(model for model in models if not was_trained_on(model, cloud))}
+
+    for method, kind in product(METHODS, ["points", "boxes", "stems"]):
+        if not METHODS[method].needs_trunks:
+            score_sites(f"{method}, {kind}", data / "plots" / kind, partial(settings, method))
 
 
-def ground_error(folder: Path, ground: Any) -> float:
-    """Return the share of points that a ground filter classes wrongly, averaged over the plots."""
-    errors = []
-    for cloud, reference in find_files([folder]):
-        predicted = pc3d.ground(cloud, ground=ground).classes == _GROUND_CLASS
-        errors.append(np.mean(predicted != (laspy.read(reference).classification == _GROUND_CLASS)))
-    return float(np.mean(errors))
+@main.command()
+@click.argument("data", type=EXISTING_PATH)
+def ground(data: Path) -> None:
+    """Print the mean share of a plot's points that each ground filter classes wrongly."""
+    name: Any
+    for name in FILTERS:
+        errors = []
+        for cloud, reference in find_files([data / "plots/ground"]):
+            predicted = pc3d.ground(cloud, ground=name).classes == GROUND_CLASS
+            true = laspy.read(reference).classification == GROUND_CLASS
+            errors.append(np.mean(predicted != true))
+        print(f"{name}: error {np.mean(errors):.2%}")
 
 
-def count_ratio(**scan: Any) -> float:
-    """Return canopy trees found over canopy trees present, in stands that no model has seen."""
-    counts = np.zeros(2)
-    for seed in range(3):
-        forest = pc3d.simulate(size=60, seed=seed, **scan)
-        tables = pc3d.segment(forest.cloud).trees, forest.trees
-        counts += [(table["layer"] == "canopy").sum() for table in tables]
-    return counts[0] / counts[1]
+@main.command()
+def stems() -> None:
+    """Score `--method stems` on simulated drone scans that the trunk search was not tuned on."""
+    for density in 300, 1000:
+        tables, total = [], Score()
+        for seed, stand in enumerate(_STANDS, 100):
+            table, score = _score_stems(stand=stand, density=density, seed=seed)
+            tables.append(table)
+            total += score
+        trunks = pd.concat(tables)
+        thick, rmse = trunks.query("dbh_cm >= 10"), (trunks["error"] ** 2).mean() ** 0.5
+        print(
+            f"{density}/m2: {len(trunks)} trunks, found {trunks['found'].mean():.2f}, false "
+            f"{trunks['false'].mean():.2f}; {len(thick)} from 10 cm, found "
+            f"{thick['found'].mean():.2f}, measured {thick['error'].notna().mean():.2f}; "
+            f"DBH RMSE {rmse:.2f} cm; points F1 {total.f1:.2f}"
+        )
 
 
-def compare_sensors(stand: str, seed: int) -> str:
-    """Compare airborne LiDAR with photogrammetry of a stand on a slope, with a known shift."""
-    laser = pc3d.simulate(stand=stand, sensor="als", size=80, slope=15, seed=seed).cloud
-    camera = pc3d.simulate(stand=stand, sensor="photo", size=80, slope=15, seed=seed).cloud
-    shift = np.random.default_rng(seed).uniform(-1, 1, 3) * [3.5, 3.5, 80]
-    try:
-        comparison = pc3d.compare(laser, camera.xyz - shift)
-    except pc3d.Pc3dError as error:
-        return str(error)
-    scores: Any = comparison.scores
-    wide = comparison.pairs.query("first_layer == 'canopy' and first_crown_diameter_m >= 3")
-    wide_matched = wide.drop_duplicates("first_tree_id")["outcome"] == "matched"
-    return (
-        f"shift within {abs(scores['shift_m'] - shift).max():.2f} m; matched "
-        f"{scores['by_layer']['canopy']['detected']:.2f} of canopy trees, "
-        f"{wide_matched.mean():.2f} of those 3 m wide; "
-        f"height R2 {scores['errors']['height_m']['r2']:.3f}"
-    )
+def _score_stems(**scan: Any) -> tuple[pd.DataFrame, Score]:
+    """Return what became of each true stem in a simulated plot, and the score of the points."""
+    with tempfile.TemporaryDirectory() as folder:
+        forest = pc3d.simulate(folder, sensor="uav", size=_STEM_PLOT_M, **scan)
+        result = pc3d.segment(Path(folder, "forest.laz"), method="stems")
+        scores = pc3d.evaluate(result, Path(folder, "forest.reference.laz")).scores
+    detected = result.trees.dropna(subset=_STEM_XY)
+    centre = forest.cloud.xyz[:, :2].min(0) + _STEM_PLOT_M / 2
+    true = forest.trees[(abs(forest.trees[_STEM_XY] - centre) < _STEM_PLOT_M / 2).all(axis=1)]
+    distance, nearest = KDTree(detected[_STEM_XY]).query(true[_STEM_XY])
+    is_found = distance < _SAME_STEM_M
+    is_false = KDTree(forest.trees[_STEM_XY]).query(detected[_STEM_XY])[0] > _SAME_STEM_M
+    error = np.where(is_found, detected["dbh_cm"].to_numpy()[nearest] - true["dbh_cm"], np.nan)
+    table = true.assign(found=is_found, error=error, false=is_false.sum() / len(true))
+    return table, Score.from_json(scores)
 
 
-def same_trees(cloud: Path, crs: str) -> str:
-    """Describe the share of canopy tops that stay in place when a cloud is in feet or degrees.
+@main.command()
+def sensors() -> None:
+    """Print canopy trees found over canopy trees present, in stands that no model has seen."""
+    scans: list[Any] = [{"sensor": "als", "density": 10}, {"sensor": "photo", "density": 50}]
+    for scan, stand in product(scans, _STANDS):
+        found = present = 0
+        for seed in range(3):
+            forest = pc3d.simulate(stand=stand, size=60, seed=seed, **scan)
+            found += (pc3d.segment(forest.cloud).trees["layer"] == "canopy").sum()
+            present += (forest.trees["layer"] == "canopy").sum()
+        print(f"{scan['sensor']}, {stand}: {found / present:.2f}")
+
+
+@main.command()
+@click.argument("data", type=EXISTING_PATH)
+def conversions(data: Path) -> None:
+    """Print the share of canopy tops that stay in place when a cloud is in feet or degrees.
 
     A top stays in place if it moves by at most 1 m across and 0.2 m in height.
     """
-    las = laspy.read(cloud)
-
-    def segment(xyz: np.ndarray, **options: Any) -> Any:
-        copy = las_from_array(xyz)
-        for field in "classification", "return_number", "number_of_returns":
-            copy[field] = las[field]
-        return pc3d.segment(copy, **options).trees
-
-    original = segment(las.xyz).query("layer == 'canopy'")
-    feet = segment((las.xyz / FOOT.metres).round(2), units="ft")
-    feet[["x", "y"]] *= FOOT.metres
-    transform = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True).transform
-    degrees = segment(np.c_[*np.round(transform(las.x, las.y), 7), las.z], crs="EPSG:4326")
-    degrees["x"], degrees["y"] = transform(degrees["x"], degrees["y"], direction="INVERSE")
-    shares = []
-    for name, trees in ("feet", feet), ("degrees", degrees):
-        distance, nearest = KDTree(trees[["x", "y"]]).query(original[["x", "y"]])
-        height_change = abs(trees["height_m"].to_numpy()[nearest] - original["height_m"])
-        shares.append(f"{name} {np.mean((distance <= 1) & (height_change <= 0.2)):.3f}")
-    return ", ".join(shares)
-
-
-@click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--folds", type=click.Path(exists=True, path_type=Path))
-def main(data: Path, folds: Path | None) -> None:
-    """Print every accuracy figure."""
-    for ground in FILTERS:
-        click.echo(f"{ground}: error {ground_error(data / 'plots/ground', ground):.2%}")
-    models = ["segmenter", *(sorted(folds.glob("without_?")) if folds else [])]
-    for method in (name for name in METHODS if not METHODS[name].needs_trunks):
-        for kind in "points", "boxes", "stems":
-            click.echo(f"{method}, {kind}: {score_plots(data / 'plots' / kind, method, models)}")
-    for sensor, density in ("als", 10), ("uav", 500), ("photo", 50):
-        for stand in STANDS:
-            ratio = count_ratio(stand=stand, sensor=sensor, density=density)
-            click.echo(f"canopy count, {sensor} at {density}/m2, {stand}: {ratio:.2f}")
     for name, crs in _CONVERTED_CLOUDS.items():
-        click.echo(f"same trees, {name}: {same_trees(data / f'{name}.laz', crs)}")
-    for seed, stand in enumerate(STANDS, 20):
-        click.echo(f"compare, {stand}: {compare_sensors(stand, seed)}")
+        las = laspy.read(data / name)
+        original = _segment_copy(las, las.xyz).query("layer == 'canopy'")
+        feet = _segment_copy(las, (las.xyz / FOOT.metres).round(2), units="ft")
+        feet[["x", "y"]] *= FOOT.metres
+        transform = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True).transform
+        geographic = np.c_[*np.round(transform(las.x, las.y), 7), las.z]
+        degrees = _segment_copy(las, geographic, crs="EPSG:4326")
+        degrees["x"], degrees["y"] = transform(degrees["x"], degrees["y"], direction="INVERSE")
+        for unit, trees in ("feet", feet), ("degrees", degrees):
+            distance, nearest = KDTree(trees[["x", "y"]]).query(original[["x", "y"]])
+            height_change = abs(trees["height_m"].to_numpy()[nearest] - original["height_m"])
+            print(f"{name}, in {unit}: {np.mean((distance <= 1) & (height_change <= 0.2)):.3f}")
+
+
+def _segment_copy(las: laspy.LasData, xyz: np.ndarray, **options: Any) -> pd.DataFrame:
+    """Return the trees of a copy of `las` that has the coordinates `xyz`."""
+    copy = las_from_array(xyz)
+    for field in "classification", "return_number", "number_of_returns":
+        copy[field] = las[field]
+    return pc3d.segment(copy, **options).trees
+
+
+@main.command()
+def comparisons() -> None:
+    """Compare airborne LiDAR with photogrammetry of each stand on a slope, with a known shift."""
+    for seed, stand in enumerate(_STANDS, 20):
+        laser = pc3d.simulate(stand=stand, sensor="als", size=80, slope=15, seed=seed).cloud
+        camera = pc3d.simulate(stand=stand, sensor="photo", size=80, slope=15, seed=seed).cloud
+        shift = np.random.default_rng(seed).uniform(-1, 1, 3) * [3.5, 3.5, 80]
+        comparison = pc3d.compare(laser, camera.xyz - shift)
+        scores: Any = comparison.scores
+        wide = comparison.pairs.query("first_layer == 'canopy' and first_crown_diameter_m >= 3")
+        wide_matched = wide.drop_duplicates("first_tree_id")["outcome"] == "matched"
+        print(
+            f"{stand}: shift within {abs(scores['shift_m'] - shift).max():.2f} m; matched "
+            f"{scores['by_layer']['canopy']['detected']:.2f} of canopy trees, "
+            f"{wide_matched.mean():.2f} of those 3 m wide; "
+            f"height R2 {scores['errors']['height_m']['r2']:.3f}"
+        )
+
+
+@main.command()
+@click.argument("data", type=EXISTING_PATH)
+@click.argument("work", type=Path)
+@click.argument("names", nargs=-1, type=click.Choice(_LABELLED_SETS))
+def classifiers(data: Path, work: Path, names: tuple[str, ...]) -> None:
+    """Train and test a species or health model on each data set, in about 15 minutes in all."""
+    work.mkdir(parents=True, exist_ok=True)
+    for name in names or _LABELLED_SETS:
+        began = time.perf_counter()
+        kind, files = _training_data(name, data, work)
+        card = pc3d.train(kind, files, work / name, overwrite=True)
+        print(f"{name}, in {time.perf_counter() - began:.0f} s")
+        print(*describe_training(card, str(work / name)), sep="\n")
+        print(f"On trees with every input: {card['compared_on_whole_trees']}\n")
+
+
+def _training_data(name: str, data: Path, work: Path) -> tuple[str, list[Path]]:
+    """Return the kind of model and the training files of one data set."""
+    if name == "larch":
+        return "health", [data / "health/larch/boxes.csv"]
+    if name in ("olympic", "trentino"):
+        return "species", [data / "species" / name / "labels.csv"]
+    crowns = pd.read_csv(data / "fusion/crowns.csv")
+    crowns = crowns[crowns["plot"].str.startswith(name)]
+    crowns = crowns[crowns.groupby("species")["plot"].transform("size") >= _MIN_CROWNS]
+    crowns.to_csv(work / f"{name}.csv", index=False)
+    return "species", [*sorted(data.glob(f"fusion/{name}_*.laz")), work / f"{name}.csv"]
 
 
 if __name__ == "__main__":

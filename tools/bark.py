@@ -1,29 +1,20 @@
-"""Train a defect model on synthetic bark, and measure holes of known size (docs/measurements.md).
-
-python -m tools.bark WORK
-"""
+"""Synthetic photos and videos of bark, with holes and cracks of known size."""
 
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-import click
 import cv2
 import numpy as np
-import pandas as pd
 import shapely
 from PIL import Image
 from rasterio.features import rasterize
 from rasterio.transform import Affine
 from shapely import affinity
 
-import pc3d
-from pc3d.reporting.training_summary import describe_pixel_training
-
 HOLE, CRACK = 1, 2
 
 _SAMPLES = 4  # along a pixel's side, for smooth edges
-_FOV = 50  # degrees
 
 
 @dataclass(frozen=True)
@@ -92,37 +83,3 @@ def write_video(path: Path, rgb: np.ndarray, height: int, step: int, codec: str 
         writer.write(cv2.cvtColor(rgb[top : top + height], cv2.COLOR_RGB2BGR))
     writer.release()
     return path
-
-
-@click.command(help=__doc__)
-@click.argument("work", type=click.Path(path_type=Path))
-def main(work: Path) -> None:
-    """Train the model if `work` lacks it, and print the errors of the sizes on new photos."""
-    model = work / "bark"
-    if not (model / "card.json").exists():
-        table = write_labelled(work / "bark_train", [*map(bark, range(40))])
-        card = pc3d.train("defects", table, model, classes="hole,crack")
-        click.echo("\n".join(describe_pixel_training(card, str(model))))
-    scenes, errors, false_count = [*map(bark, range(1000, 1040))], [], 0
-    folder = write_labelled(work / "bark_test", scenes).parent
-    for number, scene in enumerate(scenes):
-        photo, distance = folder / f"{number}.jpg", 0.5 + number / 40
-        pixel_mm = 2000 * distance * np.tan(np.radians(_FOV / 2)) / scene.rgb.shape[1]
-        defects = pc3d.inspect(photo, model=model, distance=distance, fov=_FOV).defects
-        boxes = shapely.box(*defects[["xmin", "ymin", "xmax", "ymax"]].to_numpy().T)
-        false_count += shapely.disjoint(boxes, shapely.union_all(scene.holes + scene.cracks)).sum()
-        truths = [("hole", "area_mm2", hole, hole.area * pixel_mm**2) for hole in scene.holes]
-        truths += [("crack", "length_mm", line, line.length * pixel_mm) for line in scene.cracks]
-        for label, column, shape, size in truths:
-            rows = defects[shapely.intersects(boxes, shape) & (defects["label"] == label)]
-            errors.append((f"{label} {column}", abs(rows[column].max() / size - 1)))
-    for name, error in pd.DataFrame(errors).groupby(0)[1]:
-        click.echo(
-            f"{name}: {error.count()} of {len(error)} found; error: median {error.median():.1%}, "
-            f"worst {error.max():.1%}; {(error <= 0.05).sum()} within 5%"
-        )
-    click.echo(f"{false_count} false")
-
-
-if __name__ == "__main__":
-    main()

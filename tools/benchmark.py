@@ -36,9 +36,13 @@ class Timing(NamedTuple):
     """The cost of a process, and what it printed."""
 
     seconds: float
-    cpu_seconds: float  # of all cores together
     peak_mb: float
     output: str
+
+    @property
+    def summary(self) -> Any:
+        """The summary that a pc3d command printed as JSON."""
+        return json.loads(self.output)
 
 
 def time_python(*arguments: object) -> Timing:
@@ -51,7 +55,7 @@ def time_python(*arguments: object) -> Timing:
     if status:
         raise click.ClickException(f"this command failed: {' '.join(command)}")
     peak_mb = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Timing(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_mb, output)
+    return Timing(time.perf_counter() - started, peak_mb, output)
 
 
 def time_pc3d(*arguments: object) -> Timing:
@@ -115,18 +119,18 @@ def measure(cloud: Path, scratch: Path, flags: list[str], runs: int) -> str:
     time_pc3d(*command)  # compiles the kernels, if need be
     pairs = [(time_floor([cloud], scratch), time_pc3d(*command)) for _ in range(runs)]
     floor, median = sorted(pairs, key=lambda pair: pair[1].seconds / pair[0])[runs // 2]
-    run, peak_mb = json.loads(median.output), max(timing.peak_mb for _, timing in pairs)
+    run, peak_mb = median.summary, max(timing.peak_mb for _, timing in pairs)
     stages = {"start-up": median.seconds - run["seconds"].pop("total"), **run["seconds"]}
     return (
         f"{run['counts']['points']:,} points, {run['counts']['trees']:,} trees: "
         f"{median.seconds:.2f} s, {median.seconds / floor:.2f}x the floor of {floor:.2f} s, "
         f"{peak_mb:.0f} MB\n"
-        f"    wall clock:        {list_seconds(stages)}\n"
-        f"    summed over tiles: {list_seconds(run['tile_seconds'])}"
+        f"    wall clock:        {_list_seconds(stages)}\n"
+        f"    summed over tiles: {_list_seconds(run['tile_seconds'])}"
     )
 
 
-def list_seconds(seconds: dict[str, float]) -> str:
+def _list_seconds(seconds: dict[str, float]) -> str:
     """Return each step and its seconds, on one line."""
     return ", ".join(f"{step} {value:.2f} s" for step, value in seconds.items())
 

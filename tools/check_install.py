@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +22,22 @@ ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = {
     "cuda": "cuda_ops.gpu",
     "dask": "pc3d.engine.cluster",
-    "learn": "pc3d.training.classifier.train, pc3d.training.images.crowns",
+    "learn": "pc3d.training.classifier.train, pc3d.training.images.crowns, "
+    "pc3d.training.segmenter.fine_tuning",
     "open3d": "open3d, pc3d.jobs.view",
 }
 
 
 def install(place: Path, from_git: bool, extra: str | None) -> Path:
-    """The folder with the environment's programs."""
+    """Install pc3d in a new, read-only environment, and return the folder of its programs."""
     subprocess.run([sys.executable, "-m", "venv", place / "env"], check=True)
     programs = place / "env" / ("Scripts" if os.name == "nt" else "bin")
     pip: list[Any] = [programs / "python", "-m", "pip", "--quiet", "--disable-pip-version-check"]
     source = f"git+{ROOT.as_uri()}".replace(":///", "://localhost/")  # an older pip wants a host
     if not from_git:
         # From a copy, so that no build is left in the checkout and no stale one is taken from it.
-        ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "*_pc3d")
-        copy = shutil.copytree(ROOT, place / "source", ignore=ignored)
+        skip = shutil.ignore_patterns(".*", "build", "site", "*.egg-info", "__pycache__", "*_pc3d")
+        copy = shutil.copytree(ROOT, place / "source", ignore=skip)
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", place, copy], check=True)
         source = next(place.glob("pc3d-*.whl")).as_uri()
     subprocess.run([*pip, "install", f"pc3d{f'[{extra}]' if extra else ''} @ {source}"], check=True)
@@ -45,35 +47,39 @@ def install(place: Path, from_git: bool, extra: str | None) -> Path:
     return programs
 
 
-def use(programs: Path, home: Path, extra: str | None) -> None:
+def run_jobs(programs: Path, home: Path, extra: str | None) -> None:
+    """Run some commands in a new home folder, and check what they did."""
     home.mkdir()
-    how: dict[str, Any] = {"cwd": home, "check": True}
-    how["env"] = {"HOME": str(home), "SYSTEMROOT": os.environ.get("SYSTEMROOT", "")}
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0 and shutil.which("setpriv")
-    bound = [is_root, "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if is_root else []
+    variables = {"HOME": str(home), "SYSTEMROOT": os.environ.get("SYSTEMROOT", "")}
+    prefix = []
+    if (setpriv := shutil.which("setpriv")) and os.geteuid() == 0:
+        prefix = [setpriv, "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+    run = partial(subprocess.run, cwd=home, env=variables, check=True)
     for words in (
         "simulate -o stand --size 50 --ortho",
         "segment stand/forest.laz --ortho stand/forest.tif --crowns crowns -o result",
         "evaluate result stand/forest.reference.csv -o result",
         "report result",
     ):
-        subprocess.run([*bound, programs / "pc3d", *words.split()], **how)
+        run([*prefix, programs / "pc3d", *words.split()])
     if any(programs.parent.rglob("*.nbi")):
         raise SystemExit("the environment was written to")
     if extra:
-        subprocess.run([programs / "python", "-c", f"import {EXTRAS[extra]}"], **how)
+        run([programs / "python", "-c", f"import {EXTRAS[extra]}"])
     with (home / "result/trees.csv").open(encoding="utf-8") as stream:
         if not any(row["health"] == "alive" for row in csv.DictReader(stream)):
             raise SystemExit("the shipped models found no living tree")
 
 
 def main() -> None:
+    """Install pc3d in a temporary folder, and use it there."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--git", action="store_true", help="install the last commit by its URL")
     parser.add_argument("--extra", choices=EXTRAS)
-    given = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        use(install(Path(folder), given.git, given.extra), Path(folder, "home"), given.extra)
+        programs = install(Path(folder), options.git, options.extra)
+        run_jobs(programs, Path(folder, "home"), options.extra)
 
 
 if __name__ == "__main__":

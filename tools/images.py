@@ -1,13 +1,12 @@
 """Train and test mask and defect models on the reference data (docs/measurements.md).
 
-    python tools/images.py DATA WORK          # all of them: about 50 minutes on one core
-    python tools/images.py DATA WORK burnt
+    python -m tools.images DATA WORK          # all of them: about an hour on one core
+    python -m tools.images DATA WORK burnt
 
 Each model is trained with the default options. It is scored by what `map` or `inspect` finds on
 sites that it has never seen. The scores that training prints are validation scores of other sites.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +26,12 @@ from pc3d.jobs.inspect.detector import KIND, Detector
 from pc3d.reporting.training_summary import describe_pixel_training
 from pc3d.training.images.masks import CROWN_IOU
 from pc3d.training.images.metrics import DefectScore, PixelScore, score_boxes
+from tools.bark import bark, write_labelled
+from tools.benchmark import EXISTING_PATH
 
 _FOLDS = 5
 _RED_OAK = "QURU"
+_FOV = 50  # degrees, of the camera that is supposed to have taken the synthetic photos of bark
 
 
 def split_fold(name: str, table: Path, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -46,15 +48,11 @@ def split_fold(name: str, table: Path, fold: int) -> tuple[pd.DataFrame, pd.Data
     return rows[~is_test], rows[is_test]
 
 
-def train(name: str, rows: pd.DataFrame, model: Path) -> None:
-    """Train a model on the rows of a set, and print its summary."""
-    table = f"{model}.csv"
-    rows.drop(columns="image", errors="ignore").to_csv(table, index=False)
-    if name == "oak":
-        card = pc3d.train("mask", [table, *rows["image"].unique()], model, target=_RED_OAK)
-    else:
-        card = pc3d.train("defects" if name == "wood" else "mask", table, model)
-    click.echo("\n".join(describe_pixel_training(card, str(model))))
+def train(kind: str, data: Any, model: Path, **options: Any) -> None:
+    """Train a model and print its summary, unless an earlier run has made the model."""
+    if not (model / "card.json").exists():
+        card = pc3d.train(kind, data, model, **options)
+        print(*describe_pixel_training(card, str(model)), sep="\n")
 
 
 def predict_mask(image: str, model: Path) -> tuple[np.ndarray, Any]:
@@ -115,26 +113,59 @@ SETS = {
 }
 
 
+def measure_set(name: str, data: Path, work: Path) -> None:
+    """Train a model for each fold of a data set, and print the scores on the folds left out."""
+    labels, fold_count, score = SETS[name]
+    folds = []
+    for fold in range(fold_count):
+        train_rows, test_rows = split_fold(name, data / labels, fold)
+        model, table = work / f"{name}{fold}", work / f"{name}{fold}.csv"
+        train_rows.drop(columns="image", errors="ignore").to_csv(table, index=False)
+        if name == "oak":
+            train("mask", [table, *train_rows["image"].unique()], model, target=_RED_OAK)
+        else:
+            train("defects" if name == "wood" else "mask", table, model)
+        folds.append(test_rows.assign(model=model))
+    # The two burnt sites are too different for one figure.
+    for rows in folds if name == "burnt" else [pd.concat(folds)]:
+        print(f"{name}, on {', '.join(map(str, rows['site'].unique()))}: {score(rows)}")
+
+
+def measure_bark(work: Path) -> None:
+    """Train a model on synthetic bark, and print the errors of the sizes on new photos."""
+    model, table = work / "bark", write_labelled(work / "bark_train", [*map(bark, range(40))])
+    train("defects", table, model, classes="hole,crack")
+    scenes, errors, false_count = [*map(bark, range(1000, 1040))], [], 0
+    folder = write_labelled(work / "bark_test", scenes).parent
+    for number, scene in enumerate(scenes):
+        photo, distance = folder / f"{number}.jpg", 0.5 + number / 40
+        pixel_mm = 2000 * distance * np.tan(np.radians(_FOV / 2)) / scene.rgb.shape[1]
+        defects = pc3d.inspect(photo, model=model, distance=distance, fov=_FOV).defects
+        boxes = shapely.box(*defects[BOX_COLUMNS].to_numpy().T)
+        false_count += shapely.disjoint(boxes, shapely.union_all(scene.holes + scene.cracks)).sum()
+        truths = [("hole", "area_mm2", hole, hole.area * pixel_mm**2) for hole in scene.holes]
+        truths += [("crack", "length_mm", line, line.length * pixel_mm) for line in scene.cracks]
+        for label, column, shape, size in truths:
+            rows = defects[shapely.intersects(boxes, shape) & (defects["label"] == label)]
+            errors.append((f"{label} {column}", abs(rows[column].max() / size - 1)))
+    for name, error in pd.DataFrame(errors).groupby(0)[1]:
+        print(f"{name}: {error.count()} of {len(error)} found")
+        print(f"  error: median {error.median():.1%}, worst {error.max():.1%}")
+    print(f"{false_count} false")
+
+
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.argument("work", type=click.Path(path_type=Path))
-@click.argument("names", nargs=-1, type=click.Choice([*SETS]))
+@click.argument("data", type=EXISTING_PATH)
+@click.argument("work", type=Path)
+@click.argument("names", nargs=-1, type=click.Choice([*SETS, "bark"]))
 def main(data: Path, work: Path, names: tuple[str, ...]) -> None:
     """Train the models that are missing from `work`, and print the scores of each set."""
     work.mkdir(parents=True, exist_ok=True)
-    for name in names or SETS:
-        table, fold_count, score = SETS[name]
-        folds = []
-        for fold in range(fold_count):
-            train_rows, test_rows = split_fold(name, data / table, fold)
-            model = work / f"{name}{fold}"
-            if not (model / "card.json").exists():
-                train(name, train_rows, model)
-            folds.append(test_rows.assign(model=model))
-        # The two burnt sites are too different for one figure.
-        for rows in folds if name == "burnt" else [pd.concat(folds)]:
-            sites = ", ".join(map(str, rows["site"].unique()))
-            click.echo(f"{name}, on {sites}: {json.dumps(score(rows))}")
+    for name in names or [*SETS, "bark"]:
+        if name == "bark":
+            measure_bark(work)
+        else:
+            measure_set(name, data, work)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time AMS3D's mode search alone, on the CPU and on a GPU if there is one, and compare the trees.
+"""Time AMS3D's mode search alone, on the CPU and on a GPU if there is one.
 
     python tools/mode_search.py [POINTS]
 
@@ -57,16 +57,10 @@ def main(point_count: float = 1e7) -> None:
         from cuda_ops.gpu import Gpu
 
         devices["GPU"] = TimedDevice(Gpu())
-    trees = []
     for name, device in devices.items():
         for _ in range(2):  # the first run compiles the kernels
             labels = mean_shift.cluster(device, points, weights, (side, side), cylinder, join=0.55)
-        # Labels differ between devices, so a tree is identified by its first point.
-        trees.append(np.unique(labels, return_index=True)[1][labels])
-        print(
-            f"{name}: {len(points):,} points in {device.seconds:.3f} s, {labels.max() + 1:,} "
-            f"modes, {np.mean(trees[-1] == trees[0]):.2%} of points in the same tree as on the CPU"
-        )
+        print(f"{name}: {len(points):,} points, {labels.max() + 1:,} modes, {device.seconds:.3f} s")
 
 
 if __name__ == "__main__":

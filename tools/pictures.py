@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from playwright.sync_api import Page
 
 import pc3d
-from tools.report_benchmark import chromium
+from tools.browser import chromium
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
 METHODS = "learned", "watershed", "li"

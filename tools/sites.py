@@ -8,6 +8,7 @@ scored with the built-in model, which was not trained on them.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ import pc3d
 from models.segmenter.folds import fold_of, site_of
 from pc3d.evaluation.scores import Score
 from pc3d.training.plots import find_files
+from tools.benchmark import EXISTING_PATH
 
 BROADLEAF = "BLAN", "CLBJ", "HARV", "LENO", "MLBS", "SCBI"
 FOLDERS = "sites/boxes", "sites/stems", "plots/points", "plots/stems"
@@ -34,39 +36,38 @@ _SHIFT = 0.37 + 1.21j  # metres east and north by which the cloud is also moved
 _CANOPY_HEIGHT = 10  # metres above which a cell should lie in a crown
 
 
-def score_sites(folder: Path, settings: Any) -> tuple[dict[str, Score], pd.DataFrame]:
-    """Return each site's score, and the confidence, layer and outcome of each tree that counts."""
+def score_sites(title: str, folder: Path, settings: Callable[[Path], Any]) -> pd.DataFrame:
+    """Print the F1 of each site in a folder, and return the trees that a reference could judge.
+
+    `settings` returns the keywords of `pc3d.segment` for a cloud.
+    """
     scores: dict[str, Score] = defaultdict(Score)
-    tables = []
+    tables, chance = [], []
     for cloud, reference in find_files([folder]):
         result = pc3d.segment(cloud, health="none", **settings(cloud))
         evaluation = pc3d.evaluate(result, reference)
         scores[site_of(cloud)] += Score.from_json(evaluation.scores)
+        chance.append(evaluation.scores["chance_f1"])
         outcomes = evaluation.matches.query("outcome in ('matched', 'extra')")
         trees = result.trees[["tree_id", "confidence", "layer"]]
         tables.append(trees.merge(outcomes[["tree_id", "outcome"]]))
-    table = pd.concat(tables)
-    return scores, table.assign(right=table["outcome"] == "matched")
-
-
-def describe_scores(scores: dict[str, Score]) -> str:
-    """Return the mean, the pooled and each site's F1 as text."""
     f1 = pd.Series({site: score.f1 for site, score in scores.items()})
     means = f"mean {f1.mean():.3f}, pooled {sum(scores.values(), Score()).f1:.3f}"
     if (is_broadleaf := f1.index.isin(BROADLEAF)).any():
         means += f", broadleaf {f1[is_broadleaf].mean():.3f}, others {f1[~is_broadleaf].mean():.3f}"
-    return f"{means}\n  " + ", ".join(f"{site} {value:.3f}" for site, value in f1.items())
+    print(f"{title}: {means}, chance {np.mean(chance):.2f}")
+    print("  " + ", ".join(f"{site} {value:.3f}" for site, value in f1.items()))
+    return pd.concat(tables)
 
 
-def describe_confidence(trees: pd.DataFrame) -> str:
-    """Return as text how often trees are right in five bands of confidence."""
-    bins = trees.groupby((5 * trees["confidence"]).astype(int).clip(upper=4))
-    bands = "; ".join(
-        f"{band['confidence'].mean():.2f}: {band['right'].mean():.2f} of {len(band)}"
-        for _, band in bins
-    )
+def print_confidence(title: str, trees: pd.DataFrame) -> None:
+    """Print how often trees are right in five bands of confidence, and in the understory."""
+    trees = trees.assign(right=trees["outcome"] == "matched")
+    print(f"{title}, share right at each confidence:")
+    for _, band in trees.groupby((5 * trees["confidence"]).astype(int).clip(upper=4)):
+        print(f"  {band['confidence'].mean():.2f}: {band['right'].mean():.2f} of {len(band)}")
     understory = trees.query("layer == 'understory'")["right"]
-    return f"  right by confidence: {bands}\n  understory: {understory.sum()} of {len(understory)}"
+    print(f"  understory: {understory.sum()} of {len(understory)}")
 
 
 def steadiness(cloud: Path, settings: dict[str, Any]) -> float:
@@ -93,8 +94,8 @@ def canopy_in_crowns(result: Any) -> float:
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.argument("work", type=click.Path(exists=True, path_type=Path))
+@click.argument("data", type=EXISTING_PATH)
+@click.argument("work", type=EXISTING_PATH)
 @click.option("--method", default="learned", help="Another method, to compare with.")
 def main(data: Path, work: Path, method: str) -> None:
     """Print the scores on each folder of sites, the steadiness, and the canopy in crowns."""
@@ -103,20 +104,15 @@ def main(data: Path, work: Path, method: str) -> None:
         fold = fold_of(cloud) if method == "learned" else None
         return {"model": work / f"without_{fold}"} if fold else {"method": method}
 
-    tables = []
-    for folder in FOLDERS:
-        scores, trees = score_sites(data / folder, settings)
-        click.echo(f"{folder}: {describe_scores(scores)}")
-        tables.append(trees)
-        if method == "learned":
-            click.echo(describe_confidence(trees))
+    tables = {folder: score_sites(folder, data / folder, settings) for folder in FOLDERS}
     if method == "learned":
-        click.echo(f"all:\n{describe_confidence(pd.concat(tables))}")
+        for title, trees in (tables | {"all": pd.concat(tables.values())}).items():
+            print_confidence(title, trees)
     clouds = [data / f"{name}.laz" for name in STEADY]
     steady = [steadiness(cloud, settings(cloud)) for cloud in clouds]
-    click.echo(f"moved and turned: mean {np.mean(steady):.3f} of {np.round(steady, 2)}")
+    print(f"moved and turned: mean {np.mean(steady):.3f} of {np.round(steady, 2)}")
     survey = pc3d.segment(data / "survey", method=method)
-    click.echo(f"canopy in crowns: {canopy_in_crowns(survey):.3f}")
+    print(f"canopy in crowns: {canopy_in_crowns(survey):.3f}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Time every job on small and large inputs of many kinds, by its command and by its function.
 
-    python -m tools.wide WORK [--only WORD]
+    python -m tools.wide WORK
 
 WORK keeps the inputs: simulated plots, mirrored into mosaics. The large ones have nine times the
-points of the small. Run it on a quiet machine. For jobs on images, see `tools.timings` and
-`tools.image_speed`.
+points of the small. Run it on a quiet machine. For jobs on images, see `tools.speed`.
 """
 
 import shutil
@@ -102,21 +101,19 @@ def measure(folder: Path, job: str, inputs: list[str], keywords: dict[str, Any])
 
 @click.command(help=__doc__)
 @click.argument("work", type=Path)
-@click.option("--only", default="", help="Time only the rows that contain this word.")
-def main(work: Path, only: str) -> None:
+def main(work: Path) -> None:
     """Print a Markdown table with a row for each job."""
     scales = {work / "small": 1, work / "large": 3}
     for folder, scale in scales.items():
         if not (folder / "result").exists():
             call_in_subprocess(write_inputs, folder, scale)
-    click.echo("| Job | Command, s | Function, s | Times the floor | Peak MB |")
-    click.echo("|---|---|---|---|---|")
+    print("| Job | Command, s | Function, s | Times the floor | Peak MB |")
+    print("|---|---|---|---|---|")
     for job, inputs, keywords in JOBS:
         label = " ".join([f"`{job}`", ", ".join(inputs), *map("({})".format, keywords.values())])
-        if only in label:
-            small, large = (measure(folder, job, inputs, keywords) for folder in scales)
-            cells = [", ".join(pair) for pair in zip(small, large, strict=True)]
-            click.echo(f"| {label} | {' | '.join(cells)} |")
+        small, large = (measure(folder, job, inputs, keywords) for folder in scales)
+        cells = [", ".join(pair) for pair in zip(small, large, strict=True)]
+        print(f"| {label} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

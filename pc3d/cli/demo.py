@@ -7,8 +7,8 @@ from pc3d.cli.common import Summary, make_command
 from pc3d.io.staging import REPORT_FILE
 from pc3d.jobs.demo import demo
 from pc3d.options import OutputOptions
+from pc3d.reporting.run_summary import describe_run
 from pc3d.reporting.summary import format_rows
-from pc3d.reporting.survey_summary import describe_run
 
 
 @make_command("demo", OutputOptions)

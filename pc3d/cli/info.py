@@ -7,7 +7,7 @@ import click
 import pc3d
 from pc3d.cli.common import PartialError, Summary, make_command
 from pc3d.io.options import InputOptions
-from pc3d.reporting.survey_summary import describe_info
+from pc3d.reporting.run_summary import describe_info
 
 
 @make_command("info", InputOptions)

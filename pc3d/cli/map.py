@@ -7,7 +7,7 @@ import click
 from pc3d.cli.common import Summary, make_command, run_and_describe
 from pc3d.io.inputs import source_stem
 from pc3d.jobs.map import job
-from pc3d.reporting.image_summary import describe_map
+from pc3d.reporting.run_summary import describe_map
 
 
 @make_command("map", job.MapOptions)

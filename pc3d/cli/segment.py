@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from pc3d.cli.common import Summary, make_command
-from pc3d.cli.surveys import default_output, run_survey
+from pc3d.cli.surveys import run_survey
+from pc3d.io.inputs import source_stem
 from pc3d.jobs.options import SegmentOptions
 from pc3d.jobs.segment import segment_stages
 from pc3d.methods import METHODS
@@ -22,5 +23,6 @@ def command(sources: tuple[str, ...], **keywords: Any) -> Summary:
     run.json, by default in ./<input name>_pc3d. If it is interrupted, run the same command again to
     continue from the finished tiles.
     """
-    options = SegmentOptions.from_keywords(default_output(sources) | keywords)
+    keywords.setdefault("output", f"{source_stem(sources[0])}_pc3d")
+    options = SegmentOptions.from_keywords(keywords)
     return run_survey("segment", sources, options, segment_stages(options))

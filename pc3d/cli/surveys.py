@@ -4,14 +4,8 @@ from pc3d.cli.common import PartialError, Summary
 from pc3d.engine.run import run_job
 from pc3d.engine.stage import Stage
 from pc3d.errors import describe_failures
-from pc3d.io.inputs import source_stem
 from pc3d.jobs.options import GroundOptions
-from pc3d.reporting.survey_summary import describe_run
-
-
-def default_output(sources: tuple[str, ...]) -> dict[str, str]:
-    """Return the keyword that names the output folder after the first input."""
-    return {"output": f"{source_stem(sources[0])}_pc3d"}
+from pc3d.reporting.run_summary import describe_run
 
 
 def run_survey(

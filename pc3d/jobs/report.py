@@ -4,15 +4,9 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from pc3d.errors import Pc3dError
+from pc3d.io import staging
 from pc3d.io.results import check_folder
-from pc3d.io.staging import (
-    COMPARISON_FILE,
-    EVALUATION_FILE,
-    REPORT_FILE,
-    RUN_FILE,
-    is_own_report,
-    result_file,
-)
+from pc3d.io.staging import REPORT_FILE
 from pc3d.options import Options, PathLike, option, with_source_and_options
 from pc3d.reporting.page.comparison import comparison_page
 from pc3d.reporting.page.document import ReportPage, render
@@ -53,13 +47,13 @@ def report(folder: PathLike, options: ReportOptions) -> Report:
     check_folder(folder := Path(folder))
     path = folder / REPORT_FILE if options.output is None else Path(options.output)
     is_default_path = path.resolve() == (folder / REPORT_FILE).resolve()
-    overwrite = options.overwrite or (is_default_path and is_own_report(path))
+    overwrite = options.overwrite or (is_default_path and staging.is_own_report(path))
     if path.is_file() and not overwrite:
         raise Pc3dError(
             f"{path}: the file exists; pass --overwrite to replace it, or name another with -o"
         )
     inputs = [file for file in folder.iterdir() if file.suffix in _RESULT_SUFFIXES]
-    with result_file(path, overwrite, [*inputs, options.ortho]) as staged:
+    with staging.result_file(path, overwrite, [*inputs, options.ortho]) as staged:
         assert staged
         page = _read_page(folder, None if options.ortho is None else Path(options.ortho))
         staged.write_bytes(render(page, options.title or page.title).encode("utf-8", "replace"))
@@ -67,8 +61,8 @@ def report(folder: PathLike, options: ReportOptions) -> Report:
 
 
 def _read_page(folder: Path, ortho: Path | None) -> ReportPage:
-    if (folder / COMPARISON_FILE).is_file():
+    if (folder / staging.COMPARISON_FILE).is_file():
         return comparison_page(folder, ortho)
-    if (folder / EVALUATION_FILE).is_file() and not (folder / RUN_FILE).is_file():
+    if (folder / staging.EVALUATION_FILE).is_file() and not (folder / staging.RUN_FILE).is_file():
         return evaluation_page(folder)
     return segmentation_page(folder, ortho)

@@ -44,7 +44,8 @@ def draw_preview(
     trees. `trees_within` returns the columns of the trees that stand in some boxes.
     """
     stride = math.ceil(max(chm.shape) / _PANEL_PX)
-    panels = [overview := _Panel(chm, range(chm.shape[0]), range(chm.shape[1]), stride)]
+    overview = _Panel(chm, range(chm.shape[0]), range(chm.shape[1]), stride)
+    panels = [overview]
     if middle is not None:
         if overview.scale < _MIN_OUTLINE_SCALE:
             rows, columns = _close_up_window(chm, middle)

@@ -36,9 +36,9 @@ def labelled_trees(five_trees):
 def browser():
     if not os.environ.get("CI"):
         pytest.importorskip("playwright")
-    from tools.report_benchmark import chromium, find_chromium
+    from tools.browser import CHROMIUM, chromium
 
-    if not find_chromium() and not os.environ.get("CI"):
+    if not CHROMIUM and not os.environ.get("CI"):
         pytest.skip("no chromium on the PATH")
     with chromium() as instance:
         yield instance

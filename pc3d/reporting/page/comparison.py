@@ -92,11 +92,10 @@ def _agreement_section(scores: ComparisonRecord, matched: pd.DataFrame) -> str:
     rows = []
     for title, error in errors.items():
         if error:
+            bias = format_number(error["bias"], "+.2f")
             rmse, r2 = (format_number(error.get(key), ".2f") for key in ("rmse", "r2"))
-            sample = (
-                f"{error['cells']:,} cells" if "cells" in error else f"{error['trees']:,} trees"
-            )
-            rows.append([title, format_number(error["bias"], "+.2f"), rmse, r2, sample])
+            noun = "cells" if "cells" in error else "trees"
+            rows.append([title, bias, rmse, r2, f"{error[noun]:,} {noun}"])
     table = elements.table(("Second minus first", "Bias", "RMSE", "R²", "Based on"), rows)
     terms = elements.paragraph("Bias is the mean of the differences. RMSE is their typical size.")
     return elements.section("Agreement", elements.columns(plots, "columns narrow"), table, terms)
