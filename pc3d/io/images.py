@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import rasterio.windows
 import shapely
@@ -50,29 +49,43 @@ class Window(NamedTuple):
         right, bottom = min(self.right + margin, shape[1]), min(self.bottom + margin, shape[0])
         return Window(max(self.left - margin, 0), max(self.top - margin, 0), right, bottom)
 
+    def rescaled(self, shape: tuple[int, ...], new_shape: tuple[int, ...]) -> "Window":
+        """Return the window's place once an image of `shape` has been resized to `new_shape`."""
+        scale = np.tile(np.divide(new_shape[1::-1], shape[1::-1]), 2)
+        return Window._make(np.rint(self * scale).astype(int).tolist())
+
     def within(self, outer: "Window | None" = None) -> tuple[slice, slice]:
         """Return the window's slices of an array that holds `outer`, or the whole image."""
         left, top = outer[:2] if outer else (0, 0)
         return np.s_[self.top - top : self.bottom - top, self.left - left : self.right - left]
 
 
-def windows_over(shape: tuple[int, ...], height: int, width: int) -> Iterator[Window]:
-    """Yield the windows that tile an image, row by row."""
-    for top in range(0, shape[0], height):
-        for left in range(0, shape[1], width):
-            yield Window(left, top, min(left + width, shape[1]), min(top + height, shape[0]))
+def sliding_windows(
+    shape: tuple[int, ...], size: Shape, offset: Shape = (0, 0)
+) -> Iterator[Window]:
+    """Yield windows of `size` that cover an image without overlap, row by row.
+
+    A network is shown each window `widened` by a margin, and only its output for the window itself
+    is used, so there are no seams. The first window starts `offset` rows and columns before the
+    image, which lets a caller anchor the windows to the map. Windows are clipped to the image.
+    """
+    for top in range(-offset[0], shape[0], size[0]):
+        for left in range(-offset[1], shape[1], size[1]):
+            yield Window(left, top, left + size[1], top + size[0]).widened(0, shape)
 
 
 def resize_image(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Return an image at another shape, averaged if it shrinks and interpolated if it grows."""
+    import cv2  # slow to import, and `pc3d segment` needs only the windows of this module
+
     if values.shape[:2] == shape[:2]:
         return values
     interpolation = cv2.INTER_AREA if shape[1] < values.shape[1] else cv2.INTER_LINEAR
     return cv2.resize(values, (shape[1], shape[0]), interpolation=interpolation)
 
 
-def transform_shapes(shapes: np.ndarray, transform: Affine) -> np.ndarray:
-    """Apply an affine transform to shapely geometries."""
+def transform_shapes(shapes: Any, transform: Affine) -> Any:
+    """Apply an affine transform to a shapely geometry, or to an array of geometries."""
     matrix = np.reshape(transform[:6], (2, 3))
     return shapely.transform(shapes, lambda xy: xy @ matrix[:, :2].T + matrix[:, 2])
 
@@ -83,6 +96,7 @@ class RasterImage:
 
     path: Path
     shape: Shape
+    grid: Shape  # the shape at which the image is read
     pixel: tuple[float, float] | None  # the height and the width of a pixel, in metres
     transform: Affine = Affine.identity()  # noqa: RUF009, it is immutable
     frame: Frame | None = None  # None without map coordinates
@@ -94,27 +108,28 @@ class RasterImage:
         """Return the side in metres of a square with a pixel's area, if the scale is known."""
         return self.pixel and float(np.sqrt(np.prod(self.pixel)))
 
-    def grid(self, pixel: float | None, shrink: float) -> Shape:
-        """Return the shape in pixels of `pixel` metres, or `shrink` times smaller if unscaled."""
+    @property
+    def from_grid(self) -> Affine:
+        """Return the transform from cells of the grid to the image's own pixels."""
+        return Affine.scale(self.shape[1] / self.grid[1], self.shape[0] / self.grid[0])
+
+    def resampled(self, pixel: float | None, shrink: float) -> "RasterImage":
+        """Return the image on a grid of `pixel` metres, or of `shrink` pixels if unscaled."""
         factors = np.divide(pixel, self.pixel) if pixel and self.pixel else np.full(2, shrink)
         if (abs(factors - 1) < _MIN_RESCALING).all():
-            return self.shape
+            return replace(self, grid=self.shape)
         rows, columns = np.divide(self.shape, factors)
-        return max(round(rows), 1), max(round(columns), 1)
+        return replace(self, grid=(max(round(rows), 1), max(round(columns), 1)))
 
-    def from_grid(self, grid: Shape) -> Affine:
-        """Return the transform from pixels of the image at the shape `grid` to its own pixels."""
-        return Affine.scale(self.shape[1] / grid[1], self.shape[0] / grid[0])
-
-    def read(self, grid: Shape, box: Window) -> np.ndarray:
-        """Return a window of the image at the shape `grid`, as RGBA. Alpha 255 marks valid data."""
+    def read(self, box: Window) -> np.ndarray:
+        """Return a window of the grid as RGBA. Alpha 255 marks valid data."""
         if not self.ortho:
             rgba = read_photo(self.path) if self.rgba is None else self.rgba
-            return resize_image(rgba, grid)[box.within()]
-        scale, (height, width) = self.from_grid(grid), box.shape
+            return resize_image(rgba, self.grid)[box.within()]
+        scale, (height, width) = self.from_grid, box.shape
         left, top = box.left * scale.a, box.top * scale.e
         window = rasterio.windows.Window(left, top, width * scale.a, height * scale.e)
-        with self.ortho.open(placed=False) as raster:
+        with self.ortho.open() as raster:
             values, valid = self.ortho.read_window(raster, window, box.shape)
         return np.dstack(to_rgba_bands(values, valid, self.ortho.white))
 
@@ -133,9 +148,8 @@ def open_image(
     if not transform.is_identity:
         map_crs = parse_crs(crs) if crs else file_crs
         centre = np.array(shape[::-1]) / 2
-        corners = transform_shapes(
-            shapely.points(centre + np.array([[0, 0], [0, 1], [1, 0]])), transform
-        )
+        in_pixels = shapely.points(centre + np.array([[0, 0], [0, 1], [1, 0]]))
+        corners = transform_shapes(in_pixels, transform)
         frame = Frame(map_crs and map_crs.to_2d(), units_of(map_crs)[0] or METRE)
         frame = with_local_projection(str(path), frame, shapely.get_coordinates(corners)[0])
         origin, below, right = frame.shapes_to_metres(corners)
@@ -146,22 +160,22 @@ def open_image(
             )
     elif fits and not bands and (suffix in PHOTO_SUFFIXES or not shape[0]):
         rgba = read_photo(path)
-        return RasterImage(path, (len(rgba), rgba.shape[1]), pixel_size, rgba=rgba)
+        return RasterImage(path, rgba.shape[:2], rgba.shape[:2], pixel_size, rgba=rgba)
     try:
         ortho = Ortho.from_file(path, frame or Frame(), bands, placed=False)
         ortho = replace(ortho, white=_estimate_white(ortho))
     except Pc3dError as error:
         raise DamagedError(str(error)) from error
-    return RasterImage(path, shape, pixel_size, transform, frame, ortho)
+    return RasterImage(path, shape, shape, pixel_size, transform, frame, ortho)
 
 
 def _estimate_white(ortho: Ortho) -> float:
     samples = []
-    with ortho.open(placed=False) as raster:
+    with ortho.open() as raster:
         if raster.dtypes[0] == "uint8":
             return 255
         rows, columns = (math.ceil(side / _WHITE_SAMPLES) for side in raster.shape)
-        for box in windows_over(raster.shape, rows, columns):
+        for box in sliding_windows(raster.shape, (rows, columns)):
             height, width = np.minimum(box.shape, _WHITE_SAMPLE_SIDE)
             window = rasterio.windows.Window(box.left, box.top, width, height)
             values, valid = ortho.read_window(raster, window, (height, width))

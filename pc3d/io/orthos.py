@@ -18,6 +18,8 @@ from pc3d.grid import dilate
 from pc3d.io.frame import Frame
 from pc3d.io.rasters import crs_pair, open_raster
 
+GDAL_CACHE = 32_000_000  # bytes
+
 _WHITE_LEVELS = 1, 255, 1023, 4095, 16383, 65535  # floats, and 8, 10, 12, 14 and 16 bits
 _WHITE_PERCENTILE = 99.9  # of the values, which stands for the brightest
 _WHITE_HEADROOM = 1.1  # white is this much above the brightest value, if no usual level fits
@@ -25,7 +27,6 @@ _WHITE_SAMPLE_CELL = 0.5  # metres; the resolution at which the white level is e
 _MAX_BRIGHTNESS = 1e9  # a larger float is a no-data mark
 _SPECK_RADIUS = 3  # pixels; a smaller black or white speck is shade or glare, not missing data
 _PIXEL_BASELINE = 64  # metres over which the size of a pixel is measured
-_GDAL_CACHE_BYTES = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,7 @@ class Ortho:
     path: Path
     frame: Frame
     bands: tuple[int, ...]  # the numbers of the red, green and blue bands, from 1
-    has_known_bands: (
-        bool  # whether the file or the user identifies those bands, so they are no guess
-    )
+    has_known_bands: bool  # False if neither the file nor the user identifies those bands
     white: float = 255  # the value of full brightness
     shift: tuple[float, float] = (0.0, 0.0)  # metres east and north that align it with the cloud
 
@@ -65,12 +64,9 @@ class Ortho:
         return cls(Path(stored["file"]), frame, bands, True, stored["white"], shift)
 
     @contextmanager
-    def open(self, placed: bool = True) -> Iterator[rasterio.DatasetReader]:
-        """Open the file with a small block cache. If `placed`, it needs map coordinates."""
-        with (
-            open_raster(self.path, placed) as raster,
-            rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
-        ):
+    def open(self) -> Iterator[rasterio.DatasetReader]:
+        """Open the file with a small block cache."""
+        with open_raster(self.path, placed=False) as raster, rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE):
             yield raster
 
     def pixel_size_at(self, place: np.ndarray) -> float:
@@ -100,10 +96,8 @@ class Ortho:
         self, raster: rasterio.DatasetReader, window: Window, shape: tuple[int, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a window's (3, rows, columns) values resampled to `shape`, and their validity."""
-        resampling = Resampling.bilinear if shape[1] > window.width + 0.5 else Resampling.average
-        values = raster.read(
-            self.bands, out_shape=(3, *shape), window=window, resampling=resampling
-        )
+        method = Resampling.bilinear if shape[1] > window.width + 0.5 else Resampling.average
+        values = raster.read(self.bands, out_shape=(3, *shape), window=window, resampling=method)
         blank = np.zeros(shape, bool)
         for fill in {0, 255, 65535, self.white, raster.nodata} - {None}:
             blank |= (values == fill).all(0)
@@ -150,9 +144,8 @@ class Ortho:
         x, y = self.frame.to_map(points[:, 0], points[:, 1])
         raster_crs, cloud_crs = crs_pair(raster, self.frame)
         if raster_crs != cloud_crs:
-            x, y = pyproj.Transformer.from_crs(cloud_crs, raster_crs, always_xy=True).transform(
-                x, y
-            )
+            transformer = pyproj.Transformer.from_crs(cloud_crs, raster_crs, always_xy=True)
+            x, y = transformer.transform(x, y)
         pixels = np.reshape((~raster.transform)[:6], (2, 3)) @ [x, y, np.ones(3)]
         return np.c_[(pixels[:, 1:] - pixels[:, :1]) / side, pixels[:, 0]]
 

@@ -15,8 +15,6 @@ from pc3d.io.inputs import unique_files
 
 PHOTO_SUFFIXES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"
 
-# For each EXIF orientation: whether to mirror, and then how many quarter turns to the left.
-_UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 _WHITE_SAMPLE = 100_000  # about how many pixels the white level is estimated from
 _GREY_TOLERANCE = 24  # of 255; in a mask, channels that differ more than this make a colour
 _MAX_BLACK = 32  # of 255; the lightest grey that is smeared black
@@ -108,15 +106,15 @@ def _read_deep_colour(path: Path) -> np.ndarray:
 
     try:
         ortho = Ortho.from_file(path, Frame(), None, placed=False)
-        with ortho.open(placed=False) as raster:
+        with ortho.open() as raster:
             values, opacity = raster.read(ortho.bands), raster.dataset_mask()
     except Pc3dError as error:
         raise DamagedError(f"{path}: not a picture, or the file is damaged") from error
-    rgba = np.dstack(_to_8_bits(values, (opacity > 0) & np.isfinite(values).all(0)))
-    mirror, turns = 0, 0
+    bands = _to_8_bits(values, (opacity > 0) & np.isfinite(values).all(0))
+    rgba, tag = Image.fromarray(np.dstack(bands)), ExifTags.Base.Orientation
     with suppress(DamagedError), _open_photo(path) as image:
-        mirror, turns = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, 0))
-    return np.ascontiguousarray(np.rot90(np.fliplr(rgba) if mirror else rgba, turns))
+        rgba.getexif()[tag] = image.getexif().get(tag, 1)
+    return np.array(ImageOps.exif_transpose(rgba))
 
 
 def _to_8_bits(values: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:

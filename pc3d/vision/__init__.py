@@ -1,1 +1,1 @@
-"""Running networks on images: sliding windows, masks and instances."""
+"""Running networks on images: masks, instances and crown outlines."""

@@ -6,10 +6,10 @@ import numpy as np
 from rasterio.features import sieve
 
 from pc3d.errors import Pc3dError
+from pc3d.io.images import sliding_windows
 from pc3d.io.models import Model
 from pc3d.vision.instances import split_instances
 from pc3d.vision.network import StoredNetwork
-from pc3d.vision.windows import sliding_windows
 
 KIND = "mask"
 GRAPH = "mask.onnx"
@@ -32,7 +32,7 @@ class MaskPrediction:
 
 
 class MaskPredictor:
-    """A model from `pc3d train mask`, ready to run. Call it with an RGB or RGBA image."""
+    """A model from `pc3d train mask`, ready to run. It takes RGB or RGBA images."""
 
     def __init__(self, model: Model, threads: int = 1) -> None:
         self._network = StoredNetwork(model, GRAPH, threads)
@@ -44,7 +44,7 @@ class MaskPredictor:
         self.core_size: int = model.card["window_px"] - 2 * MARGIN
         self.min_area: int = model.card["smallest_px"]
 
-    def accepts_pixel(self, pixel_m: float) -> bool:
+    def accepts_pixel_size(self, pixel_m: float) -> bool:
         """Return whether pixels of this size are fine enough for the model."""
         return not self.pixel_m or pixel_m <= _MAX_PIXEL_RATIO * self.pixel_m
 
@@ -59,7 +59,7 @@ class MaskPredictor:
                 f"trained on. Use {option} to state the scale."
             ]
         sizes = f"pixels of {pixel_m:.2g} m, and the model {self.name} works at {self.pixel_m:g} m"
-        if not self.accepts_pixel(pixel_m):
+        if not self.accepts_pixel_size(pixel_m):
             raise Pc3dError(
                 f"{image_name}: the image is too coarse. It has {sizes}. Train a model for "
                 "coarser pixels with --resolution."
@@ -73,13 +73,15 @@ class MaskPredictor:
         outputs = np.zeros((3, *image.shape[:2]), np.float32)
         window_size = self.core_size + 2 * MARGIN
         size = window_size if max(image.shape) <= window_size else self.core_size
-        for core, context in sliding_windows(image.shape, size, MARGIN):
+        for core in sliding_windows(image.shape, (size, size)):
             if _has_data(image[core.within()]).any():
+                context = core.widened(MARGIN, image.shape)
                 output = self._network.predict(image[context.within()])
                 outputs[:, *core.within()] = output[:, *core.within(context)]
         return outputs
 
-    def __call__(self, image: np.ndarray) -> MaskPrediction:
+    def segment(self, image: np.ndarray) -> MaskPrediction:
+        """Return the class of each pixel, and the crown or area that the pixel belongs to."""
         probability, interior, class_index = self.predict(image)
         valid = _has_data(image)
         mask = (probability > 0.5) & valid

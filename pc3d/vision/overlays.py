@@ -8,7 +8,6 @@ from PIL import Image, ImageDraw, ImageFont
 PREVIEW_SIZE = 1600  # pixels along the longer side of a preview, at most
 
 _TINT = 0.15  # the opacity of the colour inside an outline
-_LINE_HEIGHT = 1.4  # font sizes
 _PALETTE = np.array(
     [(255, 0, 160), (0, 220, 255), (255, 230, 0), (255, 110, 0), (130, 90, 255), (255, 255, 255)],
     np.uint8,
@@ -37,18 +36,14 @@ def draw_captions(image: np.ndarray, marks: list[tuple[np.ndarray, int, str]]) -
     preview = Image.fromarray(image[..., :3])
     preview.thumbnail((PREVIEW_SIZE, PREVIEW_SIZE))
     draw, font_size = ImageDraw.Draw(preview), max(max(preview.size) // 60, 12)
-    font, line_height = ImageFont.load_default(font_size), _LINE_HEIGHT * font_size
+    font, line_height = ImageFont.load_default(font_size), 1.4 * font_size
     for outline, class_number, caption in marks:
         ring = outline * preview.width / image.shape[1]
         draw.line([*ring.ravel(), *ring[0]], class_colour(class_number), font_size // 10)
         (left, top), bottom = ring.min(0), ring[:, 1].max()
         x = max(min(left, preview.width - draw.textlength(caption, font) - 2), 2)
-        # The caption goes above the outline, or below it where there is no room.
-        y = (
-            top - line_height
-            if top > line_height
-            else min(bottom + 2, preview.height - line_height)
-        )
+        above, below = top - line_height, min(bottom + 2, preview.height - line_height)
+        y = above if above > 0 else below
         draw.text((x, y), caption, "white", font, stroke_width=2, stroke_fill="black")
     return np.asarray(preview)
 

@@ -76,7 +76,7 @@ def matches_signature(card: dict[str, Any], measures: list[float]) -> bool:
 class CrownProposer:
     """A model from `pc3d train crowns`, ready to run.
 
-    Its methods import OpenCV late, since most runs of `pc3d segment` have no crown model.
+    Its methods import their helpers late, since most runs of `pc3d segment` have no crown model.
     """
 
     def __init__(self, model: Model) -> None:
@@ -95,17 +95,18 @@ class CrownProposer:
 
     def _predict(self, picture: Picture, chm: Raster, corner: np.ndarray) -> np.ndarray:
         """Return (2, rows, columns): whether each cell is crown, and whether it is interior."""
-        from pc3d.vision.windows import sliding_windows
+        from pc3d.io.images import sliding_windows
 
         valid = picture.rgba[::2, ::2, 3] == 255
         masks = np.zeros((2, *valid.shape), bool)
         metres = tuple(int(side * _OUTPUT_CELL) for side in valid.shape)
         offset = corner[1] % _WINDOW, corner[0] % _WINDOW
-        for core, context in sliding_windows(metres, _WINDOW, _MARGIN, offset):
+        for core in sliding_windows(metres, (_WINDOW, _WINDOW), offset):
             cells = _cells(core.within(), _OUTPUT_CELL)
             tallest = chm.values[_cells(core.within(), chm.cell)].max()
             if not valid[cells].any() or tallest <= _MIN_CANOPY_HEIGHT:
                 continue
+            context = core.widened(_MARGIN, metres)
             rgba = picture.rgba[_cells(context.within(), CELL)]
             heights = chm.values[_cells(context.within(), chm.cell)]
             logits = self._network.run(network_inputs(rgba, heights))

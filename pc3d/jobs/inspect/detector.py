@@ -1,4 +1,4 @@
-"""Running a defect model, which has two networks, on one image.
+"""Running a defect model, which has two networks, on one image, and measuring each defect.
 
 The detector scores every pixel of a small copy in one pass, and each patch of high scores becomes
 a box, as in DBNet (Liao et al. 2020). That suits cracks, which have no centre for an anchor box.
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from pc3d.io.images import Shape, Window, resize_image
 from pc3d.io.models import Model
@@ -25,6 +26,9 @@ _CONTEXT = 32  # pixels around a box that the outliner also sees
 _PATCH_MARGIN = 2  # pixels around a patch, in which its outline is interpolated
 _MAX_IMAGE_SHARE = 0.9  # a larger patch is a dark frame or a covered lens
 _OUTLINER_WEIGHT = 0.7  # in a pixel's probability; the detector has the rest
+_SLENDERNESS = 4  # a defect that is this many times longer than wide is measured along its bends
+_SMOOTHING_WIDTHS = 5  # a crack's outline is simplified to within its width divided by this
+_MIN_SMOOTHING = 1.5  # pixels; the least tolerance of that simplification
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,42 @@ class DefectMask:
     mask: np.ndarray  # covers the box
     class_index: int
     confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    """A defect as one image shows it. Sizes are in pixels."""
+
+    box: Window
+    outline: np.ndarray  # (n, 2); the masks of a long video would not fit in memory
+    class_index: int
+    confidence: float
+    size: tuple[float, float, float]  # area, length and width
+    at_edge: bool
+
+
+def measure_defect(defect: DefectMask, image_shape: tuple[int, ...]) -> Detection:
+    """Return the outline and the size of a defect.
+
+    The length is the longest chord, or the run of a crack. The width is that of the widest circle
+    that fits in the defect.
+    """
+    mask, box = np.pad(defect.mask, 1).astype(np.uint8), defect.box
+    rings = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    ring, area = max(rings, key=len), int(mask.sum())
+    # Contours and distances run between the centres of pixels, so they come out a little short.
+    length = pdist(cv2.convexHull(np.concatenate(rings))[:, 0]).max(initial=0) + 0.5
+    doubled = cv2.resize(mask, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    width = float(cv2.distanceTransform(doubled, cv2.DIST_L2, cv2.DIST_MASK_PRECISE).max())
+    if length > _SLENDERNESS * width:
+        # The perimeter of a ribbon is twice its length plus twice its mean width.
+        tolerance = max(width / _SMOOTHING_WIDTHS, _MIN_SMOOTHING)
+        simplified = cv2.approxPolyDP(ring, tolerance, closed=True)
+        half_perimeter = cv2.arcLength(simplified, closed=True) / 2 + 2
+        length = max(length, half_perimeter - area / half_perimeter)
+    at_edge = bool(np.equal(box, [0, 0, image_shape[1], image_shape[0]]).any())
+    outline, size = ring[:, 0] + box[:2] - 1, (area, max(float(length), width), width)
+    return Detection(box, outline, defect.class_index, defect.confidence, size, at_edge)
 
 
 def reduced_shape(shape: tuple[int, ...], side: float) -> Shape:
@@ -70,9 +110,8 @@ class Detector:
         small = resize_image(image, reduced_shape(image.shape, self._card["frame_px"]))
         scores = self._detector.predict(small)[0]
         stats = cv2.connectedComponentsWithStats((scores > _CANDIDATE_SCORE).astype(np.uint8))[2]
-        boxes = np.c_[stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]]
-        scale = np.tile(np.divide(image.shape[1::-1], scores.shape[::-1]), 2)
-        return scores, [Window._make(box) for box in np.rint(boxes * scale).astype(int).tolist()]
+        boxes = (Window(x, y, x + width, y + height) for x, y, width, height, _ in stats[1:])
+        return scores, [box.rescaled(scores.shape, image.shape) for box in boxes]
 
     def _defects(
         self, probability: np.ndarray, classes: np.ndarray, image_shape: tuple[int, ...]

@@ -20,8 +20,7 @@ from pc3d.io.photos import PHOTO_SUFFIXES, list_files, read_photo
 from pc3d.io.staging import RUN_FILE, Staging, result_folder
 from pc3d.io.tables import append_csv
 from pc3d.io.video import VIDEO_SUFFIXES, Video
-from pc3d.jobs.inspect.detections import measure_defect
-from pc3d.jobs.inspect.detector import KIND, MIN_CONFIDENCE, Detector
+from pc3d.jobs.inspect.detector import KIND, MIN_CONFIDENCE, Detector, measure_defect
 from pc3d.jobs.inspect.table import Defect, as_columns
 from pc3d.jobs.inspect.tracker import Keypoints, Track, Tracker, View
 from pc3d.options import OutputOptions, PathLike, option, with_source_and_options
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
 TABLE = "defects.csv"
 
 _MAX_THREADS = 8  # each thread holds a whole image in memory
-
-_ViewAndKeypoints = tuple[View, Keypoints | None]
 
 
 @dataclass(frozen=True)
@@ -102,11 +99,8 @@ def inspect(source: PathLike | Sequence[PathLike], options: InspectOptions) -> I
         tracks = inspector.track_defects()
         if not inspector.views:
             raise Pc3dError(inspector.failed[0])
-        defects, rows = inspector.summarise(tracks), []
-        for defect in defects:
-            picture = inspector.picture_name(defect.view) if staging else None
-            rows.append(defect.row(str(paths[defect.view.file_index]), picture))
-        table = as_columns(rows)
+        defects = inspector.summarise(tracks)
+        table = as_columns([defect.row() for defect in defects])
         if staging:
             append_csv(staging.path_for(TABLE), table)
             inspector.draw_pictures(defects, staging)
@@ -126,10 +120,11 @@ class _Inspector:
     def __init__(self, paths: list[Path], options: InspectOptions) -> None:
         assert options.model
         self.detector = Detector(open_model(options.model, KIND), options.confidence)
-        self.paths, self.options = paths, options
-        self.stems = unique_names(path.stem for path in paths)
+        self.options = options
+        self.stems = dict(zip(paths, unique_names(path.stem for path in paths), strict=True))
         self.threads = min(options.workers or count_cores(), _MAX_THREADS)
-        self.videos = [i for i, path in enumerate(paths) if path.suffix.lower() in VIDEO_SUFFIXES]
+        self.videos = [path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES]
+        self.photos = [path for path in paths if path.suffix.lower() not in VIDEO_SUFFIXES]
         self.views: list[View] = []
         self.failed: list[str] = []
 
@@ -145,40 +140,38 @@ class _Inspector:
         return tracks
 
     def _detect(
-        self, file_index: int, frame: int | None, seconds: float, image: np.ndarray
-    ) -> _ViewAndKeypoints:
+        self, path: Path, frame: int | None, seconds: float, image: np.ndarray
+    ) -> tuple[View, Keypoints | None]:
         detections = [measure_defect(defect, image.shape) for defect in self.detector(image)]
-        stands_alone = frame is None and (self.options.separate or len(self.paths) == 1)
+        stands_alone = frame is None and (self.options.separate or len(self.stems) == 1)
         keypoints = None if stands_alone else Keypoints.detect(image)
-        return View(file_index, frame, seconds, image.shape, detections), keypoints
+        number = "" if frame is None else f".{frame + 1:06}"
+        picture = f"pictures/{self.stems[path]}{number}.jpg" if self.options.output else None
+        return View(path, frame, seconds, image.shape, detections, picture), keypoints
 
-    def _photo_views(self) -> Iterator[_ViewAndKeypoints]:
-        def detect(file_index: int) -> _ViewAndKeypoints | str:
+    def _photo_views(self) -> Iterator[tuple[View, Keypoints | None]]:
+        def detect(path: Path) -> tuple[View, Keypoints | None] | str:
             try:
-                return self._detect(file_index, None, np.nan, read_photo(self.paths[file_index]))
+                return self._detect(path, None, np.nan, read_photo(path))
             except DamagedError as error:
                 return str(error)
 
-        photos = sorted({*range(len(self.paths))} - {*self.videos})
-        for done, outcome in enumerate(ordered_map(detect, photos, self.threads)):
-            progress.report("Inspecting photos", done / len(photos))
+        for done, outcome in enumerate(ordered_map(detect, self.photos, self.threads)):
+            progress.report("Inspecting photos", done / len(self.photos))
             if isinstance(outcome, str):
                 self.failed.append(outcome)
             else:
                 yield outcome
 
-    def _video_views(self, file_index: int) -> Iterator[_ViewAndKeypoints]:
-        def detect(frame: tuple[int, float, np.ndarray]) -> _ViewAndKeypoints:
-            number, seconds, image = frame
-            return self._detect(file_index, number, seconds, image)
-
+    def _video_views(self, path: Path) -> Iterator[tuple[View, Keypoints | None]]:
         try:
-            video = Video(self.paths[file_index])
+            video = Video(path)
         except DamagedError as error:
             self.failed.append(str(error))
             return
-        for done, outcome in enumerate(ordered_map(detect, video.frames(), self.threads)):
-            progress.report(f"Inspecting {video.path.name}", min(done / video.count, 1))
+        views = ordered_map(lambda frame: self._detect(path, *frame), video.frames(), self.threads)
+        for done, outcome in enumerate(views):
+            progress.report(f"Inspecting {path.name}", min(done / video.count, 1))
             yield outcome
         self.failed += video.faults()
 
@@ -187,38 +180,35 @@ class _Inspector:
         distance, fov = self.options.distance or np.nan, self.options.fov or np.nan
         span_mm = float(2000 * distance * np.tan(np.radians(fov) / 2))  # on bark facing the camera
         steady = enumerate((track for track in tracks if track.is_steady), 1)
-        return [Defect.from_track(n, track, self.detector.classes, span_mm) for n, track in steady]
-
-    def picture_name(self, view: View) -> str:
-        """Return the name of the annotated picture of a view."""
-        frame = "" if view.frame is None else f".{view.frame + 1:06}"
-        return f"pictures/{self.stems[view.file_index]}{frame}.jpg"
+        return [Defect(number, track, self.detector.classes, span_mm) for number, track in steady]
 
     def draw_pictures(self, defects: list[Defect], staging: Staging) -> None:
         """Annotate every photo, and the frames that the table names.
 
         The files are read a second time, because the defects get their numbers only at the end.
         """
-        defect_of = {id(detection): d for d in defects for _, detection in d.track.history}
+        defect_of = {
+            detection: defect for defect in defects for _, detection in defect.track.history
+        }
 
         def views_to_draw() -> Iterator[tuple[View, np.ndarray | None]]:
             yield from ((view, None) for view in self.views if view.frame is None)
-            for video in self.videos:
-                views = {d.view.frame: d.view for d in defects if d.view.file_index == video}
-                if views:
-                    frames = islice(Video(self.paths[video]).frames(views), len(views))
+            named = [defect.view for defect in defects]
+            for path in self.videos:
+                if views := {view.frame: view for view in named if view.path == path}:
+                    frames = islice(Video(path).frames(views), len(views))
                     yield from ((views[number], image) for number, _, image in frames)
 
         def draw(view_and_image: tuple[View, np.ndarray | None]) -> None:
             view, image = view_and_image
             marks = []
             for detection in view.detections:
-                if defect := defect_of.get(id(detection)):
+                if defect := defect_of.get(detection):
                     class_number = self.detector.classes.index(defect.label) + 1
                     marks.append((detection.outline, class_number, defect.caption))
-            image = read_photo(self.paths[view.file_index]) if image is None else image
-            name = self.picture_name(view)
-            save_image(draw_captions(image, marks), staging.path_for(name), name)
+            image = read_photo(view.path) if image is None else image
+            assert view.picture
+            save_image(draw_captions(image, marks), staging.path_for(view.picture), view.picture)
 
         for done, _ in enumerate(ordered_map(draw, views_to_draw(), self.threads)):
             progress.report("Drawing", done / len(self.views))

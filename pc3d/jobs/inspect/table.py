@@ -1,12 +1,10 @@
 """`defects.csv`, which has one row for each defect, however many images show the defect."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.jobs.inspect.detections import Detection
-from pc3d.jobs.inspect.tracker import Track, View
+from pc3d.jobs.inspect.tracker import Track
 
 COLUMNS = {
     "id": "The number of the defect, counted from 1, as on the annotated pictures.",
@@ -36,30 +34,22 @@ _DTYPES = dict.fromkeys(("label", "file", "frame", "picture"), object) | {"at_ed
 _DTYPES |= dict.fromkeys(("id", "frames", "area_px", "xmin", "ymin", "xmax", "ymax"), int)
 
 
-@dataclass(frozen=True)
 class Defect:
-    """A defect, summarised over all the images that show it."""
+    """A defect, summarised over all the images that show it. Sizes are area, length and width."""
 
-    number: int
-    track: Track
-    view: View  # the one in which the defect is closest to its median size
-    detection: Detection  # in that view
-    label: str
-    size_px: np.ndarray  # area, length and width
-    size_mm: np.ndarray  # area, length and width, or NaN
-
-    @classmethod
-    def from_track(cls, number: int, track: Track, classes: list[str], span_mm: float) -> "Defect":
+    def __init__(self, number: int, track: Track, classes: list[str], span_mm: float) -> None:
         """Summarise a track. `span_mm` is the bark along an image's longer side, or NaN."""
+        self.number, self.track = number, track
         uncut = [(view, detection) for view, detection in track.history if not detection.at_edge]
         views, detections = zip(*(uncut or track.history), strict=True)
         sizes = np.array([detection.size for detection in detections])
         pixel_mm = np.array([[span_mm / max(view.shape[:2])] for view in views])
-        size_px, size_mm = np.median(sizes, 0), np.median(sizes * pixel_mm ** [2, 1, 1], 0)
-        typical = int(abs(sizes[:, 0] - size_px[0]).argmin())
+        self.size_px = np.median(sizes, 0)
+        self.size_mm = np.median(sizes * pixel_mm ** [2, 1, 1], 0)  # NaN without a scale
+        typical = int(abs(sizes[:, 0] - self.size_px[0]).argmin())
+        self.view, self.detection = views[typical], detections[typical]
         votes = Counter(classes[detection.class_index] for detection in detections)
-        label = votes.most_common(1)[0][0]
-        return cls(number, track, views[typical], detections[typical], label, size_px, size_mm)
+        self.label = votes.most_common(1)[0][0]
 
     @property
     def caption(self) -> str:
@@ -67,14 +57,14 @@ class Defect:
         size, unit = (self.size_px, "px") if np.isnan(self.size_mm[0]) else (self.size_mm, "mm")
         return f"{self.number} {self.label}, {size[1]:.0f} x {size[2]:.0f} {unit}"
 
-    def row(self, file: str, picture: str | None) -> tuple[object, ...]:
+    def row(self) -> tuple[object, ...]:
         """Return the defect's cells, in the order of `COLUMNS`."""
         confidences = [detection.confidence for _, detection in self.track.history]
         return (
             self.number,
             self.label,
             round(float(np.median(confidences)), 2),
-            file,
+            str(self.view.path),
             None if self.view.frame is None else self.view.frame + 1,
             round(self.view.time, 3),
             len(confidences),
@@ -82,7 +72,7 @@ class Defect:
             *self.size_px.round(1),
             *self.detection.box,
             self.detection.at_edge,
-            picture,
+            self.view.picture,
         )
 
 

@@ -1,14 +1,14 @@
 """Recognising a defect in the next image, from the way that the bark around it has moved."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from pc3d.evaluation.boxes import pair_boxes
 from pc3d.io.images import resize_image
-from pc3d.jobs.inspect.detections import Detection
-from pc3d.jobs.inspect.detector import reduced_shape
+from pc3d.jobs.inspect.detector import Detection, reduced_shape
 
 _KEYPOINT_SIDE = 320  # pixels; keypoints are found in a copy with the area of this square
 _MAX_KEYPOINTS = 300
@@ -58,11 +58,12 @@ class Keypoints:
 class View:
     """A photo or a frame of a video, with the defects that were detected in it."""
 
-    file_index: int
+    path: Path
     frame: int | None  # None for a photo
     time: float  # seconds
     shape: tuple[int, ...]
     detections: list[Detection]
+    picture: str | None  # the name of its annotated copy, or None if no files are written
 
 
 @dataclass(eq=False)

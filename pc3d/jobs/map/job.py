@@ -24,22 +24,15 @@ from pc3d.io.photos import list_files
 from pc3d.io.staging import RUN_FILE, Staging, result_folder
 from pc3d.jobs.map.mask_file import mask_writer
 from pc3d.jobs.map.polygons import PolygonStitcher
-from pc3d.jobs.map.prediction import predict_windows, preview_shape
+from pc3d.jobs.map.prediction import predict_windows
 from pc3d.jobs.map.table import POLYGONS, TABLE, AreaTable
 from pc3d.options import OutputOptions, PathLike, option, with_source_and_options
 from pc3d.parallel import count_cores
 from pc3d.vision.masks import KIND, NO_DATA, MaskPredictor
-from pc3d.vision.overlays import save_image
+from pc3d.vision.overlays import PREVIEW_SIZE, save_image
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_NO_CRS = "The image has no coordinate system, so pc3d assumes metres. Use --crs to give one."
-_UNNAMED_BANDS = (
-    "pc3d assumes that the first three bands are red, green and blue. Use --ortho-bands to choose "
-    "other bands."
-)
-_CUT_AREAS = "Some areas have such long outlines that pc3d cut them into several polygons."
 
 
 @dataclass(frozen=True)
@@ -112,7 +105,8 @@ def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
     mapper = _ImageMapper(options)
     paths = list_files(given_paths(image), IMAGE_SUFFIXES, "pictures")
     stems = unique_names(path.stem for path in paths)
-    masks, previews = [f"masks/{s}.tif" for s in stems], [f"pictures/{s}.jpg" for s in stems]
+    masks = [f"masks/{stem}.tif" for stem in stems]
+    previews = [f"pictures/{stem}.jpg" for stem in stems]
     if len(paths) == 1 and not given_paths(image)[0].is_dir():
         masks, previews = ["mask.tif"], ["preview.png"]
     names = [TABLE, POLYGONS, *masks, *previews]
@@ -126,8 +120,19 @@ def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
             if not mapper.images:
                 raise Pc3dError(mapper.failed[0])
             table.flush()
-            run = mapper.describe_run(table)
-            run |= {"files": [*staging.files], "seconds": round(time.perf_counter() - started, 2)}
+            is_metric = all(record["pixel_m"] for record in mapper.images)
+            run = {
+                "pc3d_version": __version__,
+                "command": "map",
+                "settings": options.as_json(),
+                "shapes": "crowns" if mapper.predictor.splits_crowns else "areas",
+                "classes": table.totals(is_metric),
+                "images": mapper.images,
+                "failed": mapper.failed,
+                "notes": [*dict.fromkeys(mapper.notes)],
+                "files": [*staging.files],
+                "seconds": round(time.perf_counter() - started, 2),
+            }
             staging.path_for(RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", "utf-8")
         read_layer = cache(partial(pyogrio.raw.read, folder.absolute() / POLYGONS))
         if not options.output:
@@ -162,28 +167,30 @@ class _ImageMapper:
             self.failed.append(str(error))
             return
         self._check(image)
-        grid = image.grid(predictor.pixel_m, predictor.shrink)
-        stitcher, valid_cells = PolygonStitcher(grid, predictor), 0
-        preview = np.zeros((*preview_shape(image), 3), np.uint8)
-        with mask_writer(staging.path_for(mask_name), image, grid, predictor.classes) as write:
-            for window in predict_windows(image, grid, predictor, self.threads):
-                core = window.core
-                write(core, window.classes)
-                preview[window.preview_box.within()] = window.preview
-                valid_cells += int((window.classes != NO_DATA).sum())
-                table.add(stitcher.add(window.pieces, core), image, grid)
+        image = image.resampled(predictor.pixel_m, predictor.shrink)
+        grid, valid_cells = image.grid, 0
+        stitcher = PolygonStitcher(grid, predictor)
+        preview_shape = image.resampled(None, max(max(image.shape) / PREVIEW_SIZE, 1)).grid
+        preview = np.zeros((*preview_shape, 3), np.uint8)
+        with mask_writer(staging.path_for(mask_name), image, predictor.classes) as mask:
+            for core, classes, pieces in predict_windows(image, predictor, preview, self.threads):
+                mask.write(classes, 1, window=core.within())
+                valid_cells += int((classes != NO_DATA).sum())
+                table.add(stitcher.add(pieces, core), image)
                 done = core.top * grid[1] + core.right * core.shape[0]
                 progress.report("Mapping", done / np.prod(grid))
         save_image(preview, staging.path_for(preview_name), preview_name)
         if not valid_cells:
             self.notes.append(f"The image {path} is blank.")
         if stitcher.has_cut_areas:
-            self.notes.append(_CUT_AREAS)
+            self.notes.append(
+                "Some areas have such long outlines that pc3d cut them into several polygons."
+            )
         self.images.append({
             "file": str(path),
             "mask": mask_name,
             "pixel_m": image.pixel_m and round(image.pixel_m, 4),
-            "valid_px": round(valid_cells * image.from_grid(grid).determinant),
+            "valid_px": round(valid_cells * image.from_grid.determinant),
             "size": image.shape[::-1],
             "worked_at": grid[::-1],
         })  # fmt: skip
@@ -200,20 +207,12 @@ class _ImageMapper:
                 "Map them in separate runs."
             )
         if image.frame and not image.frame.crs:
-            self.notes.append(_NO_CRS)
+            self.notes.append(
+                "The image has no coordinate system, so pc3d assumes metres. Use --crs to give one."
+            )
         if image.ortho and not image.ortho.has_known_bands:
-            self.notes.append(_UNNAMED_BANDS)
+            self.notes.append(
+                "pc3d assumes that the first three bands are red, green and blue. Use "
+                "--ortho-bands to choose other bands."
+            )
         self.notes += self.predictor.check_scale(str(image.path), image.pixel_m)
-
-    def describe_run(self, table: AreaTable) -> dict[str, Any]:
-        """Return the contents of `run.json`, apart from the list of files and the time."""
-        return {
-            "pc3d_version": __version__,
-            "command": "map",
-            "settings": self.options.as_json(),
-            "shapes": "crowns" if self.predictor.splits_crowns else "areas",
-            "classes": table.totals(is_metric=all(image["pixel_m"] for image in self.images)),
-            "images": self.images,
-            "failed": self.failed,
-            "notes": [*dict.fromkeys(self.notes)],
-        }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from pc3d.io.images import RasterImage, Shape, transform_shapes
+from pc3d.io.images import RasterImage, transform_shapes
 from pc3d.io.staging import Staging
 from pc3d.io.tables import append_csv, write_layer
 from pc3d.jobs.map.polygons import Piece
@@ -42,21 +42,20 @@ class AreaTable:
         self._counts = np.zeros(len(classes), int)
         self._area_m2, self._area_px = np.zeros((2, len(classes)))
 
-    def add(self, pieces: list[Piece], image: RasterImage, grid: Shape) -> None:
-        """Add whole polygons, which are in pixels of the image at the shape `grid`."""
-        frame = image.frame
+    def add(self, pieces: list[Piece], image: RasterImage) -> None:
+        """Add whole polygons, which are in cells of the image's grid."""
+        frame, (rows, columns) = image.frame, image.grid
         on_grid = np.array([piece.polygon for piece in pieces], object)
         class_index = np.array([piece.class_number - 1 for piece in pieces], int)
-        in_pixels = transform_shapes(on_grid, image.from_grid(grid))
+        in_pixels = transform_shapes(on_grid, image.from_grid)
         polygons, area_px = transform_shapes(in_pixels, image.transform), shapely.area(in_pixels)
         area_m2 = area_px * (image.pixel_m or np.nan) ** 2
         if frame:
             area_m2 = shapely.area(frame.shapes_to_metres(polygons))
             self._crs = self._crs or frame.crs
         centroids = shapely.get_coordinates(shapely.centroid(polygons))
-        coordinates = np.c_[centroids, shapely.bounds(polygons)].round(
-            frame.decimals if frame else 1
-        )
+        decimals = frame.decimals if frame else 1
+        coordinates = np.c_[centroids, shapely.bounds(polygons)].round(decimals)
         self._batches.append({
             "id": self._counts.sum() + 1 + np.arange(len(pieces)),
             "file": np.full(len(pieces), str(image.path), object),
@@ -65,7 +64,7 @@ class AreaTable:
             "area_m2": area_m2.round(4),
             "area_px": area_px.round().astype(np.int64),
             **dict(zip(("x", "y", "xmin", "ymin", "xmax", "ymax"), coordinates.T, strict=True)),
-            "at_edge": (shapely.bounds(on_grid) == [0, 0, grid[1], grid[0]]).any(1),
+            "at_edge": (shapely.bounds(on_grid) == [0, 0, columns, rows]).any(1),
             "wkb": shapely.to_wkb(polygons),
         })  # fmt: skip
         np.add.at(self._counts, class_index, 1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import shapely
 from rasterio import features
 
@@ -34,7 +35,7 @@ _ACCEPTED_INPUTS = (
 _Options = MaskOptions | DefectsOptions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AnnotatedImage:
     """An image and the shapes that were drawn on it."""
 
@@ -106,29 +107,26 @@ def _read_tables(paths: list[Path], options: _Options) -> Annotations:
     for path in paths:
         table = _read_label_table(path, options.label)
         forms.add("masks" if "mask" in table else "boxes")
-        rows_of_file: dict[str, list[int]] = {}
-        for row, name in enumerate(table["file"]):
-            rows_of_file.setdefault(name, []).append(row)
-        for done, (name, rows) in enumerate(rows_of_file.items()):
-            progress.report("Reading labels", done / len(rows_of_file))
-            site = table["site"][rows[0]]
+        files = table.groupby("file", sort=False)
+        for done, (name, rows) in enumerate(files):
+            progress.report("Reading labels", done / files.ngroups)
+            site = rows["site"].iloc[0]
             try:
                 image = _open_header(_listed_path(path, name), options)
                 if "mask" in table:
-                    masks = filter(None, dict.fromkeys(table["mask"][rows]))
-                    shapes, labels = _trace_masks(image, [_listed_path(path, m) for m in masks])
+                    masks = [_listed_path(path, mask) for mask in rows["mask"].unique() if mask]
+                    shapes, labels = _trace_masks(image, masks)
                     images.append(AnnotatedImage(image, shapes, labels, site))
                     continue
             except Pc3dError as error:
                 errors.append(str(error))
                 continue
-            bounds = np.column_stack([table[side][rows] for side in BOX_COLUMNS])
+            bounds, labels = rows[BOX_COLUMNS].to_numpy(), rows["label"].to_numpy(object)
             boxes = shapely.box(*bounds.T)
-            height, width = image.shape
-            inside = shapely.area(shapely.clip_by_rect(boxes, 0, 0, width, height)) > 0
-            stray_boxes += [f"{name} ({', '.join(f'{x:g}' for x in b)})" for b in bounds[~inside]]
+            inside = shapely.area(shapely.clip_by_rect(boxes, *_outline(image).bounds)) > 0
+            for box in bounds[~inside]:
+                stray_boxes.append(f"{name} ({', '.join(f'{side:g}' for side in box)})")
             if inside.any():
-                labels = table["label"][rows]
                 images.append(AnnotatedImage(image, boxes[inside], labels[inside], site))
     if len(errors) > _MAX_ERRORS_SHOWN:
         errors[_MAX_ERRORS_SHOWN:] = [f"and {len(errors) - _MAX_ERRORS_SHOWN:,} more"]
@@ -148,7 +146,7 @@ def _read_tables(paths: list[Path], options: _Options) -> Annotations:
     return _name_values(annotations, options.classes) if "mask" in table else annotations
 
 
-def _read_label_table(path: Path, label: str | None) -> dict[str, np.ndarray]:
+def _read_label_table(path: Path, label: str | None) -> pd.DataFrame:
     """Return the columns `file`, `site` and `label`, and either `mask` or those of a box."""
     columns = read_table(path, [["file"]], ["mask", *BOX_COLUMNS]).keys()
     if "mask" not in columns and not columns >= {*BOX_COLUMNS}:
@@ -157,8 +155,8 @@ def _read_label_table(path: Path, label: str | None) -> dict[str, np.ndarray]:
     table = read_table(path, [needed], ["mask", "site", label or "species"])
     if "mask" not in table and label and label not in table:
         raise Pc3dError(f"{path}: the table has no column {label}. Check --label.")
-    blank = np.full(len(table["file"]), "", object)
-    return table | {"site": table.get("site", blank), "label": table.get(label or "species", blank)}
+    optional = {"site": table.get("site", ""), "label": table.get(label or "species", "")}
+    return pd.DataFrame(table | optional)
 
 
 def _listed_path(table: Path, name: str) -> Path:
@@ -209,7 +207,8 @@ def _name_values(annotations: Annotations, classes: str | None) -> Annotations:
 def _read_layers(image_paths: list[Path], paths: list[Path], options: _Options) -> Annotations:
     """Lay the polygons or boxes of map layers on orthophotos."""
     label = options.label or "species"
-    layers = [read_layer(p, (label, "site"), ("crowns", "polygons"), [BOX_COLUMNS]) for p in paths]
+    columns = label, "site"
+    layers = [read_layer(path, columns, ("crowns", "polygons"), [BOX_COLUMNS]) for path in paths]
     area = read_layer(options.area, (), ("area",), [BOX_COLUMNS]) if options.area else None
     for layer in [*layers, area] if area else layers:
         if not layer.has_polygons:
@@ -237,7 +236,7 @@ def _read_layers(image_paths: list[Path], paths: list[Path], options: _Options) 
     if not images:
         image = unannotated[0]
         assert image.frame
-        bounds = tuple(shapely.bounds(transform_shapes(_outline(image), image.transform)))
+        bounds = transform_shapes(_outline(image), image.transform).bounds
         raise layers[0].no_overlap_error(image.frame, str(image.path), bounds)
     notes = [] if is_used.all() else [_unused_note(layers, is_used)]
     if unannotated:
@@ -279,9 +278,8 @@ def _sites_by_distance(images: list[AnnotatedImage]) -> list[AnnotatedImage]:
     footprints = []
     for image in (annotated.image for annotated in images):
         assert image.frame
-        footprints.append(
-            image.frame.shapes_to_metres(transform_shapes(_outline(image), image.transform))
-        )
+        on_map = transform_shapes(_outline(image), image.transform)
+        footprints.append(image.frame.shapes_to_metres(on_map))
     names: dict[int, str] = {}
     return [
         replace(annotated, site=names.setdefault(group, str(annotated.image.path)))

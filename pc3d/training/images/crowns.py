@@ -136,7 +136,7 @@ def _read_plot(part: SitePart, options: CrownsOptions) -> tuple[TrainingImage, l
 
 def _crown_targets(shapes: np.ndarray, heights: np.ndarray, usable: np.ndarray) -> np.ndarray:
     box = Window(0, 0, heights.shape[1], heights.shape[0])
-    crowns = paint(shapes, np.arange(len(shapes)) + 1, box, dtype=np.int32)
+    crowns = paint(shapes, box)
     weights = balance_by_size(FULL_WEIGHT * usable, crowns)
     canopy = (heights > _CANOPY_HEIGHT) & usable
     if (canopy & (crowns > 0)).sum() < _COMPLETE_SHARE * canopy.sum():

@@ -11,9 +11,8 @@ import shapely
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
-from pc3d.io.images import RasterImage, Shape, Window, resize_image, transform_shapes, windows_over
+from pc3d.io.images import RasterImage, Shape, Window, sliding_windows, transform_shapes
 from pc3d.io.layers import inscribed_ellipses
-from pc3d.io.photos import read_photo
 from pc3d.training.images.annotations import IGNORE, AnnotatedImage, Annotations
 from pc3d.training.images.targets import FULL_WEIGHT, PART, WEIGHT, paint, paint_targets
 from pc3d.training.splits import BY_BLOCK, BY_SITE, choose_test_groups, find_test_boundary
@@ -71,29 +70,29 @@ def build_dataset(
     # Where crowns of other species were drawn too, a crown that was not drawn may be any species.
     is_partial = crowns and annotations.form != "masks" and annotations.counts.keys() - {*classes}
     background_weight = _UNANNOTATED_WEIGHT if is_partial else FULL_WEIGHT
+    class_numbers = {label: number for number, label in enumerate(classes, 1)}
     scaled = [_scale(image, grid_of(image.image), crowns) for image in annotations.images]
-    chips, dataset = _choose_chips(scaled, grid_of), list[TrainingImage]()
-    for index, group in groupby(chips, lambda chip: chip[0]):
-        annotated = scaled[index]
-        image, grid = annotated.image, grid_of(annotated.image)
-        if not image.ortho:
-            image = replace(image, rgba=resize_image(read_photo(image.path), grid))
+    chips, dataset = _choose_chips(scaled), list[TrainingImage]()
+    for annotated, group in groupby(chips, lambda chip: chip[0]):
+        image = annotated.image
+        if not image.ortho:  # a photo is decoded once, and not for each chip
+            image = replace(image, rgba=image.read(Window(0, 0, image.grid[1], image.grid[0])))
         # Positions count from the map's origin, so that neighbouring orthophotos split at one line.
-        pixel_size = np.hypot(image.transform.a, image.transform.d) * image.from_grid(grid).a
+        pixel_size = np.hypot(image.transform.a, image.transform.d) * image.from_grid.a
         for _, box in group:
             progress.report("Reading pictures", len(dataset) / len(chips))
             near = shapely.intersects(annotated.shapes, shapely.box(*box))
             shapes, labels = annotated.shapes[near], annotated.labels[near]
-            numbers = np.array([classes.index(x) + 1 if x in classes else 0 for x in labels], int)
+            numbers = np.array([class_numbers.get(label, 0) for label in labels], int)
             boxes = _boxes_in(shapes[numbers > 0], box)
             if crowns and annotations.form == "boxes" and len(shapes):
                 shapes = inscribed_ellipses(shapes)
             shape_weights = np.where(labels == IGNORE, 0, FULL_WEIGHT)
-            weights = paint(shapes, shape_weights, box, background_weight)
+            weights = np.r_[background_weight, shape_weights].astype(np.uint8)[paint(shapes, box)]
             if annotated.complete_area is not None:
-                weights *= paint([annotated.complete_area], [1], box)
+                weights[paint([annotated.complete_area], box) == 0] = 0
             targets = paint_targets(shapes, numbers, weights, box, borders=crowns)
-            rgb, targets = fill_gaps(image.read(grid, box), targets)
+            rgb, targets = fill_gaps(image.read(box), targets)
             if targets[..., WEIGHT].any():
                 left, source = image.transform.c / pixel_size + box.left, str(image.path)
                 site, on_map = annotated.site, bool(image.frame)
@@ -107,34 +106,30 @@ def build_dataset(
 
 
 def _scale(annotated: AnnotatedImage, grid: Shape, crowns: bool) -> AnnotatedImage:
-    """Return the annotations in pixels of the image at the shape `grid`."""
-    image, area = annotated.image, annotated.complete_area
+    """Return the annotations in cells of the image at the shape `grid`."""
+    image, area = replace(annotated.image, grid=grid), annotated.complete_area
     if area is None and crowns and image.frame and len(annotated.shapes):
         # Crowns are often drawn in one corner only, and the crowns beyond it are no background.
         hull = shapely.geometrycollections(annotated.shapes).convex_hull
         area = hull if hull.area < _MAX_CORNER_SHARE * np.prod(image.shape) else None
-    to_grid = ~image.from_grid(grid)
-    area = None if area is None else transform_shapes(area, to_grid)
-    return replace(
-        annotated, shapes=transform_shapes(annotated.shapes, to_grid), complete_area=area
-    )
+    area = None if area is None else transform_shapes(area, ~image.from_grid)
+    shapes = transform_shapes(annotated.shapes, ~image.from_grid)
+    return replace(annotated, image=image, shapes=shapes, complete_area=area)
 
 
-def _choose_chips(
-    images: list[AnnotatedImage], grid_of: Callable[[RasterImage], Shape]
-) -> list[tuple[int, Window]]:
-    """Return the chips to train on, each as the index of its image and its window."""
-    chips: list[tuple[int, Window]] = []
-    empty_chips: list[tuple[int, Window]] = []
-    for index, annotated in enumerate(images):
-        grid, tree = grid_of(annotated.image), shapely.STRtree(annotated.shapes)
+def _choose_chips(images: list[AnnotatedImage]) -> list[tuple[AnnotatedImage, Window]]:
+    """Return the chips to train on, each as its image and its window."""
+    chips: list[tuple[AnnotatedImage, Window]] = []
+    empty_chips: list[tuple[AnnotatedImage, Window]] = []
+    for annotated in images:
+        grid, tree = annotated.image.grid, shapely.STRtree(annotated.shapes)
         # The chips of an image are equal, so that none is a sliver.
         height, width = (math.ceil(side / math.ceil(side / _CHIP_SIZE)) for side in grid)
-        for box in windows_over(grid, height, width):
+        for box in sliding_windows(grid, (height, width)):
             outline = shapely.box(*box)
             if annotated.complete_area is None or annotated.complete_area.intersects(outline):
                 is_empty = annotated.image.ortho and not len(tree.query(outline, "intersects"))
-                (empty_chips if is_empty else chips).append((index, box))
+                (empty_chips if is_empty else chips).append((annotated, box))
     chips += _thin_evenly(empty_chips, _EMPTY_CHIP_RATIO * len(chips) + _EXTRA_EMPTY_CHIPS)
     pixels = sum(math.prod(box.shape) for _, box in chips)
     return _thin_evenly(chips, len(chips) * _MAX_PIXELS // max(pixels, 1))
@@ -167,7 +162,8 @@ class ImageSplit:
         sizes = [pixels.sum() for pixels in columns]
         if sites := choose_test_groups([image.site for image in dataset], sizes, seed):
             return cls(BY_SITE, sites)
-        photos = choose_test_groups([x.source for x in dataset], sizes, seed, consecutive=True)
+        sources = [image.source for image in dataset]
+        photos = choose_test_groups(sources, sizes, seed, consecutive=True)
         if photos and not dataset[0].on_map:
             return cls(_BY_PICTURE, photos)
         positions = [image.left + np.arange(image.rgb.shape[1]) for image in dataset]

@@ -40,7 +40,9 @@ def train_defects(data: list[Path], options: DefectsOptions, checkpoints: Path) 
 
     @cache
     def dataset_at(size: int) -> list[TrainingImage]:
-        dataset = build_dataset(annotations, classes, False, lambda x: reduced_shape(x.shape, size))
+        dataset = build_dataset(
+            annotations, classes, False, lambda photo: reduced_shape(photo.shape, size)
+        )
         for targets in (image.targets for image in dataset):
             defects = label_defects(targets[..., CLASS])
             targets[..., WEIGHT] = balance_by_size(targets[..., WEIGHT], defects)

@@ -46,7 +46,9 @@ def train_mask(data: list[Path], options: MaskOptions, checkpoints: Path) -> Mod
     noun, min_count = ("crown", options.min_count) if crowns else ("area", 0)
     annotations, classes = choose_classes(name, annotations, options, noun, min_count)
     pixel_m, shrink = _choose_resolution(annotations, classes, crowns, options)
-    dataset = build_dataset(annotations, classes, crowns, lambda image: image.grid(pixel_m, shrink))
+    dataset = build_dataset(
+        annotations, classes, crowns, lambda image: image.resampled(pixel_m, shrink).grid
+    )
     split = ImageSplit.choose(dataset, options.seed)
     train, test = split.apply(dataset)
     from pc3d.training.images.network import NetworkConfig
@@ -101,7 +103,8 @@ def choose_classes(
     # Oak and oak are one class, which is spelled as most shapes have it.
     spellings = {label.casefold(): label for label, _ in reversed(counts.most_common())}
     names = {old: "" if old.lower() in NO_LABEL else spellings[old.casefold()] for old in counts}
-    labels = sorted({*names.values()} - {""}, key=lambda x: (len(x) if x.isdecimal() else 0, x))
+    labels = sorted({*names.values()} - {""})
+    labels.sort(key=lambda label: len(label) if label.isdecimal() else 0)  # 9 comes before 10
     order = [label.strip() for label in (options.classes or "").split(",")]
     labels.sort(key=lambda label: order.index(label) if label in order else 0)
     targets = [label.strip() for label in options.target.split(",")] if options.target else []
@@ -117,9 +120,10 @@ def choose_classes(
         names = {old: new or IGNORE for old, new in names.items()}
         classes = [*dict.fromkeys(spellings[target.casefold()] for target in targets)]
     else:
-        counts, min_count = annotations.relabel(names).counts, min_count if len(labels) > 1 else 0
+        counts = annotations.relabel(names).counts
+        common = [label for label in labels if counts[label] >= min_count or len(labels) == 1]
         background = [label for label in labels if label.lower() in _BACKGROUND_LABELS]
-        classes = [x for x in labels if counts[x] >= min_count and x not in background]
+        classes = [label for label in common if label not in background]
         rest = OTHER if classes else noun
         names = {old: new if new in classes + background else rest for old, new in names.items()}
         if rest in names.values() and rest not in classes:
@@ -174,10 +178,8 @@ def _shape_areas(
     """Return the areas of the shapes of `classes`, in the model's pixels."""
     areas = []
     for annotated in annotations.images:
-        image, shapes = annotated.image, annotated.shapes[np.isin(annotated.labels, classes)]
-        areas.append(
-            shapely.area(shapes) / image.from_grid(image.grid(pixel_m, shrink)).determinant
-        )
+        cell_area = annotated.image.resampled(pixel_m, shrink).from_grid.determinant
+        areas.append(shapely.area(annotated.shapes[np.isin(annotated.labels, classes)]) / cell_area)
     return np.concatenate(areas)
 
 
@@ -185,7 +187,7 @@ def _score(predictor: MaskPredictor, test: list[TrainingImage]) -> dict[str, Any
     pixel_score, box_score = PixelScore(), Score()
     for done, image in enumerate(test):
         progress.report("Testing", done / len(test))
-        prediction, scored = predictor(image.rgb), image.targets[..., WEIGHT] == FULL_WEIGHT
+        prediction, scored = predictor.segment(image.rgb), image.targets[..., WEIGHT] == FULL_WEIGHT
         pixel_score.add(image.targets[..., CLASS][scored], prediction.classes[scored])
         if predictor.splits_crowns:
             boxes = bounding_boxes(prediction.instances)

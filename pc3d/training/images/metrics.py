@@ -5,6 +5,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from scipy.ndimage import find_objects
 
 from pc3d.evaluation.boxes import pair_boxes
 from pc3d.evaluation.scores import Score
@@ -91,7 +92,5 @@ def score_boxes(true: np.ndarray, predicted: np.ndarray, min_iou: float) -> Scor
 
 def bounding_boxes(instances: np.ndarray) -> np.ndarray:
     """Return the (n, 4) boxes around the numbers above 0 in a raster, in their order."""
-    from scipy.ndimage import find_objects
-
     spans = filter(None, find_objects(instances))
     return np.array([(x.start, y.start, x.stop, y.stop) for y, x in spans], int).reshape(-1, 4)

@@ -12,7 +12,6 @@ from pc3d.training.export import to_onnx
 from pc3d.vision.network import GREY
 
 _COLOUR_SPREAD = 58  # of 255; colours less GREY are divided by this
-_MAX_LOGIT = 30  # keeps the exponential finite
 _EXAMPLE_SIZE = 64  # pixels along the side of the input that a graph is traced with
 
 
@@ -38,9 +37,7 @@ class SegmentationNetwork(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         encoder = f"tu-{config.encoder}"
-        widths = ((32, 24, 16, 16) if config.encoder == MOBILENET else (64, 32, 16, 16))[
-            : config.depth
-        ]
+        widths = (32, 24, 16, 16) if config.encoder == MOBILENET else (64, 32, 16, 16)
         common = {"encoder_depth": config.depth, "in_channels": 4 if config.heights else 3}
         with explain_download_errors(config.encoder):
             if config.architecture == "deeplabv3+":
@@ -48,12 +45,12 @@ class SegmentationNetwork(nn.Module):
                 model = smp.DeepLabV3Plus(encoder, decoder_atrous_rates=(2, 4, 6), **common)
             else:
                 make = smp.Unet if config.architecture == "unet" else smp.UnetPlusPlus
-                model = make(encoder, decoder_channels=widths, **common)
+                model = make(encoder, decoder_channels=widths[: config.depth], **common)
         if config.architecture == "unet":
             model.decoder.blocks = model.decoder.blocks[:2]
             width, upscale = widths[1], 2 ** (config.depth - 3)
         elif config.architecture == "unet++":
-            width, upscale = widths[-1], 1
+            width, upscale = widths[config.depth - 1], 1
         else:
             # DeepLab's mean of the whole image, and its stretch from corner to corner, would make
             # the output depend on the window.
@@ -95,7 +92,7 @@ class MaskGraph(nn.Module):
         parts, classes = self.network(standardise(pictures))
         parts = upsample(parts, pictures)
         # A softmax across so short an axis is many times slower than this.
-        odds = (parts[:, 1:] - parts[:, :1]).clamp(max=_MAX_LOGIT).exp()
+        odds = (parts[:, 1:] - parts[:, :1]).clamp(max=30).exp()  # the limit keeps them finite
         shape = odds.sum(1, keepdim=True)
         best = functional.interpolate(classes.argmax(1, keepdim=True).float(), pictures.shape[1:3])
         return torch.cat([shape / (1 + shape), odds[:, :1] / (1 + shape), best], 1)

@@ -20,13 +20,11 @@ _BOOST_RANGE = 0.5, 3  # the least and the most that a shape's weight is multipl
 _BOOST_KERNEL = np.ones((9, 9), np.uint8)  # spreads the factor 4 pixels around a shape
 
 
-def paint(
-    shapes: Any, values: Any, box: Window, fill: int = 0, dtype: Any = np.uint8
-) -> np.ndarray:
-    """Return a raster of `box` with each shape's value. Small shapes lie on top of large shapes."""
-    canvas = np.full(box.shape, fill, dtype)
+def paint(shapes: Any, box: Window) -> np.ndarray:
+    """Return a raster of `box` with each shape's number, from 1. Small shapes lie on top."""
+    canvas = np.zeros(box.shape, np.int32)
     order = np.argsort(-shapely.area(shapes), kind="stable")
-    pairs = [(shapes[index], values[index]) for index in order if not shapes[index].is_empty]
+    pairs = [(shapes[index], index + 1) for index in order if not shapes[index].is_empty]
     if pairs:
         rasterize(pairs, out=canvas, transform=Affine.translation(box.left, box.top))
     return canvas
@@ -39,14 +37,13 @@ def paint_targets(
 
     With `borders`, each shape has an interior and a border, so that touching crowns can be split.
     """
-    instances = paint(shapes, np.arange(len(shapes)) + 1, box, dtype=np.int32)
+    instances = paint(shapes, box)
     class_raster = np.r_[0, classes].astype(np.uint8)[instances]
     parts = np.where(class_raster > 0, INTERIOR, BACKGROUND).astype(np.uint8)
     if borders:
         radii = 2 * shapely.area(shapes) / shapely.length(shapes).clip(1e-9)
         interiors = shapely.buffer(shapes, -_BORDER_WIDTH * radii, quad_segs=2)
-        is_interior = paint(interiors, np.arange(len(shapes)) + 1, box, dtype=np.int32) == instances
-        parts[(class_raster > 0) & ~is_interior] = BORDER
+        parts[(class_raster > 0) & (paint(interiors, box) != instances)] = BORDER
     return np.dstack([parts, class_raster, weights])
 
 

@@ -12,15 +12,9 @@ from torch.nn import functional
 from pc3d import progress
 from pc3d.training import loop
 from pc3d.training.export import quantize_int8
+from pc3d.training.images import network
 from pc3d.training.images.crops import CropConfig, CropSampler, find_gaps
 from pc3d.training.images.dataset import TrainingImage
-from pc3d.training.images.network import (
-    NetworkConfig,
-    SegmentationNetwork,
-    export_graph,
-    standardise,
-    upsample,
-)
 from pc3d.training.images.targets import BACKGROUND, FULL_WEIGHT, INTERIOR
 from pc3d.training.options import TrainOptions
 from pc3d.vision.proposals import network_inputs
@@ -37,16 +31,16 @@ _CALIBRATION_CROPS = 16  # that show the range of the values in a graph that is 
 class _SegmentationLoss(nn.Module):
     """Dice loss plus focal loss on the parts, and cross-entropy on the classes within shapes."""
 
-    def __init__(self, network: SegmentationNetwork) -> None:
+    def __init__(self, module: network.SegmentationNetwork) -> None:
         super().__init__()
-        self.network = loop.channels_last(network)
+        self.network = loop.channels_last(module)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        layers = batch["layers"] if "layers" in batch else standardise(batch["pictures"])
+        layers = batch["layers"] if "layers" in batch else network.standardise(batch["pictures"])
         parts, classes = self.network(layers.contiguous(memory_format=torch.channels_last))
         true_parts, true_classes, weight = batch["targets"].unbind(3)
         true_parts, weight = true_parts.long(), weight / FULL_WEIGHT
-        log_p = upsample(parts, batch["targets"]).log_softmax(1)
+        log_p = network.upsample(parts, batch["targets"]).log_softmax(1)
         log_p_true = log_p.gather(1, true_parts[:, None])[:, 0]
         focal = -(weight * (1 - log_p_true.exp()) ** 2 * log_p_true).sum() / (weight.sum() + 1)
         loss = _FOCAL_WEIGHT * focal
@@ -69,7 +63,7 @@ class NetworkTrainer:
 
     def __init__(
         self,
-        config: NetworkConfig,
+        config: network.NetworkConfig,
         crops: CropConfig,
         steps: int,
         options: TrainOptions,
@@ -78,7 +72,7 @@ class NetworkTrainer:
     ) -> None:
         torch.manual_seed(options.seed)
         self.device = loop.choose_device(options.device)
-        self._network = SegmentationNetwork(config)
+        self._network = network.SegmentationNetwork(config)
         self._crops, self._steps, self._seed = crops, steps, options.seed
         self._checkpoint, self._quantise = checkpoint, quantise
         # A checkpoint is resumed only by a run with the same settings and the same data.
@@ -105,7 +99,7 @@ class NetworkTrainer:
         loss, identity = _SegmentationLoss(self._network), self._identity.hexdigest()
         with progress.within(f"{title}: {self._checkpoint.stem}", 0, 1):
             loop.fit(loss, draw, schedule, checkpoint, identity, self.device)
-        graph = export_graph(self._network)
+        graph = network.export_graph(self._network)
         if not self._quantise:
             return graph
         rng = np.random.default_rng(self._seed)
