@@ -18,7 +18,7 @@ def test_a_crown_model_finds_more_than_the_points_alone(tmp_path):
     card = pc3d.train("crowns", cloud, model, steps=90)
     assert card["split"]["how"] == "by spatial block"
     assert card["test"]["boxes"]["f1"] > card["test_before"]["boxes"]["f1"] + 0.05
-    with pytest.raises(pc3d.Pc3dError, match="needs an orthophoto.*--ortho"):
+    with pytest.raises(pc3d.Pc3dError, match=r"needs an orthophoto.*--ortho"):
         pc3d.segment(cloud, crowns=model)
 
 
