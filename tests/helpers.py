@@ -93,7 +93,10 @@ def share_found(trees, others, across=0.01, up=0.2):
 
 
 def write_layer(path, shapes, crs="EPSG:32632", **fields):
-    values = [np.array(one, object if isinstance(one[0], str) else None) for one in fields.values()]
+    values = [
+        np.array(column, object if isinstance(column[0], str) else None)
+        for column in fields.values()
+    ]
     kind = shapes[0].geom_type
     pyogrio.raw.write(path, shapely.to_wkb(shapes), values, [*fields], geometry_type=kind, crs=crs)
     return path
@@ -106,8 +109,8 @@ def moved(shapes, crs, source="EPSG:32632"):
 
 def contents(folder):
     """The results' bytes, less the two files that hold dates."""
-    files = (one for one in folder.rglob("*") if one.is_file() and one.suffix not in _DATED)
-    return {one.relative_to(folder).as_posix(): one.read_bytes() for one in files}
+    files = (file for file in folder.rglob("*") if file.is_file() and file.suffix not in _DATED)
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
 def closed_canopy():

@@ -32,15 +32,12 @@ def place_of(module):
 
 def test_imports_point_down_the_layers_and_never_in_a_circle():
     depth, graph = layers(), {}
-    for path in {*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")} - {
-        *ROOT.glob("pc3d/__*")
-    }:
+    sources = {*ROOT.glob("pc3d/**/*.py"), *ROOT.glob("cuda_ops/*.py")} - {*ROOT.glob("pc3d/__*")}
+    for path in sources:
         place = place_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
         for name in imports(path):
-            if name.startswith(("pc3d.", "cuda_ops")) and place_of(name) not in (
-                place,
-                "__version__",
-            ):
+            is_ours = name.startswith(("pc3d.", "cuda_ops"))
+            if is_ours and place_of(name) not in (place, "__version__"):
                 assert depth[place_of(name)] >= depth[place], f"{path} imports {name}"
                 graph.setdefault(place, set()).add(place_of(name))
     graphlib.TopologicalSorter(graph).prepare()
@@ -58,8 +55,8 @@ def test_extras_stay_in_their_place(module, allowed):
 
 def test_every_package_is_installed():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = [path.parent.relative_to(ROOT).parts for path in ROOT.glob("pc3d/**/__init__.py")]
-    found += [
+    packages = [path.parent.relative_to(ROOT).parts for path in ROOT.glob("pc3d/**/__init__.py")]
+    packages += [
         ("pc3d", *path.parent.relative_to(ROOT).parts) for path in ROOT.glob("models/*/card.json")
     ]
-    assert {".".join(parts) for parts in found} | {"cuda_ops"} == set(listed)
+    assert {".".join(parts) for parts in packages} | {"cuda_ops"} == set(listed)

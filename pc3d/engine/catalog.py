@@ -45,6 +45,7 @@ class Catalog:
     headers: dict[int, FileHeader]  # by the input's number
     frame: Frame
     failures: dict[int, str]  # why an input has no header
+    options: InputOptions  # that the files are read with
 
     @property
     def bounds(self) -> np.ndarray:
@@ -84,7 +85,7 @@ def build_catalog(
     elif filled[0].count:
         centre = np.median([header.first_xy for header in filled], axis=0)
         frame = with_local_projection(name, frame, centre)
-    return Catalog(name, headers, frame, failures)
+    return Catalog(name, headers, frame, failures, options)
 
 
 def run_on_files(

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, Executor, Future
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,18 +17,19 @@ from pc3d.errors import Pc3dError, StoppedError, missing_extra
 WORKER_TIMEOUT = 60  # seconds that a job waits without a worker
 
 _CONNECT_TIMEOUT = 10  # seconds
-_MEMORY_SHARE = (
-    0.7  # of a worker's memory limit; beyond this share, Dask begins to pause the worker
-)
+_MEMORY_SHARE = 0.7  # of a worker's memory limit, beyond which Dask begins to pause the worker
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _DaskRunner(Runner):
-    client: Any = None
-    address: str = ""
-    idle_times: list[float] = field(
-        default_factory=list
-    )  # when the cluster was seen without workers
+    client: Any
+    address: str
+    shared_paths: list[Path]
+    idle_times: list[float] = field(default_factory=list)  # when the cluster had no workers
+
+    def submit(self, call: Callable[[], Any]) -> Future[Any]:
+        """Workers come and go, so each task checks the worker that it lands on."""
+        return super().submit(partial(_check_worker_and_call, call, __version__, self.shared_paths))
 
     def error_of(self, future: Future[Any]) -> BaseException | None:
         try:
@@ -78,17 +79,17 @@ def cluster_runner(address: str, budget: int | None, shared_paths: list[Path]) -
                 f"--scheduler {address}: no worker came within {WORKER_TIMEOUT} s"
             ) from None
         workers = _workers(client)
-        limits = [
-            _MEMORY_SHARE * worker["memory_limit"] for worker in workers if worker["memory_limit"]
-        ]
+        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+        default_budget = int(_MEMORY_SHARE * min(limits)) if limits else memory.default_budget()
         runner = _DaskRunner(
-            _CheckingExecutor(client.get_executor(pure=False), shared_paths),
+            client.get_executor(pure=False),
             min(worker["nthreads"] for worker in workers),
-            budget or max(int(min(limits, default=memory.default_budget())), memory.MIN_BUDGET),
+            budget or max(default_budget, memory.MIN_BUDGET),
             max_pending=max(1000, 3 * sum(worker["nthreads"] for worker in workers)),
             is_local=False,
             client=client,
             address=address,
+            shared_paths=shared_paths,
         )
         try:
             yield runner
@@ -98,19 +99,6 @@ def cluster_runner(address: str, budget: int | None, shared_paths: list[Path]) -
             raise StoppedError(
                 "workers died again and again on one task, perhaps for lack of memory"
             ) from error
-
-
-@dataclass(frozen=True)
-class _CheckingExecutor(Executor):
-    """Workers come and go, so each task checks the worker that it lands on."""
-
-    inner: Executor
-    shared_paths: list[Path]
-
-    def submit(self, call: Any, /, *_: Any, **__: Any) -> Future[Any]:
-        return self.inner.submit(
-            partial(_check_worker_and_call, call, __version__, self.shared_paths)
-        )
 
 
 def _check_worker_and_call(call: Any, version: str, shared_paths: list[Path]) -> Any:

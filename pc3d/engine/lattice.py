@@ -21,7 +21,7 @@ def is_canopy_height_model(
 ) -> bool:
     """Judge a sample of points, given the count, least Z and greatest Z in each of its cells."""
     low, high = np.percentile(xyz[:, 2], [0.05, 99.95])
-    if low < _LOWEST or high > MAX_TREE_HEIGHT or not _is_lattice(xyz[:, :2]):
+    if len(xyz) < 2 or low < _LOWEST or high > MAX_TREE_HEIGHT or not _is_lattice(xyz[:, :2]):
         return False
     bare = bottoms[(tops - bottoms < _FLAT) & (sizes > sizes.max() / 2)]
     is_level = not len(bare) or np.percentile(abs(bare), 75) < _LEVEL

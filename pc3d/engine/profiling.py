@@ -61,9 +61,8 @@ def _profile_of_sample(sample: Store, count: int, area: float, multiple_returns:
     lowest = _cell_minima(cells, z)
     normalised = _lies_on_zero(lowest, _cell_minima(cells, abs(z)))
     if not normalised and not multiple_returns:
-        normalised = is_canopy_height_model(
-            xyz, np.bincount(cells), lowest, -_cell_minima(cells, -z)
-        )
+        highest = -_cell_minima(cells, -z)
+        normalised = is_canopy_height_model(xyz, np.bincount(cells), lowest, highest)
 
     # A true ground class lies at the bottom of the cloud, and not all through the cloud.
     ground_tops = -_cell_minima(cells, np.where(roles == GROUND, -z, np.float32("inf")))
@@ -100,10 +99,8 @@ def _covered_area(runs: np.ndarray) -> float:
 
 def _fetch_side_by_side(store: Store) -> tuple[np.ndarray, np.ndarray]:
     """Return the usable points and their roles, with the scattered blocks moved together."""
-    runs, block_of_run = (
-        store.runs.copy(),
-        np.unique(block_keys(store.runs), return_inverse=True)[1],
-    )
+    runs = store.runs.copy()
+    _, block_of_run = np.unique(block_keys(runs), return_inverse=True)
     runs[:, ROW], runs[:, COLUMN] = np.divmod(block_of_run, 100)
     points = store.fetch(runs, (0, 0, 100 * BLOCK, 100 * BLOCK), np.zeros(2, np.int64))
     is_usable = points.roles != UNUSED

@@ -43,18 +43,20 @@ def run_job(command: str, source: Source, options: EngineOptions, stages: Sequen
         job.runner = cleanup.enter_context(_open_runner(job))
 
         for stage in stages:
+            stage.check(job)
+        for stage in stages:
             stage.prepare(job)
         memory.trim()
         stopwatch.lap("read")
 
         job.merged = run_tiles(job)
+        job.record = _describe(command, source, job)
         for stage in stages:
             stage.merge(job)
         memory.trim()
         stopwatch.lap("tiles")
 
         _write(job)
-        job.record = _describe(command, source, job)
         for stage in stages:
             stage.finish(job)
         stopwatch.lap("write")
@@ -97,11 +99,9 @@ def _write(job: Job) -> None:
         # The summary already says when there is no coordinate system.
         warnings.filterwarnings("ignore", ".*('crs' was not provided|identity)")
         futures = [pool.submit(_stream_trees, job)]
-        futures += [
-            pool.submit(stage.write, job) for stage in job.stages if stage.writes_in_background
-        ]
+        futures += [pool.submit(stage.write, job) for stage in job.stages if stage.in_background]
         for stage in job.stages:
-            if not stage.writes_in_background:
+            if not stage.in_background:
                 stage.write(job)
         for future in futures:
             future.result()

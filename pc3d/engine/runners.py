@@ -67,6 +67,10 @@ class Runner:
                 progress.report(activity, len(results) / count)
         return [results[number] for number in range(len(results))]
 
+    def submit(self, call: Callable[[], Any]) -> Future[Any]:
+        """Hand one call to a thread or a worker."""
+        return self.executor.submit(call)
+
     def error_of(self, future: Future[Any]) -> BaseException | None:
         """Return the error of a finished task, or None."""
         return future.exception()
@@ -86,9 +90,8 @@ class Runner:
             yield 0, future
         while True:
             for number, task in islice(waiting, self.max_pending - len(running)):
-                running[
-                    self.executor.submit(partial(_run_within_budget, task, self.free_bytes))
-                ] = number
+                call = partial(_run_within_budget, task, self.free_bytes)
+                running[self.submit(call)] = number
             if not running:
                 return
             done, _ = wait(running, 2, FIRST_COMPLETED)

@@ -33,10 +33,9 @@ def sample_squares(store: Store, runs: np.ndarray, most: int = 6) -> tuple[Store
     keys = (corners - origin) // SQUARE_SIDE @ [1, 2**32]
     squares, square_of_run = np.unique(keys, return_inverse=True)
     counts = np.bincount(square_of_run, runs[:, USABLE])
-    filled = np.random.default_rng(0).permutation(
-        np.flatnonzero(counts >= _MIN_FILL * counts.max())
-    )
-    chosen = filled[: int(np.clip(_MAX_POINTS / max(counts.max(), 1), 1, most))]
+    filled = np.flatnonzero(counts >= _MIN_FILL * counts.max())
+    count = int(np.clip(_MAX_POINTS / max(counts.max(), 1), 1, most))
+    chosen = np.random.default_rng(0).permutation(filled)[:count]
     rows, columns = np.divmod(squares[chosen], 2**32)
     sample = store.subset(runs[np.isin(square_of_run, chosen)])
     return sample, np.column_stack([columns, rows]) * SQUARE_SIDE + origin

@@ -89,9 +89,8 @@ def fit_batch_size(header: FileHeader, free_bytes: int) -> int:
 
 def batch_bytes(header: FileHeader, batch_size: int) -> int:
     """Return the memory that reading a file in such batches takes."""
-    return (3 * header.record_size + 20 * _BATCHES_PER_CHUNK) * max(
-        min(batch_size, header.count), 1
-    )
+    point_bytes = 3 * header.record_size + 20 * _BATCHES_PER_CHUNK
+    return point_bytes * max(min(batch_size, header.count), 1)
 
 
 @dataclass(frozen=True)
@@ -161,12 +160,11 @@ class FileScanner:
         if self.previous is None:
             yield from cloud.batches
             return
-        header = cloud.header
+        point_format = cloud.header.point_format
+        scales, offsets = cloud.header.scales, cloud.header.offsets
         for records in self.previous.records(cloud):
-            array = records.view(header.point_format.dtype())[:, 0]
-            yield laspy.ScaleAwarePointRecord(
-                array, header.point_format, header.scales, header.offsets
-            )
+            array = records.view(point_format.dtype())[:, 0]
+            yield laspy.ScaleAwarePointRecord(array, point_format, scales, offsets)
 
     def _sort_part(
         self, sorter: BlockSorter, batch: laspy.ScaleAwarePointRecord, offset: int, start: int
@@ -190,9 +188,8 @@ class FileScanner:
             raise DamagedError(
                 f"{name}: the coordinates are beyond any map, so the file is damaged"
             )
-        roles = np.where(
-            part.withheld, np.uint8(UNUSED), _roles_by_class(self.options).take(classes)
-        )
+        roles = _roles_by_class(self.options).take(classes)
+        roles = np.where(part.withheld, np.uint8(UNUSED), roles)
         if not frame.is_metric:
             xyz[:2] = frame.to_metres(xyz[0], xyz[1])
             is_on_globe = (abs(xyz[:2]) <= _MAX_COORDINATE).all(0)

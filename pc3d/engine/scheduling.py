@@ -52,13 +52,14 @@ def run_tile(
     if not len(tile.core_points):
         save_arrays(path, {}, {})
         return
+    tile.area = area
     stopwatch.lap("fetch")
     for stage in settings.stages:
         stage.process_tile(tile)
         stopwatch.lap(stage.timer)
     if area is not None:
-        tile.clip(area)
-    save_tile(tile, area, settings.sample_stride, device_name, stopwatch.seconds)
+        tile.clip()
+    save_tile(tile, settings.sample_stride, device_name, stopwatch.seconds)
 
 
 def run_tiles(job: Job) -> MergedTiles:

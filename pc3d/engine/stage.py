@@ -42,7 +42,7 @@ class Job:
 
     staging: Staging = field(init=False)  # only a job with an output folder has one
     runner: Runner = field(init=False)
-    survey: Survey = field(init=False)  # set by the first stage
+    survey: Survey = field(init=False)  # set by the first stage's `check`
     tile_activity: str = "Processing tiles"  # what the progress bar says
     area: shapely.Geometry | None = None  # in metres, if the job is limited to an area
     merged: MergedTiles = field(init=False)
@@ -54,17 +54,21 @@ class Job:
 class Stage:
     """One step of a job. The engine calls the methods in this order; a stage overrides any of them.
 
-    A stage decides its settings once for the survey (`start`, `prepare`), works on each tile
-    (`process_tile`), and adds to the merged result (`merge`, `process_trees`, `write`, `finish`).
+    A stage decides its settings once for the survey (`start`, `check`, `prepare`), works on each
+    tile (`process_tile`), and adds to the merged result (`merge`, `process_trees`, `write`,
+    `finish`).
     """
 
-    writes_in_background: ClassVar[bool] = True  # False for a stage that gives tasks to the runner
+    in_background: ClassVar[bool] = True  # False if `write` gives tasks to the runner
 
     def start(self, job: Job) -> None:
         """Declare what the stage reads and writes, before any point is read."""
 
+    def check(self, job: Job) -> None:
+        """Refuse an unsuited survey before any slow work. The first stage reads the survey here."""
+
     def prepare(self, job: Job) -> None:
-        """Decide what is the same for every tile, or refuse the survey."""
+        """Decide what is the same for every tile."""
 
     def merge(self, job: Job) -> None:
         """Check the merged tiles or fit a model to them, before anything is written."""
@@ -77,7 +81,7 @@ class Stage:
         """Write files. All stages write at the same time."""
 
     def finish(self, job: Job) -> None:
-        """Add to the job's record and notes, after everything is written."""
+        """Complete the job's record and notes, after everything is written."""
 
 
 @dataclass

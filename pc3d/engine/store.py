@@ -26,9 +26,7 @@ from pc3d.voxels import BLOCK
 COLUMN, ROW, START, STOP, USABLE, GROUND_POINTS, COVER, CHUNK = range(8)
 
 OFFSET_BITS = 22  # for a point's offset in its chunk
-CHUNK_BITS = (
-    21  # for a chunk's number in its file; the chunk's key has the file's number above them
-)
+CHUNK_BITS = 21  # for a chunk's number in its file; a chunk's key has the file's number above them
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 
 _STEPS_PER_METRE = 1024
@@ -89,9 +87,8 @@ class BlockSorter:
         table = np.full(1 << (2 * count).bit_length(), -1, np.int32)
         runs = runs[: _find_runs(xyz, roles, table, runs, run_of)].copy()
         runs[:, START] = runs[:, STOP] = start + np.cumsum(runs[:, STOP]) - runs[:, STOP]
-        _store_points(
-            xyz, roles, words, start, run_of, runs, self._unsorted, self._unsorted.view(np.float32)
-        )
+        as_floats = self._unsorted.view(np.float32)
+        _store_points(xyz, roles, words, start, run_of, runs, self._unsorted, as_floats)
         return runs
 
     def flush(self, parts: list[np.ndarray], stream: BinaryIO) -> np.ndarray:
@@ -156,16 +153,13 @@ class Store:
         records, runs = self._read(runs)
         chunks, runs[:, CHUNK] = np.unique(runs[:, CHUNK], return_inverse=True)
         xyz, roles = np.empty((len(records), 3), np.float32), np.empty(len(records), np.uint8)
-        index, limits = (
-            np.empty(len(records), np.int64),
-            (box - np.tile(corner, 2)) * _STEPS_PER_METRE,
-        )
+        index = np.empty(len(records), np.int64)
+        limits = (box - np.tile(corner, 2)) * _STEPS_PER_METRE
         extras = np.empty((len(records), records.shape[1] - 3), np.uint32)
         as_floats = records.view(np.float32)
         count = _decode_points(runs, corner, limits, records, as_floats, xyz, roles, index, extras)
-        colour_shifts = np.isin(chunks >> CHUNK_BITS, [*self.files_with_16_bit_colour]) * np.uint16(
-            8
-        )
+        is_16_bit = np.isin(chunks >> CHUNK_BITS, [*self.files_with_16_bit_colour])
+        colour_shifts = np.where(is_16_bit, np.uint16(8), np.uint16(0))
         extras_16 = extras[:count].view(np.uint16)
         return Points(xyz[:count], roles[:count], index[:count], chunks, extras_16, colour_shifts)
 
@@ -216,18 +210,16 @@ def _find_runs(
             slot = (slot + 7919) & mask
         if table[slot] < 0:
             table[slot], runs[run_count, COLUMN], runs[run_count, ROW] = run_count, column, row
-            runs[run_count, STOP] = runs[run_count, USABLE] = runs[run_count, GROUND_POINTS] = runs[
-                run_count, COVER
-            ] = 0
+            for counter in (STOP, USABLE, GROUND_POINTS, COVER):
+                runs[run_count, counter] = 0
             run_count += 1
         run = run_of[i] = table[slot]
         usable = int(roles[i] != UNUSED)
         runs[run, STOP] += 1
         runs[run, USABLE] += usable
         runs[run, GROUND_POINTS] += (roles[i] == GROUND) | (roles[i] == WATER)
-        runs[run, COVER] |= usable << (
-            y % _BLOCK_STEPS * 8 // _BLOCK_STEPS * 8 + x % _BLOCK_STEPS * 8 // _BLOCK_STEPS
-        )
+        cell = y % _BLOCK_STEPS * 8 // _BLOCK_STEPS * 8 + x % _BLOCK_STEPS * 8 // _BLOCK_STEPS
+        runs[run, COVER] |= usable << cell
     return run_count
 
 
@@ -246,10 +238,8 @@ def _store_points(
         record = runs[run_of[i], STOP]
         runs[run_of[i], STOP] = record + 1
         x, y = _to_steps(xyz[0, i]), _to_steps(xyz[1, i])
-        records[record, 0], as_floats[record, 1] = (
-            x % _BLOCK_STEPS | y % _BLOCK_STEPS << 16,
-            xyz[2, i],
-        )
+        records[record, 0] = x % _BLOCK_STEPS | y % _BLOCK_STEPS << 16
+        as_floats[record, 1] = xyz[2, i]
         records[record, 2] = start + i | int(roles[i]) << OFFSET_BITS
         for word in range(extras.shape[1]):
             records[record, 3 + word] = extras[i, word]
@@ -290,15 +280,10 @@ def _decode_points(
         for record in range(runs[run, START], runs[run, STOP]):
             packed_xy, packed_offset = np.int64(records[record, 0]), np.int64(records[record, 2])
             x, y = left + (packed_xy & 0xFFFF), bottom + (packed_xy >> 16)
-            xyz[count, 0], xyz[count, 1], xyz[count, 2] = (
-                x / _STEPS_PER_METRE,
-                y / _STEPS_PER_METRE,
-                as_floats[record, 1],
-            )
-            roles[count], index[count] = (
-                packed_offset >> OFFSET_BITS,
-                chunk | packed_offset & OFFSET_MASK,
-            )
+            xyz[count, 0], xyz[count, 1] = x / _STEPS_PER_METRE, y / _STEPS_PER_METRE
+            xyz[count, 2] = as_floats[record, 1]
+            roles[count] = packed_offset >> OFFSET_BITS
+            index[count] = chunk | packed_offset & OFFSET_MASK
             for word in range(extras.shape[1]):
                 extras[count, word] = records[record, 3 + word]
             count += (west <= x) & (x < east) & (south <= y) & (y < north)

@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 import shapely
 
+from pc3d.engine import scan
 from pc3d.engine.catalog import Catalog, run_on_files
 from pc3d.engine.overlaps import VerticalOffset, largest_offset, shared_blocks
 from pc3d.engine.profiling import drop_strays, measure_profile
 from pc3d.engine.runners import Runner, Task
-from pc3d.engine.scan import (
-    POINTS_FILE,
-    RUNS_FILE,
-    FileScanner,
-    ScannedFile,
-    batch_bytes,
-    fit_batch_size,
-)
+from pc3d.engine.scan import POINTS_FILE, RUNS_FILE, ScannedFile
 from pc3d.engine.store import CHUNK, CHUNK_BITS, Store, block_corners, sort_runs
 from pc3d.engine.workspace import Workspace, cache_key
 from pc3d.errors import Pc3dError
@@ -57,8 +51,8 @@ class Survey:
     @property
     def corners(self) -> np.ndarray:
         """The (2, 3) least and greatest x, y and z, on the map."""
-        statistics = [file.statistics for file in self.files.values() if file.header.count]
-        corners = np.array([(each.low, each.high) for each in statistics] or np.zeros((1, 2, 3)))
+        filled = [file.statistics for file in self.files.values() if file.header.count]
+        corners = np.array([(file.low, file.high) for file in filled] or np.zeros((1, 2, 3)))
         return np.array([corners[:, 0].min(0), corners[:, 1].max(0)])
 
     @property
@@ -102,7 +96,6 @@ class Survey:
 
 def scan_survey(
     catalog: Catalog,
-    options: InputOptions,
     workspace: Workspace,
     runner: Runner,
     keep_records: bool = False,
@@ -115,40 +108,34 @@ def scan_survey(
     stores colour and intensity. `previous` is a scan of the same files in another frame.
     """
     headers, previous_files = catalog.headers, previous.files if previous else {}
-    settings = (
-        catalog.frame.as_json(),
-        catalog.frame.shift,
-        options.subset(InputOptions),
-        with_extras,
-    )
+    frame, options = catalog.frame, catalog.options
+    settings = frame.as_json(), frame.shift, options.subset(InputOptions), with_extras
     disk_bytes = sum(file.count * (file.record_size + _DISK_BYTES) for file in headers.values())
     keep_records = keep_records and shutil.disk_usage(workspace.folder).free > 2 * disk_bytes
     tasks, folders = {}, [file.folder for file in previous_files.values()]
     for number, header in headers.items():
         scanned = previous_files.get(number)
         free_bytes = runner.free_bytes - GDAL_BYTES
-        scanner = FileScanner(
+        scanner = scan.FileScanner(
             header,
-            catalog.frame,
+            frame,
             options,
             folder=workspace.folder / f"read-{cache_key(header.key, settings)}",
-            batch_size=scanned.batch_size if scanned else fit_batch_size(header, free_bytes),
+            batch_size=scanned.batch_size if scanned else scan.fit_batch_size(header, free_bytes),
             threads=runner.threads_per_task(len(headers)),
             keep_records=keep_records and header.is_compressed and not scanned,
             with_extras=with_extras,
             previous=scanned,
         )
-        tasks[number] = Task(scanner, batch_bytes(header, scanner.batch_size))
+        tasks[number] = Task(scanner, scan.batch_bytes(header, scanner.batch_size))
         folders.append(scanner.folder)
     workspace.keep_only("read", folders)
     files, failures = run_on_files("Reading", tasks, runner)
     scattered = [number for number, file in files.items() if _is_scattered(file)]
     if len(scattered) < len(files):
         for number in scattered:
-            name = files.pop(number).name
-            failures[number] = (
-                f"{name}: the points are thousands of km apart, so the file is damaged"
-            )
+            cause = "the points are thousands of km apart, so the file is damaged"
+            failures[number] = f"{files.pop(number).name}: {cause}"
 
     runs, strays = drop_strays(_index_runs(catalog.name, files, runner))
     paths = {number: file.folder / POINTS_FILE for number, file in files.items()}
@@ -160,7 +147,7 @@ def scan_survey(
     shared = shared_blocks(store)
     offset = runner.run(partial(largest_offset, shared)) if shared else None
     failures = dict(sorted((catalog.failures | failures).items()))
-    return Survey(catalog.name, files, failures, catalog.frame, store, profile, strays, offset)
+    return Survey(catalog.name, files, failures, frame, store, profile, strays, offset)
 
 
 def _read_runs(file: ScannedFile) -> np.ndarray:

@@ -31,6 +31,7 @@ class Tile:
     core_points: np.ndarray  # the indices of the points in the core
     device: Device
     path: Path  # of the file that will hold the results
+    area: shapely.Geometry | None = None  # in the survey's metres; None is the whole tile
 
     # The results for each point of the core:
     heights: np.ndarray = field(init=False)  # NaN where the terrain is a guess
@@ -51,21 +52,24 @@ class Tile:
 
     def get(self, value_type: type[Value], default: Value | None = None) -> Value:
         """Return the value of a type that an earlier stage has put, or else the default."""
-        return (
-            self._values[value_type] if default is None else self._values.get(value_type, default)
-        )
+        if default is None:
+            return self._values[value_type]
+        return self._values.get(value_type, default)
 
-    def clip(self, area: shapely.Geometry) -> None:
-        """Drop the results outside an area. A tree whose top is in the area stays whole."""
-        shapely.prepare(area)
+    def in_area(self, points: np.ndarray) -> np.ndarray:
+        """Return whether each of the (n, 3) points lies in the area that the job is limited to."""
+        if self.area is None:
+            return np.ones(len(points), bool)
+        shapely.prepare(self.area)
+        return shapely.intersects_xy(self.area, points[:, :2] + self.corner - NUDGE)
 
-        def is_inside(points: np.ndarray) -> np.ndarray:
-            return shapely.intersects_xy(area, points[:, :2] + self.corner - NUDGE)
+    def clip(self) -> None:
+        """Drop the results outside the area. A tree whose top is in the area stays whole."""
 
         def mask(cell: float) -> Raster:
             grid = Raster(np.empty(raster_shape(self.extent, cell), bool), cell)
             centres = grid.centres(np.arange(grid.values.size))
-            return Raster(is_inside(centres).reshape(grid.values.shape), cell)
+            return Raster(self.in_area(centres).reshape(grid.values.shape), cell)
 
         cells = {self.profile.canopy_cell, *(raster.cell for raster in self.rasters.values())}
         masks = {cell: mask(cell) for cell in cells}
@@ -73,7 +77,7 @@ class Tile:
             values = np.where(masks[raster.cell].values, raster.values, np.float32("nan"))
             self.rasters[name] = Raster(values, raster.cell)
 
-        is_listed = is_inside(self.points.xyz[self.tops])
+        is_listed = self.in_area(self.points.xyz[self.tops])
         is_kept = masks[self.profile.canopy_cell].nearest(self.points.xyz[self.core_points])
         is_kept |= np.append(is_listed, False)[self.labels]
         self.heights = np.where(is_kept, self.heights, np.float32("nan"))

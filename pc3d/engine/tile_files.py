@@ -1,7 +1,7 @@
 """The file that a tile leaves: labels for its points, rows for its trees, and its rasters."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from cuda_ops.kernel import serial
 from pc3d.engine.store import OFFSET_BITS, OFFSET_MASK
 from pc3d.engine.tile import Tile
 from pc3d.engine.workspace import read_arrays, read_summary, save_arrays
-from pc3d.grid import NUDGE, Box, Raster
+from pc3d.grid import NUDGE, Box
 from pc3d.io.mosaic import Patch
 from pc3d.point_classes import UNUSED
 from pc3d.tree_table import Columns
@@ -60,16 +60,14 @@ class TileFile:
     def patch(self, name: str) -> Patch:
         """Return the tile's part of a raster, which is read only when it is needed."""
         west, south, east, north = self.summary.rasters[name][1]
-        return Patch((west, south, east, north), partial(_read_array, self.path, name))
+        return Patch((west, south, east, north), lambda: self.read(name)[0])
 
 
-def save_tile(
-    tile: Tile, area: shapely.Geometry | None, stride: int, device: str, seconds: dict[str, float]
-) -> None:
+def save_tile(tile: Tile, stride: int, device: str, seconds: dict[str, float]) -> None:
     """Save a tile's results, with the height and class of every `stride`-th point as a sample."""
     labels_by_chunk, point_counts = _group_by_chunk(tile)
     patches, rasters = {}, {}
-    for name, (box, values) in _crop_rasters(tile, area).items():
+    for name, box, values in _crop_rasters(tile):
         cell = tile.rasters[name].cell
         patches[name], rasters[name] = values, (cell, box, _count_valid(values) * cell**2)
     columns = {name: _count_valid(values) for name, values in tile.trees.items()}
@@ -93,25 +91,19 @@ def split_bytes(joined: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np
     return np.array([data[start:stop].tobytes() for start, stop in spans], object)
 
 
-def _read_array(path: Path, name: str) -> np.ndarray:
-    return read_arrays(path, [name])[0]
-
-
 def _count_valid(values: np.ndarray) -> int:
     return int(np.isfinite(values).sum()) if values.dtype.kind == "f" else len(values)
 
 
 def _without_objects(trees: Columns) -> Columns:
     """Turn labels into strings, and crowns into WKB that is laid end to end."""
-    crowns = shapely.to_wkb(trees["crown"]).tolist()
-    return {
-        name: np.array([text or "" for text in values], str) if values.dtype == object else values
-        for name, values in trees.items()
-        if name != "crown"
-    } | {
-        "crown": np.cumsum([0, *map(len, crowns)]),
-        "crown_bytes": np.frombuffer(b"".join(crowns), np.uint8),
-    }
+    arrays = dict(trees)
+    crowns = shapely.to_wkb(arrays.pop("crown")).tolist()
+    for name, values in arrays.items():
+        if values.dtype == object:
+            arrays[name] = np.array([text or "" for text in values], str)
+    ends = np.cumsum([0, *map(len, crowns)])
+    return arrays | {"crown": ends, "crown_bytes": np.frombuffer(b"".join(crowns), np.uint8)}
 
 
 def _restore_blanks(values: np.ndarray) -> np.ndarray:
@@ -127,37 +119,30 @@ def _group_by_chunk(tile: Tile) -> tuple[dict[int, np.ndarray], np.ndarray]:
     sizes = np.bincount(index >> OFFSET_BITS, minlength=len(chunks))
     ends = np.cumsum(sizes)
     packed, counts = np.empty((len(index), 3), np.int32), np.zeros(len(tile.tops), np.int64)
-    _pack(
-        index, tile.heights.view(np.int32), tile.classes, tile.labels, ends - sizes, packed, counts
-    )
+    heights = tile.heights.view(np.int32)
+    _pack(index, heights, tile.classes, tile.labels, ends - sizes, packed, counts)
     parts = zip(chunks, np.split(packed, ends[:-1]), strict=True)
     return {key: part for key, part in parts if len(part)}, counts
 
 
-def _crop_rasters(
-    tile: Tile, area: shapely.Geometry | None
-) -> dict[str, tuple[list[int], np.ndarray]]:
-    """Return each raster's cells in the core, as far as the data reach, and their box in cells."""
+def _crop_rasters(tile: Tile) -> Iterator[tuple[str, list[int], np.ndarray]]:
+    """Yield each raster's name, box in cells and values in the core, as far as the data reach."""
     bounds = np.array([[np.inf] * 2, [-np.inf] * 2])
     _grow_bounds(tile.points.xyz, tile.points.roles, bounds)
     if not np.isfinite(bounds).all():
-        return {}
+        return
     bounds -= NUDGE
-    if area:
-        low, high = np.reshape(area.bounds, (2, 2)) - tile.corner
+    if tile.area:
+        low, high = np.reshape(tile.area.bounds, (2, 2)) - tile.corner
         bounds = bounds.clip(low, high)
-    crops = {name: _crop(raster, tile, bounds) for name, raster in tile.rasters.items()}
-    return {name: crop for name, crop in crops.items() if crop}
-
-
-def _crop(raster: Raster, tile: Tile, bounds: np.ndarray) -> tuple[list[int], np.ndarray] | None:
-    core = np.ceil(np.reshape(tile.core, (2, 2)) / raster.cell - 0.5)
-    west, south = np.maximum(core[0], bounds[0] // raster.cell).astype(int)
-    east, north = np.minimum(core[1], bounds[1] // raster.cell + 1).astype(int)
-    if west >= east or south >= north:
-        return None
-    box = np.array([west, south, east, north]) + np.tile(tile.corner / raster.cell, 2).astype(int)
-    return box.tolist(), raster.values[south:north, west:east]
+    for name, raster in tile.rasters.items():
+        core = np.ceil(np.reshape(tile.core, (2, 2)) / raster.cell - 0.5)
+        west, south = np.maximum(core[0], bounds[0] // raster.cell).astype(int)
+        east, north = np.minimum(core[1], bounds[1] // raster.cell + 1).astype(int)
+        if west < east and south < north:
+            origin = np.tile(tile.corner / raster.cell, 2).astype(int)
+            box = np.array([west, south, east, north]) + origin
+            yield name, box.tolist(), raster.values[south:north, west:east]
 
 
 @serial

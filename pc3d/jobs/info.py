@@ -25,7 +25,7 @@ def info(source: Source, options: InputOptions) -> dict[str, Any]:
     inputs = list_inputs(source)
     with open_workspace(None) as workspace, thread_runner(count_cores(), None) as runner:
         catalog = build_catalog(source_name(source), inputs, options, workspace, runner)
-        survey = scan_survey(catalog, options, workspace, runner)
+        survey = scan_survey(catalog, workspace, runner)
     profile, files = survey.profile, [*survey.files.values()]
     plan: dict[str, Any] = {
         "ground": choose_ground(profile),

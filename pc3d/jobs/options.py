@@ -172,10 +172,8 @@ class SegmentOptions(GroundOptions):
             values = [*map(float, shift.split(",") if isinstance(shift, str) else shift)]
         except (ValueError, TypeError):
             values = []
-        if (
-            len(values) != 2 * max(len(self.orthos), 1)
-            or not math.hypot(*values) <= _MAX_ORTHO_SHIFT
-        ):
+        has_all = len(values) == 2 * max(len(self.orthos), 1)
+        if not (has_all and math.hypot(*values) <= _MAX_ORTHO_SHIFT):
             raise OptionError(
                 "--ortho-shift needs metres east and north for each orthophoto, as in 1.5,-2; "
                 f"not {shift!r}"

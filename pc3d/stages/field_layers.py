@@ -19,7 +19,7 @@ class FieldLayerStage(Stage):
     def start(self, job: Job) -> None:
         job.protected_paths.append(self.layer.name)
 
-    def prepare(self, job: Job) -> None:
+    def check(self, job: Job) -> None:
         frame, bounds = job.survey.frame, job.survey.bounds
         cloud = frame.shapes_to_metres(shapely.box(*bounds))
         if not shapely.dwithin(self.layer.in_metres(frame), cloud, STEM_MARGIN).any():

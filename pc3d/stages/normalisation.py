@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cuda_ops.kernel import serial
 from pc3d.engine.stage import TileStage
 from pc3d.engine.tile import Tile
-from pc3d.point_classes import FREE, GROUND, UNUSED
-from pc3d.stages.terrain.classification import classify_points
+from pc3d.point_classes import FREE, GROUND, GROUND_CLASS, KEPT, NOISE, OTHER, UNUSED
 from pc3d.stages.terrain.ground import Terrain
 from pc3d.stages.terrain.outliers import find_floating
 from pc3d.stages.terrain.stage import GroundRules
 from pc3d.stages.thinning import VoxelCloud
 
-_LOWEST_FOLIAGE = 1  # metres; lower points belong to no tree, unless the user asks for seedlings
+_LOWEST_FOLIAGE = 1.0  # metres; lower points belong to no tree, unless the user asks for seedlings
+_BATCH_SIZE = 100_000  # points, few enough to stay in the processor's cache
+_LOW_NOISE_DEPTH = 0.7  # metres under twice the ground's band; a deeper point is noise
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,16 @@ class Normalise(TileStage):
 
     def process_tile(self, tile: Tile) -> None:
         cloud = tile.get(VoxelCloud)
-        points = cloud.tops.copy()
+        points = tile.points.xyz.take(cloud.voxels.top, axis=0)
         points[:, 2] -= tile.get(Terrain).z.bilinear(points)
         weights = np.where(cloud.roles == UNUSED, np.float32(0), cloud.voxels.weight)
-        is_noise = find_floating(points, points[:, 2], weights, tile.extent, tile.profile.spacing)
+        is_noise = find_floating(points, weights, tile.extent, tile.profile.spacing)
         is_free = cloud.roles == FREE
         if tile.get(GroundRules).ignores_ground_class:
             is_free |= cloud.roles == GROUND
-        floor = min(_LOWEST_FOLIAGE, self.min_height / 2)
+        floor = _LOWEST_FOLIAGE
+        if tile.profile.shows_crowns:
+            floor = min(floor, float(self.min_height) / 2)
         tile.put(NormalisedCloud(points, is_noise, is_free & ~is_noise, floor))
 
 
@@ -53,14 +57,40 @@ class LabelPoints(TileStage):
 
     def process_tile(self, tile: Tile) -> None:
         cloud, normalised = tile.get(VoxelCloud), tile.get(NormalisedCloud)
-        tile.heights, tile.classes, tile.labels = classify_points(
-            tile.points.xyz,
-            tile.core_points,
-            cloud.voxels.point_voxels,
-            cloud.roles,
-            normalised.is_noise,
-            cloud.labels,
-            tile.get(Terrain),
-            tile.get(GroundRules).classifies_ground,
-            normalised.floor,
-        )
+        terrain, reclassify = tile.get(Terrain), tile.get(GroundRules).classifies_ground
+        roles, trees, is_noise = cloud.roles, cloud.labels, normalised.is_noise
+        floor, count = normalised.floor, len(tile.core_points)
+        tile.heights, tile.classes = np.empty(count, np.float32), np.empty(count, np.uint8)
+        tile.labels = np.empty(count, np.int32)
+        for start in range(0, count, _BATCH_SIZE):
+            batch = np.s_[start : start + _BATCH_SIZE]
+            xyz = tile.points.xyz.take(tile.core_points[batch], axis=0)
+            voxels = cloud.voxels.point_voxels.take(tile.core_points[batch])
+            heights, classes, labels = tile.heights[batch], tile.classes[batch], tile.labels[batch]
+            heights[:], bands = xyz[:, 2] - terrain.z.bilinear(xyz), terrain.band.nearest(xyz)
+            _classify(
+                voxels, roles, is_noise, trees, bands, reclassify, floor, heights, classes, labels
+            )
+
+
+@serial
+def _classify(
+    voxels: np.ndarray,
+    voxel_roles: np.ndarray,
+    voxel_is_noise: np.ndarray,
+    voxel_labels: np.ndarray,
+    bands: np.ndarray,
+    reclassify: bool,
+    floor: float,
+    heights: np.ndarray,
+    classes: np.ndarray,
+    labels: np.ndarray,
+) -> None:
+    """Fill in `classes` and `labels`, and blank the `heights` where the terrain is a guess."""
+    for i in range(len(voxels)):
+        role, height, band = voxel_roles[voxels[i]], heights[i], bands[i]
+        is_noise = voxel_is_noise[voxels[i]] | (height < -2 * band - _LOW_NOISE_DEPTH)
+        new_class = NOISE if is_noise else GROUND_CLASS if reclassify & (height < band) else OTHER
+        classes[i] = KEPT if (role == UNUSED) | ((role == GROUND) & (not reclassify)) else new_class
+        labels[i] = voxel_labels[voxels[i]] if (new_class == OTHER) & (height > floor) else -1
+        heights[i] = np.nan if np.isnan(band) else height

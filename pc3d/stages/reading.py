@@ -46,7 +46,7 @@ class ReadSurvey(Stage):
         if self.area:
             job.protected_paths.append(self.area.name)
 
-    def prepare(self, job: Job) -> None:
+    def check(self, job: Job) -> None:
         catalog = build_catalog(
             job.name, job.inputs, job.options, job.workspace, job.runner, self.default_frame
         )
@@ -67,15 +67,8 @@ class ReadSurvey(Stage):
     def scan(self, job: Job, catalog: Catalog, previous: Survey | None = None) -> Survey:
         """Sort a catalog's points into a store, with the fields that the job's stages need."""
         with_extras = any(job.point_fields & header.fields for header in catalog.headers.values())
-        return scan_survey(
-            catalog,
-            job.options,
-            job.workspace,
-            job.runner,
-            job.rereads_inputs,
-            with_extras,
-            previous,
-        )
+        keep_records = job.rereads_inputs
+        return scan_survey(catalog, job.workspace, job.runner, keep_records, with_extras, previous)
 
     def area_in(self, frame: Frame) -> shapely.Geometry:
         """Return the area as one shape in a frame's metres."""
@@ -113,10 +106,8 @@ def describe_input(survey: Survey) -> list[str]:
         )
     if survey.offset and abs(survey.offset.metres) > _NOTED_OFFSET:
         notes.append(f"{_describe_offset(survey)}, so heights may be off by that much.")
-    if (
-        survey.profile.normalised
-        and (lowest := survey.corners[0, 2] * frame.z.metres) > _NEAR_GROUND
-    ):
+    lowest = survey.corners[0, 2] * frame.z.metres
+    if survey.profile.normalised and lowest > _NEAR_GROUND:
         notes.append(
             f"No value is below {lowest:.0f} m, so the values look like heights of a closed "
             "canopy. If they are elevations, pass a terrain model with --dtm."
@@ -154,9 +145,8 @@ def _check_seams(survey: Survey) -> None:
     low = np.array([file.statistics.low for file in files])
     high = np.array([file.statistics.high for file in files])
     boxes = shapely.box(low[:, 0], low[:, 1], high[:, 0], high[:, 1])
-    for lower, upper in (
-        shapely.STRtree(boxes).query(boxes, "dwithin", 2 / survey.frame.xy.metres).T
-    ):
+    neighbours = shapely.STRtree(boxes).query(boxes, "dwithin", 2 / survey.frame.xy.metres)
+    for lower, upper in neighbours.T:
         if (low[upper, 2] - high[lower, 2]) * survey.frame.z.metres > _MAX_SEAM:
             raise Pc3dError(
                 f"{files[lower].name} reaches up to Z {high[lower, 2]:.0f}, but its neighbour "

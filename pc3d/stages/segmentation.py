@@ -37,7 +37,8 @@ class ModelCanopy(TileStage):
         indices = np.flatnonzero(normalised.may_be_tree & (normalised.points[:, 2] > lowest))
         points, weights = normalised.points.take(indices, axis=0), cloud.voxels.weight.take(indices)
         canopy = model_canopy(points, weights, tile.extent, profile.canopy_cell, profile.spacing)
-        tile.put(replace(canopy, buffered_box=tile.buffered, elevations=cloud.tops[indices, 2]))
+        elevations = tile.points.xyz[cloud.voxels.top.take(indices), 2]
+        tile.put(replace(canopy, buffered_box=tile.buffered, elevations=elevations))
         tile.put(CanopyVoxels(indices))
         tile.rasters["chm"] = cloud.coverage.mask(canopy.chm, tile.rasters["dtm"])
 

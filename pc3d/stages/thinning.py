@@ -17,7 +17,6 @@ class VoxelCloud:
     """A tile's voxels, and where the tile has data."""
 
     voxels: Voxels
-    tops: np.ndarray  # (m, 3): each voxel's highest point
     roles: np.ndarray
     labels: np.ndarray  # each voxel's tree, or -1
     coverage: Coverage
@@ -31,9 +30,9 @@ class Thin(TileStage):
     def process_tile(self, tile: Tile) -> None:
         xyz = tile.points.xyz
         voxels = voxelize(xyz, np.ones(len(xyz), np.float32), VOXEL, tile.points.roles)
-        tops, roles = xyz.take(voxels.top, axis=0), tile.points.roles.take(voxels.top)
-        usable = tops.compress(roles != UNUSED, axis=0)
+        roles = tile.points.roles.take(voxels.top)
+        usable = xyz.take(voxels.top[roles != UNUSED], axis=0)
         coverage = find_coverage(usable, tile.extent, tile.profile.spacing)
-        tile.put(VoxelCloud(voxels, tops, roles, np.full(len(tops), -1, np.int32), coverage))
+        tile.put(VoxelCloud(voxels, roles, np.full(len(roles), -1, np.int32), coverage))
         ones = np.ones(coverage.scanned.values.shape, np.float32)
         tile.rasters["scanned"] = coverage.mask(Raster(ones, coverage.scanned.cell))

@@ -28,13 +28,13 @@ def share_identical(trees, others):
 
 def test_files_a_folder_and_a_vpc_are_one_survey(survey, merged, tmp_path):
     files = sorted(survey.iterdir())
-    links = [{"assets": {"data": {"href": os.path.relpath(one, tmp_path)}}} for one in files]
+    links = [{"assets": {"data": {"href": os.path.relpath(file, tmp_path)}}} for file in files]
     (tmp_path / "all.vpc").write_text(json.dumps({"features": links}))
     for source in survey, [*files, files[0]], tmp_path / "all.vpc":
         result = pc3d.segment(source, tmp_path / "out", overwrite=True)
         assert result.trees.equals(merged.trees) and (result.labels == merged.labels).all()
-    written = [laspy.read(tmp_path / "out/points" / one.name) for one in files]
-    assert (np.concatenate([one["treeID"] for one in written]) == merged.labels).all()
+    written = [laspy.read(tmp_path / "out/points" / file.name) for file in files]
+    assert (np.concatenate([las["treeID"] for las in written]) == merged.labels).all()
     assert pc3d.info(survey)["files"] == 4
     pc3d.segment(files[0], tmp_path / "out", overwrite=True)
     assert not (tmp_path / "out/points").exists()
@@ -42,13 +42,13 @@ def test_files_a_folder_and_a_vpc_are_one_survey(survey, merged, tmp_path):
 
 def test_the_real_survey_in_three_forms(data, tmp_path):
     files = sorted((data / "survey").glob("*.laz"))
-    parts = [laspy.read(one) for one in files]
+    parts = [laspy.read(file) for file in files]
     with laspy.open(tmp_path / "merged.laz", "w", header=parts[0].header) as writer:
         for part in parts:
             writer.write_points(part.points)
     first, *others = (
-        pc3d.segment(one).trees
-        for one in (files, data / "survey/bcts.vpc", tmp_path / "merged.laz")
+        pc3d.segment(source).trees
+        for source in (files, data / "survey/bcts.vpc", tmp_path / "merged.laz")
     )
     assert all(share_identical(first, other) >= 0.995 for other in others)
 
@@ -62,7 +62,7 @@ def test_overlapping_and_empty_files_give_each_tree_once(tmp_path):
     write_las(tmp_path / "b/empty.laz", xyz[:0], crs="EPSG:2992")
     result = pc3d.segment([tmp_path / "a", tmp_path / "b"], tmp_path / "out")
     assert len(result.trees) == len(TREES)
-    names = {one.name for one in (tmp_path / "out/points").iterdir()}
+    names = {file.name for file in (tmp_path / "out/points").iterdir()}
     assert names == {"tile.laz", "tile_2.laz", "empty.laz"}
 
 

@@ -24,7 +24,7 @@ def moved(las, by):
 
 @pytest.fixture(scope="module")
 def stand():
-    return [pc3d.simulate(size=80, slope=15, sensor=one) for one in ("als", "photo")]
+    return [pc3d.simulate(size=80, slope=15, sensor=sensor) for sensor in ("als", "photo")]
 
 
 @pytest.fixture(scope="module")
@@ -88,11 +88,16 @@ def test_results_stand_for_their_clouds_and_lend_their_settings(compared, tmp_pa
     assert not run("compare", "a_pc3d", "b", "--overwrite").exit_code
 
 
+def test_the_sides_of_a_comparison_can_be_compared_again(compared):
+    again = pc3d.compare(compared.folder / "first", compared.folder / "second")
+    assert again.scores["matched"] == compared.scores["matched"]
+
+
 def test_growth_is_no_shift_and_a_felled_tree_is_missed():
     grown = (TREES + np.array([0, 0, 1.5, 0]))[1:]
     scores = pc3d.compare(cones()[0], cones(grown, seed=1)[0] - SHIFT).scores
     np.testing.assert_allclose(scores["shift_m"], SHIFT, atol=0.15)
-    assert [scores[one] for one in ("matched", "only_first", "only_second")] == [4, 1, 0]
+    assert [scores[outcome] for outcome in ("matched", "only_first", "only_second")] == [4, 1, 0]
     assert scores["errors"]["height_m"]["bias"] == pytest.approx(1.5, abs=0.1)
 
 
@@ -104,7 +109,7 @@ def test_other_systems_and_units_are_converted(tmp_path, crs, unit, side):
     xyz = [cones()[0], cones(seed=1)[0] + np.array([0, 0, 20])]
     change = pyproj.Transformer.from_crs(32632, crs, always_xy=True)
     other = np.c_[*change.transform(*xyz[side].T[:2]), xyz[side][:, 2] / unit]
-    paths = [write_las(tmp_path / f"{at}.laz", one) for at, one in enumerate(xyz)]
+    paths = [write_las(tmp_path / f"{number}.laz", points) for number, points in enumerate(xyz)]
     system = crs + "+8228" * (unit != 1)
     write_las(
         paths[side],
@@ -131,7 +136,7 @@ def test_only_the_common_area_counts(tmp_path, larger):
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_surveys_apart_are_refused_with_both_extents(tmp_path, on_disk):
     clouds = [make_las(cones()[0] + np.array([east, 0, 0])) for east in (0, 7000)]
-    paths = [write_las(tmp_path / f"{at}.laz", one.xyz) for at, one in enumerate(clouds)]
+    paths = [write_las(tmp_path / f"{number}.laz", las.xyz) for number, las in enumerate(clouds)]
     with pytest.raises(
         pc3d.Pc3dError, match=r"does not overlap.*x 507000 to 50704.*x 500000 to 50004"
     ):
@@ -201,12 +206,12 @@ def test_every_tree_is_listed_once_in_any_forest(seed):
 
 
 def test_real_pairs(data):
-    als, uav = (data / f"sensors/spanner_{one}.laz" for one in ("als", "uls"))
+    als, uav = (data / f"sensors/spanner_{sensor}.laz" for sensor in ("als", "uls"))
     scores = pc3d.compare(als, uav).scores
     assert (
         abs(np.array(scores["shift_m"])).max() < 0.3 and scores["errors"]["height_m"]["r2"] > 0.95
     )
-    dates = [data / f"sensors/marburg_dap_{one}.laz" for one in ("november", "september")]
+    dates = [data / f"sensors/marburg_dap_{month}.laz" for month in ("november", "september")]
     there, back = (pc3d.compare(*dates[::way], shift=0).scores["shift_m"] for way in (1, -1))
     assert abs(np.add(there, back)).max() < 0.2
 

@@ -34,7 +34,7 @@ def test_an_area_keeps_its_own_trees_whole(survey, whole, corner, tmp_path, suff
     assert (np.bincount(result.labels)[1:] == result.trees["points"]).all()
     assert result.run["area_m2"] == pytest.approx(area.area, rel=0.02)
     assert np.isfinite(result.chm.read()).sum() / 4 == pytest.approx(area.area, rel=0.02)
-    xy = np.concatenate([laspy.read(one).xyz[:, :2] for one in sorted(survey.iterdir())])
+    xy = np.concatenate([laspy.read(file).xyz[:, :2] for file in sorted(survey.iterdir())])
     outside = ~shapely.contains_xy(area.buffer(1), xy) & (result.labels == 0)
     assert np.isnan(result.heights[outside]).all() and not result.classes[outside].any()
 

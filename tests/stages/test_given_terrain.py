@@ -51,7 +51,7 @@ def test_another_datum_is_measured_and_reported(tmp_path, lift, returns):
     result = pc3d.segment(cloud, dtm=write_terrain(tmp_path / "dtm.tif", lift=lift))
     has_true_heights(result)
     assert result.run["settings"]["dtm_offset"] == pytest.approx(-lift, abs=0.03)
-    assert ["vertical datum" in one for one in result.run["notes"]] == [True] * bool(lift)
+    assert ["vertical datum" in note for note in result.run["notes"]] == [True] * bool(lift)
 
 
 def test_a_closed_canopy_gives_no_offset(tmp_path):

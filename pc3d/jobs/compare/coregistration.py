@@ -21,16 +21,14 @@ from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
 from pc3d.profile import Profile
 from pc3d.stages.reading import ReadSurvey
-from pc3d.stages.terrain.external import datum_of_samples
+from pc3d.stages.terrain.datum import estimate_datum
 
 Shift = tuple[float | None, float | None, float | None]  # metres; None is to be measured
 
 MAX_SHIFT = 5  # metres across that can be measured
 
 _MAX_VERTICAL_SHIFT = 101  # metres; the geoid lies no farther from the ellipsoid
-_MIN_SHIFT = (
-    0.1  # metres; a smaller shift cannot be measured, and would only move points on the grid
-)
+_MIN_SHIFT = 0.1  # metres; a smaller shift cannot be measured, and only moves points on the grid
 _SAMPLES = 24  # squares
 _MARGIN = 8  # metres around a sampled square
 _RIM = 24  # metres beyond the first survey, so that the crowns along its edge are whole
@@ -79,11 +77,10 @@ class ReadCoregistered(ReadSurvey):
             survey = self.scan(job, replace(nearby, frame=replace(frame, shift=shift)), survey)
 
         around = extent.buffer(_RIM, join_style="mitre")
+        usable_runs = np.count_nonzero(survey.store.runs[:, USABLE])
         if self.area:
             job.area = self.area_in(reference.frame)
-        elif len(survey.store.runs_under(around.bounds)) < np.count_nonzero(
-            survey.store.runs[:, USABLE]
-        ):
+        elif len(survey.store.runs_under(around.bounds)) < usable_runs:
             job.area = around
         self.points_frame = survey.frame
         return replace(survey, frame=reference.frame)
@@ -104,14 +101,9 @@ class ReadCoregistered(ReadSurvey):
             )
 
     def _no_overlap(self, name: str, frame: Frame, bounds: list[float]) -> Pc3dError:
-        reference = self.reference
-        boxes = [
-            frame.shapes_to_metres(shapely.box(*bounds)),
-            shapely.box(*reference.surface.bounds),
-        ]
-        second, first = map(
-            describe_box, shapely.bounds(reference.frame.shapes_to_map(np.array(boxes)))
-        )
+        reference, to_map = self.reference, self.reference.frame.shapes_to_map
+        second = describe_box(to_map(frame.shapes_to_metres(shapely.box(*bounds))).bounds)
+        first = describe_box(to_map(shapely.box(*reference.surface.bounds)).bounds)
         return Pc3dError(
             f"{name}: the cloud does not overlap {reference.name}: it covers {second}, "
             f"and {reference.name} covers {first}"
@@ -119,7 +111,7 @@ class ReadCoregistered(ReadSurvey):
 
     def _find_shift(self, job: Job, survey: Survey) -> tuple[float, float, float]:
         """Return the metres to add to the survey, and measure those that the user did not give."""
-        (x, y, z), reference = self.shift, self.reference
+        (x, y, z), reference, run = self.shift, self.reference, job.runner.run
         whole_metres = np.round([x or 0, y or 0])
         runs = survey.store.runs_under(tuple(reference.surface.bounds - np.tile(whole_metres, 2)))
         store, corners = sample_squares(survey.store, runs, _SAMPLES)
@@ -127,23 +119,20 @@ class ReadCoregistered(ReadSurvey):
             across = np.array([x, y]) - whole_metres
         else:
             surfaces = [_window(reference.surface, corner + whole_metres) for corner in corners]
-            match = job.runner.run(
-                partial(_match_canopies, store, corners, surfaces, survey.profile)
-            )
+            match = run(partial(_match_canopies, store, corners, surfaces, survey.profile))
             if match is None:
                 raise Pc3dError(
                     f"the canopies of {reference.name} and {survey.name} match at no single shift "
                     f"within {MAX_SHIFT} m; give the metres to add to the second with --shift X,Y,Z"
                 )
             across = match
-        is_shifted = x is not None or np.hypot(*across) > _MIN_SHIFT
-        east, north = (
-            ((across + whole_metres).round(2) + 0.0).tolist() if is_shifted else (0.0, 0.0)
-        )
+        east = north = 0.0
+        if x is not None or np.hypot(*across) > _MIN_SHIFT:
+            east, north = ((across + whole_metres).round(2) + 0.0).tolist()  # + 0.0 turns -0 into 0
         if z is not None:
             return east, north, z
         grounds = [_window(reference.ground, corner + whole_metres) for corner in corners]
-        up = job.runner.run(partial(_match_ground, store, corners, grounds, survey.profile, across))
+        up = run(partial(_match_ground, store, corners, grounds, survey.profile, across))
         if up is None or abs(up) > _MAX_VERTICAL_SHIFT:
             cause = "they share no bare ground" if up is None else f"it seems to be {up:.0f} m"
             raise Pc3dError(
@@ -161,9 +150,7 @@ def _window(mosaic: Mosaic, corner: np.ndarray) -> np.ndarray:
     # Average between the cells' centres, or a coarse terrain on a slope would be a flight of steps.
     reach = max(mosaic.cell - SURFACE_CELL, 0) / 2
     offsets = {-reach, reach}
-    values = [
-        mosaic.nearest((x + dx).ravel(), (y + dy).ravel()) for dx in offsets for dy in offsets
-    ]
+    values = [mosaic.nearest(x.ravel() + dx, y.ravel() + dy) for dx in offsets for dy in offsets]
     return np.mean(values, axis=0).reshape(x.shape)
 
 
@@ -175,13 +162,13 @@ def _match_ground(
     across: np.ndarray,
 ) -> float | None:
     """Return the vertical shift. Only bare ground counts, since canopies differ between surveys."""
-    samples, heights = [], []
+    squares = []
     for corner, ground in zip(corners, grounds, strict=True):
         xyz = store.fetch_square(corner, SQUARE_SIDE).select_for_terrain(profile.ground_class)
         moved = xyz + np.append(across + _MARGIN, 0).astype(np.float32)
-        samples.append(xyz)
-        heights.append(xyz[:, 2] - Raster(ground, SURFACE_CELL).bilinear(moved))
-    datum = datum_of_samples(samples, heights, SQUARE_SIDE, profile)
+        xyz[:, 2] -= Raster(ground, SURFACE_CELL).bilinear(moved)
+        squares.append(xyz)
+    datum = estimate_datum(squares, SQUARE_SIDE, profile)
     return -datum.offset if datum.support else None
 
 

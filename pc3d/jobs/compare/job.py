@@ -88,13 +88,11 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
             for survey, side in zip(surveys, SIDES, strict=True)
         )
         predictions = prediction_from_result(first), prediction_from_result(second)
-        shared = agreement.raster_difference(
-            surveys[0].rasters["scanned"], surveys[1].rasters["scanned"]
-        )
+        coverages = [survey.rasters["scanned"] for survey in surveys]
+        shared = agreement.raster_difference(coverages[0], coverages[1])
         area = sum(np.isfinite(patch.read()).sum() for patch in shared.patches) * shared.cell**2
         if not area:
             raise Pc3dError(f"{inputs[0].name} and {inputs[1].name} cover no common ground")
-        coverages = [survey.rasters["scanned"] for survey in surveys]
         pairs, crowns = _pair_table((first, second), predictions, coverages)
         scores = {
             "format_version": FORMAT_VERSION,
@@ -109,19 +107,15 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
             "reference": _score_both(predictions, coverages, options.reference),
         }
         own_settings = {name: options.as_json()[name] for name in ("output", "shift", "reference")}
-        scores["findings"], scores["notes"] = (
-            agreement.findings(scores),
-            _notes(first, second, scores),
-        )
+        scores["findings"] = agreement.findings(scores)
+        scores["notes"] = _notes(first, second, scores)
         scores["settings"] = first.run["settings"] | own_settings
         difference = agreement.raster_difference(first.chm, second.chm)
         if staging:
             _write(staging, work, pairs, crowns, difference, surveys[0].frame)
         stopwatch.lap("compare")
-        scores["files"], scores["seconds"] = (
-            [*staging.files] if staging else [],
-            stopwatch.as_json(),
-        )
+        scores["files"] = [*staging.files] if staging else []
+        scores["seconds"] = stopwatch.as_json()
         if staging:
             text = json.dumps(scores, indent=2) + "\n"
             staging.path_for(COMPARISON_FILE).write_text(text, encoding="utf-8")
@@ -142,13 +136,9 @@ def _open_folders(
         return
     clouds = [item.path for compared in inputs for item in list_inputs(compared.source)]
     names = [*_FILES, REPORT_FILE, *(f"{side}/{RUN_FILE}" for side in SIDES)]
-    work, protected = (
-        Path(options.output, f"{UNFINISHED_PREFIX}sides"),
-        [options.reference, *clouds],
-    )
-    with result_folder(
-        options.output, names, options.overwrite, protected, COMPARISON_FILE
-    ) as staging:
+    output, protected = Path(options.output), [options.reference, *clouds]
+    work = output / f"{UNFINISHED_PREFIX}sides"
+    with result_folder(output, names, options.overwrite, protected, COMPARISON_FILE) as staging:
         try:
             yield staging, work
         except Pc3dError as error:
@@ -204,9 +194,8 @@ def _score_both(
     is_scored, scores = _is_in_both(coverages, reference.trees), {}
     for prediction, side in zip(predictions, SIDES, strict=True):
         matching = match_trees(prediction, reference, MatchOptions())
-        scores[side] = score_matching(
-            matching, is_scored, _is_in_both(coverages, prediction.trees)
-        ).as_json()
+        is_listed = _is_in_both(coverages, prediction.trees)
+        scores[side] = score_matching(matching, is_scored, is_listed).as_json()
     return scores
 
 

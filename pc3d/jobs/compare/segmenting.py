@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,11 +58,11 @@ def segment_both(
 ) -> tuple[SegmentedSurvey, SegmentedSurvey]:
     """Segment the first survey, and then the second in the first's frame and on its terrain."""
     first_options, second_options = (_side_options(inputs, side, options, work) for side in (0, 1))
-    area = _area_near_second(inputs, first_options, second_options, options)
+    extents = header_extent(inputs[0], first_options), header_extent(inputs[1], second_options)
+    area = extents[0] and extents[1] and _area_near_second(extents[0], extents[1][0], options)
+    stages = [*segment_stages(first_options, area), _CanopySurface()]
     with progress.within("Segmenting the first", 0, 2):
-        first = _segment(
-            inputs[0], first_options, [*segment_stages(first_options, area), _CanopySurface()]
-        )
+        first = _segment(inputs[0], first_options, stages)
     detected, rasters = first.result.run["detected"], first.rasters
     if not detected["area"]:
         raise Pc3dError(f"{inputs[0].name}: the cloud has no usable points")
@@ -72,13 +73,10 @@ def segment_both(
     reader = ReadCoregistered(read_area(second_options.area), reference, options.given_shift)
     stages = _substitute(segment_stages(second_options), ReadSurvey, reader)
     if any(np.isfinite(patch.read()).any() for patch in rasters["dtm"].patches):
-        terrain = _TerrainOfFirst(
-            (work / SIDES[0] / "dtm.tif").absolute(), 0.0, name=inputs[0].name
-        )
-        stages = _substitute(stages, FindTerrain, terrain)
-        stages = _substitute(
-            stages, LabelPoints, _OwnHeights(FindTerrain(second_options.ground)), LabelPoints()
-        )
+        path = (work / SIDES[0] / "dtm.tif").absolute()
+        own_heights = _OwnHeights(FindTerrain(second_options.ground))
+        stages = _substitute(stages, FindTerrain, _TerrainOfFirst(path, 0.0, name=inputs[0].name))
+        stages = _substitute(stages, LabelPoints, own_heights, LabelPoints())
     with progress.within("Segmenting the second", 1, 2):
         return first, _segment(inputs[1], second_options, stages)
 
@@ -106,10 +104,8 @@ def _side_options(
     if user.get("method", method.get("method")) != method.get("method"):
         method = {}
     overridden = _TERRAIN_OPTIONS if user.keys() & _TERRAIN_OPTIONS else set()
-    reading = {
-        name: value for name, value in inputs[side].input_settings.items() if name not in overridden
-    }
-    keywords = reading | method | user
+    stored = inputs[side].input_settings
+    keywords = {name: stored[name] for name in stored if name not in overridden} | method | user
     keywords |= {"output": work / SIDES[side], "overwrite": True, "health": "none"}
     if side == 1:  # the second survey stands on the terrain of the first
         keywords |= {"dtm": None, "dtm_offset": None}
@@ -119,22 +115,15 @@ def _side_options(
 
 
 def _area_near_second(
-    inputs: tuple[ComparedInput, ComparedInput],
-    first_options: SegmentOptions,
-    second_options: SegmentOptions,
-    options: CompareOptions,
+    first_extent: tuple[Layer, Frame], second: Layer, options: CompareOptions
 ) -> Layer | None:
     """Return the area to limit the first survey to, if the first reaches beyond the second."""
-    extents = header_extent(inputs[0], first_options), header_extent(inputs[1], second_options)
-    if not extents[0] or not extents[1]:
-        return None
-    (first, frame), (second, _) = extents[0], extents[1]
+    first, frame = first_extent
     shift = math.hypot(*(metres or 0 for metres in options.given_shift[:2]))
     second = replace(second, reach=second.reach + shift)
     covered = shapely.union_all(replace(first, reach=0).in_metres(frame))
-    if not shapely.dwithin(
-        covered, replace(second, reach=0).in_metres(frame), MAX_SHIFT + shift
-    ).any():
+    second_boxes = replace(second, reach=0).in_metres(frame)
+    if not shapely.dwithin(covered, second_boxes, MAX_SHIFT + shift).any():
         raise second.no_overlap_error(frame, first.name, shapely.total_bounds(first.shapes))
     return None if shapely.union_all(second.in_metres(frame)).contains(covered) else second
 
@@ -181,10 +170,8 @@ class _OwnHeights(TileStage):
     timer = "own ground"
     terrain: FindTerrain
 
-    def prepare(self, job: Job) -> None:
-        activity = job.tile_activity
-        self.terrain.prepare(job)
-        job.tile_activity = activity
+    def check(self, job: Job) -> None:
+        self.terrain.check(job)
 
     def process_tile(self, tile: Tile) -> None:
         terrain, tops = self.terrain.find_terrain(tile), tile.points.xyz[tile.tops[tile.owned]]
@@ -200,30 +187,26 @@ class _WriteSample(WritePoints):
         self.stride = job.survey.count // _SAMPLED_POINTS + 1
         if self.stride > 1:
             self.names = [name.replace("points", "sample", 1) for name in self.names]
-
-    def select(
-        self, cloud: Cloud, statistics: PointStatistics, batches: Batches
-    ) -> tuple[Cloud, PointStatistics, Batches]:
-        if (stride := self.stride) == 1:
-            return cloud, statistics, batches
-        # The sample is held in memory, so that the header can count its points.
-        sample = [
-            (
-                records[::stride].copy(),
-                {name: array[::stride].copy() for name, array in fields.items()},
-            )
-            for records, fields in batches
-        ]
-        header = cloud.header.copy()
-        return_bits = 0b111 if header.point_format.id < 6 else 0b1111  # of byte 14 of a record
-        returns = [np.empty(0, np.uint8), *(records[:, 14] & return_bits for records, _ in sample)]
-        counts = np.bincount(np.concatenate(returns), minlength=16)
-        header.point_count = int(counts.sum())
-        return replace(cloud, header=header), replace(statistics, returns=counts), iter(sample)
+            self.select = partial(_select_sample, self.stride)
 
     def finish(self, job: Job) -> None:
-        super().finish(job)
         if self.stride > 1:
             job.record["sample_stride"] = self.stride
-            for entry in job.record["inputs"]:
-                entry["output"] = None
+        else:
+            super().finish(job)
+
+
+def _select_sample(
+    stride: int, cloud: Cloud, statistics: PointStatistics, batches: Batches
+) -> tuple[Cloud, PointStatistics, Batches]:
+    """The sample is held in memory, so that the header can count its points."""
+    sample = []
+    for records, fields in batches:
+        sampled_fields = {name: array[::stride].copy() for name, array in fields.items()}
+        sample.append((records[::stride].copy(), sampled_fields))
+    header = cloud.header.copy()
+    return_bits = 0b111 if header.point_format.id < 6 else 0b1111  # of byte 14 of a record
+    returns = [np.empty(0, np.uint8), *(records[:, 14] & return_bits for records, _ in sample)]
+    counts = np.bincount(np.concatenate(returns), minlength=16)
+    header.point_count = int(counts.sum())
+    return replace(cloud, header=header), replace(statistics, returns=counts), iter(sample)

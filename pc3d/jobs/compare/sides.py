@@ -58,8 +58,7 @@ class CompareOptions(SegmentOptions):
     @property
     def given_shift(self) -> Shift:
         """The x, y and z of `--shift`, with None for each part that is to be measured."""
-        shift = self.shift
-        if shift is None:
+        if (shift := self.shift) is None:
             return None, None, None
         try:
             parts = shift.replace(",", " ").split() if isinstance(shift, str) else np.ravel(shift)
@@ -88,7 +87,6 @@ class _NamedSettings(TypedDict, total=False):
 
     area: str
     dtm: str | list[str]
-    ground: str
     method: str
     model: str
 
@@ -121,13 +119,14 @@ def _reusable_settings(stored: StoredResult) -> tuple[dict[str, Any], dict[str, 
     method = METHODS.get(validate(settings, _NamedSettings, path).get("method", "learned"))
     if method is None:
         raise Pc3dError(f"{path}: there is no method {settings['method']!r}; give the point cloud")
+    if settings.get("ground") == "dtm":  # which is no value of --ground
+        del settings["ground"]
     terrain = ["dtm", "dtm_offset"] if settings.get("dtm") else ["ground"]
     reading = [*(declared.name for declared in InputOptions.declared()), "area", *terrain]
     segmenting = ["min_height", "method", *(declared.name for declared in method.declared())]
     try:
         for declared in *SegmentOptions.declared(), *method.declared():
-            # The stored `ground` may be "dtm", which is not among that option's choices.
-            if declared.name in settings.keys() & {*reading, *segmenting} - {"ground"}:
+            if declared.name in settings and declared.name in (*reading, *segmenting):
                 declared.check(settings[declared.name])
     except OptionError as error:
         raise Pc3dError(f"{path}: a stored setting is not valid: {error}") from error

@@ -43,11 +43,9 @@ class FitAllometry(FieldLayerStage, ApplyAllometry):
         stems = self._stems_in(job.survey.frame)
         xy = stems.positions[:, :2]
         trees = job.merged.trees_near(np.c_[xy - STEM_MARGIN, xy + STEM_MARGIN])
-        self.equations, self.fit = fit_allometry(stems, trees)
-
-    def finish(self, job: Job) -> None:
-        job.record["allometry_fit"] = cast(AllometryFitRecord, self.fit)
-        if not self.fit["held_out_r2"] > _MIN_R2:
+        self.equations, fit = fit_allometry(stems, trees)
+        job.record["allometry_fit"] = cast(AllometryFitRecord, fit)
+        if not fit["held_out_r2"] > _MIN_R2:
             job.notes.append(
                 "The fitted diameters are hardly better than the mean of the field stems. Check "
                 "the stems' positions."

@@ -5,6 +5,7 @@ import shapely
 
 from cuda_ops.kernel import serial
 from pc3d.canopy import Canopy
+from pc3d.engine.tile import Tile
 from pc3d.grid import Raster
 from pc3d.methods.cleanup import Segments
 
@@ -16,19 +17,14 @@ _JUNCTION_CELLS = 6  # of those nine, that crowns must own for the cell to lie b
 
 
 def outline_crowns(
-    canopy: Canopy,
-    segments: Segments,
-    owners: np.ndarray,
-    wanted: np.ndarray,
-    covered: np.ndarray,
-    cell_counts: np.ndarray,
-    corner: np.ndarray,
+    tile: Tile, owners: np.ndarray, covered: np.ndarray, cell_counts: np.ndarray
 ) -> np.ndarray:
-    """Return the polygons of the `wanted` trees, in map coordinates.
+    """Return the polygons of the tile's own trees, in the survey's metres.
 
     `owners` has each cell's tree, or -1. For each tree, `covered` says whether another crown covers
     its top, and `cell_counts` says how many cells it owns.
     """
+    canopy, segments, wanted = tile.get(Canopy), tile.get(Segments), tile.owned
     top_cells = np.where(covered, 0, canopy.cells[segments.tops])  # cell 0 is no tree's
     smoothed = np.full_like(owners, -1)
     _majority_filter(owners, top_cells, smoothed)
@@ -36,9 +32,9 @@ def outline_crowns(
     # Where the top is covered, or the crown is seen only in scraps, its outline says too little.
     min_cells = np.maximum(_MIN_PATCH_SHARE * cell_counts[wanted], 1)
     patches = Raster(smoothed, canopy.chm.cell)
-    polygons = trace_patches(patches, wanted, top_cells[wanted], min_cells, corner)
+    polygons = trace_patches(patches, wanted, top_cells[wanted], min_cells, tile.corner)
     if (missing := shapely.is_missing(polygons)).any():
-        polygons[missing] = _hulls(canopy, segments, owners, wanted[missing], covered, corner)
+        polygons[missing] = _hulls(tile, owners, wanted[missing], covered)
     return polygons
 
 
@@ -62,18 +58,12 @@ def trace_patches(
     return polygons
 
 
-def _hulls(
-    canopy: Canopy,
-    segments: Segments,
-    owners: np.ndarray,
-    trees: np.ndarray,
-    covered: np.ndarray,
-    corner: np.ndarray,
-) -> np.ndarray:
+def _hulls(tile: Tile, owners: np.ndarray, trees: np.ndarray, covered: np.ndarray) -> np.ndarray:
     """Return the convex hulls of the cells that hold the trees' crown points.
 
     The hull of a canopy tree leaves out the cells in which another tree is seen.
     """
+    canopy, segments = tile.get(Canopy), tile.get(Segments)
     row_of_tree = np.full(len(segments.tops) + 1, -1, np.int32)
     row_of_tree[trees] = np.arange(len(trees))
     row = row_of_tree.take(segments.labels)
@@ -84,7 +74,7 @@ def _hulls(
     points = points[covered[tree] | (owner == tree) | (owner < 0)]
     pairs = np.unique(row[points].astype(np.int64) * size + canopy.cells[points])
     diamond = canopy.chm.cell / 2 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
-    rims = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + corner
+    rims = canopy.chm.centres(pairs % size)[:, None, :2] + diamond + tile.corner
     lines = shapely.linestrings(rims.reshape(-1, 2), indices=(pairs // size).repeat(4))
     return shapely.convex_hull(lines)
 

@@ -88,7 +88,7 @@ class ClassifyTrees(TileStage):
         if classifier.pictures and not self.uses_pictures:
             self._do_without_pictures(job)
         if not isinstance(classifier, Classifier):
-            self.imagery.refine_cell(2 * self.fine_pixel)  # a mask model resamples once more
+            self.imagery.use(2 * self.fine_pixel)  # a mask model resamples once more
             job.notes += classifier.check_scale(sources[0].name, sources[0].pixel)
         elif INTENSITY in classifier.inputs:
             store, corners = sample_squares(job.survey.store, job.survey.store.runs)
@@ -99,7 +99,7 @@ class ClassifyTrees(TileStage):
                 job.notes.append(
                     f"{classifier.name} also learned from intensity, but cannot use this cloud's."
                 )
-        self.imagery.refine_cell(self.fine_pixel)
+        self.imagery.use(self.fine_pixel)
         self.imagery.models[self.kind] = os.fspath(self.model)
         self.model = portable_name(self.model)
 
@@ -122,12 +122,10 @@ class ClassifyTrees(TileStage):
     def process_trees(self, job: Job, trees: Columns) -> Columns:
         if not job.merged.tiles:  # a cloud without points gets the same columns
             trees = trees | {self.kind: np.empty(0, object), f"{self.kind}_confidence": np.empty(0)}
-        self.counts.update(filter(None, trees.get(self.kind, ())))
-        return trees
-
-    def finish(self, job: Job) -> None:
-        if not self.skipped or not job.merged.tiles:
+        if self.kind in trees:
+            self.counts.update(filter(None, trees[self.kind]))
             job.record["labels"][self.kind] = dict(self.counts.most_common())
+        return trees
 
     def _do_without_pictures(self, job: Job) -> None:
         classifier, source = self.load(), next(iter(self.imagery.sources), None)
@@ -170,22 +168,14 @@ class ClassifyHealthIfVisible(ClassifyTrees):
             job.notes.append(f"Pixels of {source.pixel:.2f} m are too coarse to show health.")
 
     def process_trees(self, job: Job, trees: Columns) -> Columns:
-        return super().process_trees(job, trees) if self._is_expected(job) else trees
-
-    def finish(self, job: Job) -> None:
-        if self._is_expected(job):
-            super().finish(job)
-
-    def _is_expected(self, job: Job) -> bool:
-        return bool(self.imagery.sources or self.imagery.paths)
+        is_expected = self.imagery.sources or self.imagery.paths
+        return super().process_trees(job, trees) if is_expected else trees
 
 
 def _load_classifier(name: PathLike, kind: str) -> "Classifier | MaskClassifier":
     if (model := open_model(name, kind, "mask")).card["kind"] == kind:
         return Classifier(model)
-    from pc3d.stages.classification.mask_classifier import (
-        MaskClassifier,
-    )  # OpenCV is slow to import
+    from pc3d.stages.classification.mask_classifier import MaskClassifier  # OpenCV imports slowly
 
     return MaskClassifier(model)
 

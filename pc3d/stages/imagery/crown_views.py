@@ -51,27 +51,24 @@ class CrownViews:
     def crops(self) -> list[list[np.ndarray | None]]:
         """Each tree's crop from each picture, or None where the picture hardly shows the tree."""
         tile, crown_map = self.tile, self.tile.get(CrownMap).trees
-        boxes = np.column_stack([tile.trees[side] for side in BOX_COLUMNS]) - np.tile(
-            tile.corner, 2
-        )
+        boxes = np.column_stack([tile.trees[side] for side in BOX_COLUMNS])
+        boxes -= np.tile(tile.corner, 2)
         if (drawn := tile.get(DrawnOutlines, DrawnOutlines())).polygons is not None:
             boxes[drawn.polygons[tile.owned].astype(bool)] -= np.tile(drawn.shift, 2)
         crops: list[list[np.ndarray | None]] = [[] for _ in tile.owned]
         for picture, colours in zip(tile.get(TilePictures).pictures, self.colours, strict=True):
             for row, tree in enumerate(tile.owned):
                 is_shown = colours["pixel_coverage"][row] >= MIN_COVERAGE
-                crops[row].append(
-                    crop_crown(picture, crown_map, boxes[row], tree) if is_shown else None
-                )
+                crop = crop_crown(picture, crown_map, boxes[row], tree) if is_shown else None
+                crops[row].append(crop)
         return crops
 
     @cached_property
     def points(self) -> list[np.ndarray]:
         """Each tree's (n, 4) x, y, z and intensity."""
         cloud, points = self.tile.get(VoxelCloud), self.tile.points
-        order, starts = sort_by(
-            cloud.labels.take(cloud.voxels.point_voxels) + 1, cloud.labels.max() + 2
-        )
+        labels = cloud.labels.take(cloud.voxels.point_voxels)
+        order, starts = sort_by(labels + 1, cloud.labels.max() + 2)
         trees = []
         for tree in self.tile.owned:
             indices = order[starts[tree + 1] : starts[tree + 2]]
@@ -83,14 +80,10 @@ class CrownViews:
 
     def samples(self, with_points: bool, with_pictures: bool) -> list[TreeSample]:
         """Return the trees in the form that a classifier takes."""
-        return [
-            TreeSample(
-                self.points[row] if with_points else None,
-                height,
-                self.crops[row] if with_pictures else (),
-            )
-            for row, height in enumerate(self.tile.trees["height_m"])
-        ]
+        heights = self.tile.trees["height_m"]
+        points = self.points if with_points else [None] * len(heights)
+        crops = self.crops if with_pictures else [()] * len(heights)
+        return list(map(TreeSample, points, heights, crops))
 
 
 @dataclass

@@ -10,6 +10,7 @@ from pc3d.engine.runners import Runner
 from pc3d.engine.sampling import SQUARE_SIDE, sample_squares, surface_model
 from pc3d.engine.store import Points, Store
 from pc3d.engine.survey import Survey
+from pc3d.engine.tile import Tile
 from pc3d.engine.workspace import file_stamp
 from pc3d.errors import Pc3dError
 from pc3d.grid import Extent
@@ -38,18 +39,18 @@ class ImagerySource:
     notes: list[str] = field(default_factory=list)
     version: Any = None  # of the file
 
-    def picture(self, points: Points, corner: np.ndarray, extent: Extent, cell: float) -> Picture:
+    def picture(self, tile: Tile, cell: float) -> Picture:
         """Return a tile's picture. An orthophoto is resampled to pixels of `cell` metres."""
         if self.ortho:
-            return Picture(self.ortho.read(corner, extent, cell), cell)
-        return _picture_of_points(points, extent, self.pixel)
+            return Picture(self.ortho.read(tile.corner, tile.extent, cell), cell)
+        return _picture_of_points(tile.points, tile.extent, self.pixel)
 
     def as_json(self) -> dict[str, Any]:
         """Return what `run.json` says of the source."""
         record = {"file": self.ortho and self.name, "pixel_m": round(self.pixel, 3)}
-        return (
-            record | self.ortho.as_json() | {"measures": self.signature} if self.ortho else record
-        )
+        if self.ortho:
+            return record | self.ortho.as_json() | {"measures": self.signature}
+        return record
 
 
 def fit_orthophoto(
@@ -78,10 +79,7 @@ def fit_point_colours(survey: Survey, runner: Runner) -> ImagerySource:
 
 def _picture_of_points(points: Points, extent: Extent, spacing: float) -> Picture:
     is_usable = points.roles != UNUSED
-    xyz, colours = (
-        points.xyz.compress(is_usable, axis=0),
-        points.colours.compress(is_usable, axis=0),
-    )
+    xyz, colours = (values.compress(is_usable, axis=0) for values in (points.xyz, points.colours))
     return picture_from_points(xyz, colours, extent, spacing)
 
 
@@ -102,9 +100,8 @@ def _fit(
         return [Picture(ortho.read(corner, _SQUARE, CELL), CELL) for corner in corners]
 
     ortho = replace(ortho, white=ortho.estimate_white([(corner, _SQUARE) for corner in corners]))
-    surfaces = [
-        surface_model(store.fetch_square(corner, SQUARE_SIDE), spacing) for corner in corners
-    ]
+    squares = (store.fetch_square(corner, SQUARE_SIDE) for corner in corners)
+    surfaces = [surface_model(points, spacing) for points in squares]
     pictures, notes = read_pictures(), []
     if not any(picture.valid.any() for picture in pictures):
         notes.append(f"{name} is blank wherever it was sampled.")

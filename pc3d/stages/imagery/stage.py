@@ -51,6 +51,7 @@ class ReadImagery(TileStage):
     sources: list[ImagerySource] = field(default_factory=list)
     cell: float = CELL  # of the tiles' pictures, in metres
     models: dict[str, str] = field(default_factory=dict)  # that later stages use, for run.json
+    is_used: bool = False  # by a later stage, even if there are no sources
 
     def __post_init__(self) -> None:
         self._open_orthophotos(Frame())  # so that a fault shows at once
@@ -62,19 +63,19 @@ class ReadImagery(TileStage):
 
     def prepare(self, job: Job) -> None:
         survey = job.survey
+        has_colour = any(file.colour_bits for file in survey.files.values())
         if self.paths and survey.profile.area:
             for index, ortho in enumerate(self._open_orthophotos(survey.frame)):
                 name, shift = str(self.paths[index]), self.shifts[index] if self.shifts else None
                 self.sources.append(fit_orthophoto(name, ortho, shift, survey, job.runner))
-        elif survey.profile.shows_crowns and any(
-            file.colour_bits for file in survey.files.values()
-        ):
+        elif survey.profile.shows_crowns and has_colour:
             self.sources = [fit_point_colours(survey, job.runner)]
             self.cell = cell_for_cloud(survey.profile.spacing)
         job.notes += [note for source in self.sources for note in source.notes]
 
-    def refine_cell(self, max_pixel: float) -> None:
-        """Halve the cell of the pictures, if an orthophoto's pixels are finer than `max_pixel`."""
+    def use(self, max_pixel: float) -> None:
+        """Ask for pictures, with half the cell if an orthophoto is finer than `max_pixel`."""
+        self.is_used = True
         if any(source.ortho and source.pixel < max_pixel for source in self.sources):
             self.cell = CELL / 2
 
@@ -82,13 +83,10 @@ class ReadImagery(TileStage):
         return TileCost(bytes_per_m2=_PIXEL_BYTES * len(self.sources) / self.cell**2)
 
     def process_tile(self, tile: Tile) -> None:
-        pictures = (
-            s.picture(tile.points, tile.corner, tile.extent, self.cell) for s in self.sources
-        )
-        tile.put(TilePictures([*pictures]))
+        tile.put(TilePictures([source.picture(tile, self.cell) for source in self.sources]))
 
     def finish(self, job: Job) -> None:
-        if self.sources or self.models:
+        if self.sources or (self.is_used and job.survey.profile.area):
             job.record["imagery"] = {
                 "pictures": [source.as_json() for source in self.sources],
                 "cell_m": self.cell if self.sources else None,
@@ -123,10 +121,8 @@ class RefineCrowns(TileStage):
     def prepare(self, job: Job) -> None:
         profile, source = job.survey.profile, next(iter(self.imagery.sources), None)
         if self.model == "auto":
-            self.skipped = not (
-                source and profile.shows_crowns and _suits_built_in_model(source, job)
-            )
-            self.model = proposals.KIND
+            is_suited = source and profile.shows_crowns and _suits_built_in_model(source, job)
+            self.model, self.skipped = proposals.KIND, not is_suited
         elif not profile.area:
             self.skipped = True
         elif not (source and source.ortho and profile.canopy_cell <= _MAX_CANOPY_CELL):

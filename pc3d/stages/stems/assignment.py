@@ -4,6 +4,7 @@ import numpy as np
 
 from pc3d.canopy import Canopy
 from pc3d.cylinders import RADIUS, Trunks, X, Y, axis_at
+from pc3d.engine.tile import Tile
 from pc3d.evaluation.field_stems import STEM_TOLERANCE, STEM_TOLERANCE_SLOPE, pair_greedily
 from pc3d.grid import NUDGE, take_or
 from pc3d.methods.cleanup import Segments
@@ -35,28 +36,22 @@ _MEASURED_BONUS = 2  # if the trunk's measured diameter suits the tree well
 _GROWN_BONUS = 3  # if the tree was grown from the trunk
 
 
-def describe_stems(
-    canopy: Canopy,
-    segments: Segments,
-    terrain: Terrain,
-    wanted: np.ndarray,
-    corner: np.ndarray,
-    grown: bool,
-) -> Columns:
-    """Return the stem position and the measured DBH of the `wanted` trees.
+def describe_stems(tile: Tile, grown: bool) -> Columns:
+    """Return the stem position and the measured DBH of the tile's own trees.
 
     `grown` says that the method grew the trees from the trunks.
     """
+    canopy, segments, terrain = tile.get(Canopy), tile.get(Segments), tile.get(Terrain)
     assert canopy.trunks
-    trunk = _match_trunks(canopy, canopy.trunks, segments, grown)[wanted]
+    trunk = _match_trunks(canopy, canopy.trunks, segments, grown)[tile.owned]
     # Where the terrain is a guess, so is breast height.
-    trunk[np.isnan(terrain.known.nearest(canopy.points[segments.tops[wanted]]))] = -1
+    trunk[np.isnan(terrain.known.nearest(canopy.points[segments.tops[tile.owned]]))] = -1
     dbh = 100 * take_or(canopy.trunks.diameters, trunk, np.nan)
     return {
         "dbh_cm": dbh,
         "dbh_source": np.where(np.isnan(dbh), "", "measured").astype(object),
-        "stem_x": take_or(canopy.trunks.cylinders[:, X], trunk, np.nan) + corner[0] - NUDGE,
-        "stem_y": take_or(canopy.trunks.cylinders[:, Y], trunk, np.nan) + corner[1] - NUDGE,
+        "stem_x": take_or(canopy.trunks.cylinders[:, X], trunk, np.nan) + tile.corner[0] - NUDGE,
+        "stem_y": take_or(canopy.trunks.cylinders[:, Y], trunk, np.nan) + tile.corner[1] - NUDGE,
     }
 
 

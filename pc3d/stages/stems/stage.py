@@ -1,6 +1,6 @@
 """The stages that find trunks in a dense cloud, and give each tree its trunk."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pc3d.canopy import Canopy
 from pc3d.engine.stage import Job, TileStage
@@ -8,9 +8,7 @@ from pc3d.engine.tile import Tile
 from pc3d.engine.tiling import TileCost
 from pc3d.errors import UnsuitedError
 from pc3d.methods import DEFAULT_METHOD
-from pc3d.methods.cleanup import Segments
 from pc3d.profile import format_significant
-from pc3d.stages.attributes.stage import CrownMap
 from pc3d.stages.normalisation import NormalisedCloud
 from pc3d.stages.stems.assignment import describe_stems
 from pc3d.stages.stems.search import SLICE_TOP, find_trunks
@@ -38,29 +36,23 @@ class FindTrunks(TileStage):
     def process_tile(self, tile: Tile) -> None:
         canopy, normalised = tile.get(Canopy), tile.get(NormalisedCloud)
         is_low = normalised.may_be_tree & (normalised.points[:, 2] < SLICE_TOP + 1)
-        points = tile.points.xyz.compress(
-            is_low.take(tile.get(VoxelCloud).voxels.point_voxels), axis=0
-        )
+        is_low = is_low.take(tile.get(VoxelCloud).voxels.point_voxels)
+        points = tile.points.xyz.compress(is_low, axis=0)
         is_laser = tile.profile.multiple_returns
         trunks = find_trunks(points, tile.get(Terrain).z, canopy.chm, tile.extent, is_laser)
         tile.put(replace(canopy, trunks=trunks))
 
 
-@dataclass
 class MeasureStems(TileStage):
     """Adds the position and the diameter of each tree's trunk to the tree table."""
 
     timer = "crowns"
-    grown_from_trunks = False
 
     def prepare(self, job: Job) -> None:
         self.skipped = not job.survey.profile.shows_crowns
 
     def process_tile(self, tile: Tile) -> None:
-        canopy, segments, terrain = tile.get(Canopy), tile.get(Segments), tile.get(Terrain)
-        tile.trees |= describe_stems(
-            canopy, segments, terrain, tile.owned, tile.corner, self.grown_from_trunks
-        )
+        tile.trees |= describe_stems(tile, grown=False)
 
     def finish(self, job: Job) -> None:
         if self.skipped:
@@ -76,10 +68,7 @@ class MeasureStems(TileStage):
 class MeasureGrownStems(MeasureStems):
     """Measures trees that a method grew from their trunks, and refuses a cloud with few trunks."""
 
-    grown_from_trunks = True
-
-    def prepare(self, job: Job) -> None:
-        super().prepare(job)
+    def check(self, job: Job) -> None:
         profile = job.survey.profile
         if profile.area and profile.density < _MIN_DENSITY:
             density = format_significant(profile.density, 2)
@@ -88,10 +77,7 @@ class MeasureGrownStems(MeasureStems):
             )
 
     def process_tile(self, tile: Tile) -> None:
-        super().process_tile(tile)
-        canopy, segments, terrain = tile.get(Canopy), tile.get(Segments), tile.get(Terrain)
-        crown_map = tile.get(CrownMap).trees.values
-        tile.trees |= place_tops(canopy, segments, terrain, tile.owned, crown_map, tile.corner)
+        tile.trees |= describe_stems(tile, grown=True) | place_tops(tile)
 
     def merge(self, job: Job) -> None:
         stems, trees = job.merged.valid_rows("stem_x"), job.merged.tree_count

@@ -10,8 +10,10 @@ import numpy as np
 
 from cuda_ops.strips import sort_by
 from pc3d.canopy import Canopy
+from pc3d.engine.tile import Tile
 from pc3d.grid import NUDGE
 from pc3d.methods.cleanup import Segments
+from pc3d.stages.attributes.stage import CrownMap
 from pc3d.stages.terrain.ground import Terrain
 from pc3d.tree_table import Columns
 
@@ -26,19 +28,13 @@ _MIN_INLIER_SHARE = 0.5  # of the cells, for a shape to be accepted
 _MAX_OFF_CENTRE = 0.7  # from the cells' centroid to the axis, in root mean square radii
 
 
-def place_tops(
-    canopy: Canopy,
-    segments: Segments,
-    terrain: Terrain,
-    wanted: np.ndarray,
-    owners: np.ndarray,
-    corner: np.ndarray,
-) -> Columns:
-    """Return the `x` and `y` of the `wanted` trees. `owners` has each cell's canopy tree, or -1."""
-    cells, starts = sort_by(owners.ravel() + 1, len(segments.tops) + 2)
-    tops = canopy.points[segments.tops[wanted]]
+def place_tops(tile: Tile) -> Columns:
+    """Return the `x` and `y` of the tile's own trees."""
+    canopy, segments, terrain = tile.get(Canopy), tile.get(Segments), tile.get(Terrain)
+    cells, starts = sort_by(tile.get(CrownMap).trees.values.ravel() + 1, len(segments.tops) + 2)
+    tops = canopy.points[segments.tops[tile.owned]]
     xy = tops[:, :2].astype(float)
-    for row, tree in enumerate(wanted):
+    for row, tree in enumerate(tile.owned):
         crown = cells[starts[tree + 1] : starts[tree + 2]]
         if len(crown) < _MIN_CELLS:
             continue
@@ -48,7 +44,7 @@ def place_tops(
         tip = surface[surface[:, 2] > -_TIP_DEPTH]
         if np.hypot(tip[:, 0], tip[:, 1]).max(initial=0) > _MAX_TIP_RADIUS:
             xy[row] += find_axis(surface[:: math.ceil(len(crown) / _MAX_CELLS)])
-    return dict(zip("xy", (xy + corner - NUDGE).T, strict=True))
+    return dict(zip("xy", (xy + tile.corner - NUDGE).T, strict=True))
 
 
 def find_axis(surface: np.ndarray) -> np.ndarray:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pc3d.grid import cell_indices, power_of_two, raster_shape
+from pc3d.profile import Profile
+
 _MIN_BARE_CELLS = 25  # fewer cells of bare ground give no offset
 _MAX_BARE_RANGE = 0.35  # metres between the lowest and the highest point of a bare cell
 _PEAK_WIDTHS = 0.4, 1.0, 2.5  # metres, tried in turn; the wider ones suit rough terrain models
@@ -21,15 +24,20 @@ class Datum:
     scatter: float = 0.0  # metres; a smaller offset may be no more than noise and grass
 
 
-def estimate_datum(heights: np.ndarray, cells: np.ndarray, sees_through: bool) -> Datum:
-    """Estimate the offset from the points' `heights` over the model and their small grid `cells`.
+def estimate_datum(squares: list[np.ndarray], side: int, profile: Profile) -> Datum:
+    """Estimate the offset from squares of (n, 3) points, whose z is the height over the model.
 
     Bare ground is a narrow peak at the very bottom of the heights. The bottom of a closed canopy
-    is no peak, and gives no offset. `sees_through` says that the sensor is a laser. A laser surely
-    reaches the ground, so its cloud can be matched to a rough terrain model too.
+    is no peak, and gives no offset. A laser surely reaches the ground, so its cloud can be matched
+    to a rough terrain model too.
     """
+    sees_through = profile.multiple_returns or profile.ground_class
+    cell = power_of_two(2 * profile.spacing, 1, 8)
+    shape = raster_shape((side, side), cell)
+    indices = [cell_indices(xyz, shape, cell) + n * shape[0] ** 2 for n, xyz in enumerate(squares)]
+    heights = np.concatenate(squares)[:, 2]
     is_finite = np.isfinite(heights)
-    heights, cells = heights[is_finite], cells[is_finite]
+    heights, cells = heights[is_finite], np.concatenate(indices)[is_finite]
     counts = np.bincount(cells)
     low, high = np.full(len(counts), np.inf, np.float32), np.full(len(counts), -np.inf, np.float32)
     np.minimum.at(low, cells, heights)

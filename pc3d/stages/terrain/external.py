@@ -14,11 +14,11 @@ from pc3d.engine.survey import Survey
 from pc3d.engine.tile import Tile
 from pc3d.engine.workspace import file_stamp
 from pc3d.errors import Pc3dError
-from pc3d.grid import Extent, Raster, cell_indices, dilate, power_of_two, raster_shape
+from pc3d.grid import Extent, Raster, dilate, raster_shape
 from pc3d.io.frame import Frame, describe_box
 from pc3d.options import PathLike
 from pc3d.profile import Profile
-from pc3d.stages.terrain.datum import Datum, estimate_datum
+from pc3d.stages.terrain.datum import estimate_datum
 from pc3d.stages.terrain.stage import MIN_MEDIAN_HEIGHT, FindTerrain
 from pc3d.stages.terrain.surface import Surface, fit_surface
 from pc3d.tree_table import MAX_TREE_HEIGHT
@@ -85,7 +85,6 @@ class ReadTerrain(FindTerrain):
         return Path(self.path).absolute()
 
     def prepare(self, job: Job) -> None:
-        super().prepare(job)
         survey = job.survey
         if not survey.profile.area:
             return
@@ -151,17 +150,6 @@ class ReadTerrain(FindTerrain):
         )
 
 
-def datum_of_samples(
-    samples: list[np.ndarray], heights: list[np.ndarray], side: int, profile: Profile
-) -> Datum:
-    """Return how far bare ground lies above a terrain, from squares of points and their heights."""
-    cell = power_of_two(2 * profile.spacing, 1, 8)
-    shape = raster_shape((side, side), cell)
-    cells = [cell_indices(xyz, shape, cell) + n * shape[0] ** 2 for n, xyz in enumerate(samples)]
-    reaches_ground = profile.multiple_returns or profile.ground_class
-    return estimate_datum(np.concatenate(heights), np.concatenate(cells), reaches_ground)
-
-
 def _fit_to_cloud(terrain: TerrainRaster, sample: Store, profile: Profile) -> TerrainRaster:
     from pc3d.io.rasters import height_units, open_raster, read_terrain
 
@@ -171,26 +159,21 @@ def _fit_to_cloud(terrain: TerrainRaster, sample: Store, profile: Profile) -> Te
         for corner in np.unique(block_corners(sample.runs), axis=0):
             xyz = sample.fetch_square(corner, BLOCK).select_for_terrain(profile.ground_class)
             blocks.append(xyz + np.array([BLOCK / 2, BLOCK / 2, 0], np.float32))
-            windows.append(
-                read_terrain(raster, terrain.frame, corner - BLOCK // 2, (side, side), 1)
-            )
+            origin = corner - BLOCK // 2
+            windows.append(read_terrain(raster, terrain.frame, origin, (side, side), 1))
     if not len(z := np.concatenate(blocks)[:, 2]):
         return terrain
     terrain = replace(terrain, zero_is_gap=bool(np.percentile(z, 1) > _ABOVE_SEA))
 
-    def fit(metres_per_unit: float) -> tuple[float, Datum]:
-        scaled = replace(terrain, metres_per_unit=metres_per_unit)
-        heights = [
-            xyz[:, 2] - Raster(scaled.to_metres(window), 1).bilinear(xyz)
-            for xyz, window in zip(blocks, windows, strict=True)
-        ]
-        return metres_per_unit, datum_of_samples(blocks, heights, side, profile)
-
     # In the wrong unit, a terrain has the wrong relief, and no offset makes it fit.
-    fits = [fit(unit.metres) for unit in units]
+    fits = []
+    for unit in units:
+        scaled = replace(terrain, metres_per_unit=unit.metres)
+        squares = [xyz.copy() for xyz in blocks]
+        for xyz, window in zip(squares, windows, strict=True):
+            xyz[:, 2] -= Raster(scaled.to_metres(window), 1).bilinear(xyz)
+        fits.append((scaled, estimate_datum(squares, side, profile)))
     is_last_better = fits[-1][1].support > _OTHER_UNIT_GAIN * fits[0][1].support
-    scale, datum = fits[-1] if is_last_better else fits[0]
+    terrain, datum = fits[-1] if is_last_better else fits[0]
     offset = datum.offset if abs(datum.offset) > datum.scatter else 0.0
-    return replace(
-        terrain, metres_per_unit=scale, offset=offset, is_offset_measured=datum.support > 0
-    )
+    return replace(terrain, offset=offset, is_offset_measured=datum.support > 0)

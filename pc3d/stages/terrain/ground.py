@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cuda_ops.kernel import Device
-from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, raster_shape, smooth, take_or
-from pc3d.profile import Profile
+from pc3d.engine.tile import Tile
+from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, smooth, take_or
 from pc3d.stages.terrain.breaklines import extend_to_breaklines
 from pc3d.stages.terrain.csf import cloth_simulation_filter
 from pc3d.stages.terrain.outliers import find_isolated
@@ -39,51 +38,36 @@ class Terrain:
     band: Raster  # metres from `z` within which a point is ground; NaN where `z` is a guess
 
 
-def filter_ground(
-    name: str,
-    points: np.ndarray,
-    weights: np.ndarray,
-    extent: Extent,
-    profile: Profile,
-    device: Device,
-) -> Surface:
+def filter_ground(name: str, points: np.ndarray, weights: np.ndarray, tile: Tile) -> Surface:
     """Return the surface through the ground that the filter called `name` finds in the points.
 
     Noise under the ground is removed first, since the filter would hang from it. Afterwards,
     canopy that passed for ground is removed, and the breaklines that the filter cut are restored.
     """
-    cell, spacing = profile.terrain_cell, profile.spacing
+    extent, cell, spacing = tile.extent, tile.profile.terrain_cell, tile.profile.spacing
     points = points.compress(~find_isolated(points, weights, extent, spacing), axis=0)
     lowest = lowest_in_cells(points, points[:, 2], extent, cell)
     usable = (lowest >= 0) & ~find_pits(take_or(points[:, 2], lowest, np.inf), cell, spacing)
     minima = lowest[usable if usable.any() else lowest >= 0]
-    ground = minima[FILTERS[name](points.take(minima, axis=0), extent, cell, spacing, device)]
-    if not profile.multiple_returns:
+    ground = minima[FILTERS[name](points.take(minima, axis=0), extent, cell, spacing, tile.device)]
+    if not tile.profile.multiple_returns:
         ground = ground[find_supported(points.take(ground, axis=0), points, extent, cell, spacing)]
     ground = extend_to_breaklines(points, lowest, ground, cell)
     return fit_surface(points.take(ground, axis=0), extent, cell)
 
 
-def flat_surface(extent: Extent, cell: float) -> Surface:
-    """Return the ground of a normalised cloud, which is at zero everywhere."""
-    zero = Raster(np.zeros(raster_shape(extent, cell), np.float32), cell)
-    return Surface(zero, zero)
-
-
-def complete_terrain(
-    surface: Surface, points: np.ndarray, extent: Extent, spacing: float
-) -> Terrain:
+def complete_terrain(surface: Surface, points: np.ndarray, tile: Tile) -> Terrain:
     """Guess the terrain where no ground is near, so that crowns there can still be told apart."""
     z, distance, cell = surface.z.values, surface.distance.values, surface.z.cell
     trusted = max(_TRUSTED_DISTANCE, _TRUSTED_CELLS * cell)
     if surface.distance.nearest(points).max(initial=0) > trusted:
-        guess = _guess_terrain(points, surface.z, extent)
+        guess = _guess_terrain(points, surface.z, tile.extent)
         blend = np.clip(distance / trusted - 1, 0, 1)
         z = np.where(blend > 0, (1 - blend) * np.nan_to_num(z) + blend * guess, z)
     z = np.nan_to_num(z)  # under points that are not used, there may be nothing even to guess from
     # A point on a slope is farther from the raster than a point on the flat, the more so if sparse.
     slope = np.minimum(Raster(z, cell).slope().values, _MAX_BAND_SLOPE)
-    band = _BAND + _BAND_PER_RISE * min(spacing, _MAX_BAND_SPACING) * slope
+    band = _BAND + _BAND_PER_RISE * min(tile.profile.spacing, _MAX_BAND_SPACING) * slope
     # At the top of a cliff, the raster is part of the way down, so the band spans the step.
     at_breakline = dilate(z - smooth(z, 2)) > _BREAKLINE_RISE * cell
     band = np.where(at_breakline, np.maximum(band, dilate(z, 2) + dilate(-z) + _BAND), band)

@@ -37,10 +37,10 @@ def find_isolated(
 
 
 def find_floating(
-    points: np.ndarray, heights: np.ndarray, weights: np.ndarray, extent: Extent, spacing: float
+    points: np.ndarray, weights: np.ndarray, extent: Extent, spacing: float
 ) -> np.ndarray:
-    """Return a mask of the points that hang higher over the rest than a crown that size could."""
-    slices = heights.clip(0, _SLICES - 1).astype(np.int32)
+    """Return a mask of the normalised points that hang higher than a crown of that size could."""
+    slices = points[:, 2].clip(0, _SLICES - 1).astype(np.int32)
     cell = power_of_two(_FLOATING_COLUMN * spacing, 2, 32)
     counts, cells = _histogram(points, slices, weights, extent, cell)
     floats = np.zeros(counts.shape, np.bool_)
@@ -52,7 +52,7 @@ def find_floating(
     nearby = bins[floating, None] + (north * counts.shape[1] + east) * _SLICES + up
     holds = (counts.take(nearby, mode="clip") >= _MIN_CLUSTER) & ~floats.take(nearby, mode="clip")
     floating[floating] = ~holds.any(1)
-    return floating | (heights > MAX_TREE_HEIGHT)
+    return floating | (points[:, 2] > MAX_TREE_HEIGHT)
 
 
 def _histogram(

@@ -8,15 +8,10 @@ from pc3d.engine.stage import Job, TileStage
 from pc3d.engine.store import GROUND_POINTS
 from pc3d.engine.tile import Tile
 from pc3d.errors import Pc3dError
+from pc3d.grid import Raster, raster_shape
 from pc3d.point_classes import GROUND, KEPT, NOISE, OTHER, UNUSED, WATER
 from pc3d.profile import Profile
-from pc3d.stages.terrain.ground import (
-    FILTERS,
-    Terrain,
-    complete_terrain,
-    filter_ground,
-    flat_surface,
-)
+from pc3d.stages.terrain.ground import FILTERS, Terrain, complete_terrain, filter_ground
 from pc3d.stages.terrain.surface import Surface, fit_surface
 from pc3d.stages.thinning import VoxelCloud
 from pc3d.tree_table import MAX_TREE_HEIGHT
@@ -50,7 +45,7 @@ class FindTerrain(TileStage):
     timer = "ground"
     source: str  # a value of --ground
 
-    def prepare(self, job: Job) -> None:
+    def check(self, job: Job) -> None:
         job.tile_activity, runs = "Finding the ground", job.survey.store.runs
         if self.source == "keep" and len(runs) and not runs[:, GROUND_POINTS].any():
             raise Pc3dError(
@@ -72,19 +67,18 @@ class FindTerrain(TileStage):
         is_usable = cloud.roles != UNUSED
         bottoms = tile.points.xyz.take(cloud.voxels.bottom[is_usable], axis=0)
         surface = self.find_surface(tile, bottoms, cloud.voxels.weight[is_usable])
-        return complete_terrain(surface, bottoms, tile.extent, tile.profile.spacing)
+        return complete_terrain(surface, bottoms, tile)
 
     def find_surface(self, tile: Tile, bottoms: np.ndarray, weights: np.ndarray) -> Surface:
         """Return the surface of the ground, given the lowest point and weight of each voxel."""
         if self.source in FILTERS:
-            return filter_ground(
-                self.source, bottoms, weights, tile.extent, tile.profile, tile.device
-            )
+            return filter_ground(self.source, bottoms, weights, tile)
+        cell, roles = tile.profile.terrain_cell, tile.points.roles
         if self.source == "keep":
-            is_ground = (tile.points.roles == GROUND) | (tile.points.roles == WATER)
-            ground = tile.points.xyz.compress(is_ground, axis=0)
-            return fit_surface(ground, tile.extent, tile.profile.terrain_cell)
-        return flat_surface(tile.extent, tile.profile.terrain_cell)
+            ground = tile.points.xyz.compress((roles == GROUND) | (roles == WATER), axis=0)
+            return fit_surface(ground, tile.extent, cell)
+        zero = Raster(np.zeros(raster_shape(tile.extent, cell), np.float32), cell)
+        return Surface(zero, zero)  # the cloud is normalised already
 
     def merge(self, job: Job) -> None:
         """Refuse heights that no forest has, which mean wrong units or a wrong terrain."""
@@ -113,15 +107,13 @@ class FindTerrain(TileStage):
     def finish(self, job: Job) -> None:
         job.record["settings"] |= {"ground": self.source, "dtm_offset": None}
         (heights, classes), trees = job.merged.sample, job.merged.tree_count
-        is_external = self.source == "dtm"
+        is_dtm = self.source == "dtm"
         if not np.isnan(heights).all() and (noise := np.mean(classes == NOISE)) > _NOTED_NOISE:
-            suspect = (
-                "the terrain model for gaps and for its datum" if is_external else "the result"
-            )
+            suspect = "the terrain model for gaps and for its datum" if is_dtm else "the result"
             job.notes.append(
                 f"{noise:.0%} of the points were taken for noise, which is a lot. Check {suspect}."
             )
-        advice = f"Pass a terrain model{' that covers them' if is_external else ''} with --dtm."
+        advice = f"Pass a terrain model{' that covers them' if is_dtm else ''} with --dtm."
         is_unknown = np.isnan(heights) & (classes != KEPT)
         if blank := trees - job.merged.valid_rows("height_m"):
             job.notes.append(

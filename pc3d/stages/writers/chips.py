@@ -44,25 +44,26 @@ class WriteChips(TileStage):
 
     def prepare(self, job: Job) -> None:
         self.crs = job.survey.frame.working_crs
-        self.imagery.refine_cell(FINE_PIXEL)
+        self.imagery.use(FINE_PIXEL)
 
     def process_tile(self, tile: Tile) -> None:
         from pc3d.stages.classification.chips import write_chip
 
         views = CrownViews.of(tile, self.imagery)
         samples = views.samples(with_points=True, with_pictures=True)
+        is_listed = tile.in_area(tile.points.xyz[tile.tops[tile.owned]])
         with atomic_path(_chips_folder(tile.path)) as folder:
             folder.mkdir()
-            for tree, sample, points in zip(tile.owned, samples, views.points, strict=True):
-                write_chip(folder, str(tree), sample, _point_columns(tile, tree, points), self.crs)
+            for row, tree in zip(np.flatnonzero(is_listed), tile.owned[is_listed], strict=True):
+                columns = _point_columns(tile, tree, views.points[row])
+                write_chip(folder, str(tree), samples[row], columns, self.crs)
 
     def finish(self, job: Job) -> None:
         for tile in job.merged.tiles:
             ids = job.merged.ids[tile.path].read()
             for path in sorted(_chips_folder(tile.path).glob("*")):
                 tree, ending = re.split(r"(?=\D)", path.name, maxsplit=1)
-                if tree_id := ids[int(tree)]:  # a tree outside the job's area has no id
-                    shutil.copyfile(path, self.staging.path_for(f"{tree_id}{ending}"))
+                shutil.copyfile(path, self.staging.path_for(f"{ids[int(tree)]}{ending}"))
         listing = json.dumps({"files": sorted(self.staging.files)}, indent=0)
         self.staging.path_for(_LISTING_FILE).write_text(listing + "\n", encoding="utf-8")
 
@@ -79,9 +80,8 @@ def _point_columns(tile: Tile, tree: int, points: np.ndarray) -> Columns:
     for picture in tile.get(TilePictures).pictures[:1]:
         rgba = picture.rgba[(y / picture.cell).astype(int), (x / picture.cell).astype(int)]
         is_deep = heights < tile.get(Canopy).chm.nearest(xyz) - _VISIBLE_DEPTH
-        is_visible = (
-            (tile.get(CrownMap).trees.nearest(xyz) == tree) & ~is_deep & (rgba[:, 3] == 255)
-        )
+        is_on_top = tile.get(CrownMap).trees.nearest(xyz) == tree
+        is_visible = is_on_top & ~is_deep & (rgba[:, 3] == 255)
         colours = np.where(is_visible, rgba[:, :3].T.astype(np.uint16) * 257, np.uint16(0))
         columns |= zip(("red", "green", "blue"), colours, strict=True)
     return columns | {"HeightAboveGround": heights}

@@ -60,7 +60,7 @@ def detach_raster(job: Job, mosaic: Mosaic) -> Mosaic:
 class KeepGround(Stage):
     """Keeps each point's fields and the terrain model, and makes a `Ground` of them."""
 
-    writes_in_background = False
+    in_background = False
     raster_names: tuple[str, ...] = ("dtm",)
 
     def write(self, job: Job) -> None:
@@ -108,10 +108,8 @@ class KeepSegmentation(KeepGround):
         import pandas as pd
 
         # Each column's batches are freed as soon as they are joined.
-        names = [*self._batches[0]]
-        trees = {
-            name: np.concatenate([batch.pop(name) for batch in self._batches]) for name in names
-        }
+        batches, names = self._batches, [*self._batches[0]]
+        trees = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in names}
         ends = np.cumsum(np.concatenate(self._crown_sizes))
         return Segmentation(
             **vars(super().result(job)),

@@ -1,6 +1,6 @@
 """The stage that passes over the inputs a last time, to count the classes and write the points."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,30 +20,26 @@ from pc3d.io.las_writer import AddedFields, PointStatistics, write_points
 from pc3d.point_classes import GROUND_CLASS, HIGH_NOISE, NOISE
 
 Batches = Iterator[tuple[np.ndarray, AddedFields]]  # raw LAS records, and the fields to add to them
+Selection = Callable[[Cloud, PointStatistics, Batches], tuple[Cloud, PointStatistics, Batches]]
 
 
 class CountClasses(Stage):
     """Counts the ground and noise points, for a job that writes no point cloud."""
 
-    writes_in_background = False
+    in_background = False
 
     def write(self, job: Job) -> None:
-        tasks = [
+        tasks = []
+        for labels in labels_by_file(job):
             # Twice a batch's memory, because the tables are written at the same time.
-            Task(
-                self.task(job, labels), 2 * batch_bytes(labels.file.header, labels.file.batch_size)
-            )
-            for labels in labels_by_file(job)
-        ]
-        self.counts = np.sum(job.runner.run_all("Writing", tasks, len(tasks)), axis=0)
+            size = 2 * batch_bytes(labels.file.header, labels.file.batch_size)
+            tasks.append(Task(self.task(job, labels), size))
+        ground, noise = np.sum(job.runner.run_all("Writing", tasks, len(tasks)), axis=0).tolist()
+        job.record["counts"] |= {"ground_points": ground, "noise_points": noise}
 
-    def task(self, job: Job, labels: FileLabels) -> "partial[np.ndarray]":
+    def task(self, job: Job, labels: FileLabels) -> Callable[[], np.ndarray]:
         """Return the call that handles one file and returns its ground and noise counts."""
         return partial(_count_file, labels)
-
-    def finish(self, job: Job) -> None:
-        ground, noise = self.counts.tolist()
-        job.record["counts"] |= {"ground_points": ground, "noise_points": noise}
 
 
 @dataclass
@@ -51,37 +47,36 @@ class WritePoints(CountClasses):
     """Writes each input again, with pc3d's fields added to every point."""
 
     fields: list[str]
+    select: Selection | None = None  # chooses the points to write, and describes them
 
     def start(self, job: Job) -> None:
         self.names = output_names(job.inputs)
         job.output_files += self.names
         job.rereads_inputs = True
 
-    def task(self, job: Job, labels: FileLabels) -> "partial[np.ndarray]":
+    def task(self, job: Job, labels: FileLabels) -> Callable[[], np.ndarray]:
         path = job.staging.path_for(self.names[labels.number]).absolute()
-        return partial(self._write_file, labels, path, job.options.crs is not None)
-
-    def select(
-        self, cloud: Cloud, statistics: PointStatistics, batches: Batches
-    ) -> tuple[Cloud, PointStatistics, Batches]:
-        """Return the points to write, with the header and statistics that describe them."""
-        return cloud, statistics, batches
+        replaces_crs = job.options.crs is not None
+        return partial(_write_file, labels, path, self.fields, replaces_crs, self.select)
 
     def finish(self, job: Job) -> None:
-        super().finish(job)
         for entry, number in zip(job.record["inputs"], job.survey.files, strict=True):
             entry["output"] = self.names[number]
 
-    def _write_file(self, labels: FileLabels, path: Path, replaces_crs: bool) -> np.ndarray:
-        file, counts = labels.file, np.zeros(2, int)
-        with open_cloud(file.header.input, file.batch_size) as cloud, atomic_path(path) as draft:
-            if cloud.header.point_count != file.header.count:
-                raise Pc3dError(f"{file.name}: the file changed during the run")
-            batches = _labelled_batches(labels, cloud, counts)
-            cloud, statistics, batches = self.select(cloud, file.statistics, batches)
-            crs = file.header.frame.crs if replaces_crs else None
-            write_points(draft, cloud, statistics, self.fields, batches, crs)
-        return counts
+
+def _write_file(
+    labels: FileLabels, path: Path, fields: list[str], replaces_crs: bool, select: Selection | None
+) -> np.ndarray:
+    file, counts = labels.file, np.zeros(2, int)
+    with open_cloud(file.header.input, file.batch_size) as cloud, atomic_path(path) as draft:
+        if cloud.header.point_count != file.header.count:
+            raise Pc3dError(f"{file.name}: the file changed during the run")
+        statistics, batches = file.statistics, _labelled_batches(labels, cloud, counts)
+        if select:
+            cloud, statistics, batches = select(cloud, statistics, batches)
+        crs = file.header.frame.crs if replaces_crs else None
+        write_points(draft, cloud, statistics, fields, batches, crs)
+    return counts
 
 
 def _count(classes: np.ndarray) -> np.ndarray:
@@ -101,9 +96,7 @@ def _labelled_batches(labels: FileLabels, cloud: Cloud, counts: np.ndarray) -> B
         start = 0
         while start < len(fields["classes"]):
             records = next(batches)
-            yield (
-                records,
-                {name: array[start : start + len(records)] for name, array in fields.items()},
-            )
+            part = np.s_[start : start + len(records)]
+            yield records, {name: array[part] for name, array in fields.items()}
             start, done = start + len(records), done + len(records)
             progress.report("Writing", done / labels.file.header.count)

@@ -29,7 +29,7 @@ class WriteRaster(FileWriter):
     def __init__(self, name: str) -> None:
         self.name, self.file = name, f"{name}.tif"
 
-    def prepare(self, job: Job) -> None:
+    def check(self, job: Job) -> None:
         if job.area is not None or not len(runs := job.survey.store.runs):
             return
         spans = np.ptp(block_corners(runs), axis=0).astype(float) + BLOCK
