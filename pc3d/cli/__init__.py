@@ -15,7 +15,7 @@ COMMANDS = {
     "evaluate": "Score a result against reference points, crowns, boxes or stems.",
     "tune": "Find the settings that best match your reference trees.",
     "compare": "Compare LiDAR with photogrammetry, or two dates, tree by tree.",
-    "train": "Train a model of trees, species, health, crowns, masks or defects.",
+    "train": "Train a model on your own labelled data.",
     "classify": "Label clouds of single trees, crown pictures or whole photos.",
     "map": "Map crowns, a species or burnt area from images alone.",
     "inspect": "Find and measure trunk defects in photos or video.",

@@ -85,7 +85,7 @@ def _make_flag(option: Option, owner: type[Options]) -> click.Option:
     if option.kind is bool:
         return click.Option(names, is_flag=True, default=None, help=text)
     parser: Any = option.kind
-    metavar = option.unit.strip("/").upper() or None
+    metavar = option.unit.upper().replace("/M2", "N") or None
     if option.choices:
         parser, metavar = click.Choice(option.choices, case_sensitive=False), None
     elif option.kind is os.PathLike:

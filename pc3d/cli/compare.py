@@ -13,16 +13,16 @@ from pc3d.reporting.score_summary import describe_comparison
 
 
 @make_command("compare", CompareOptions, *METHODS.values())
-@click.argument("lidar")
-@click.argument("dap")
-def command(lidar: str, dap: str, **options: Any) -> Summary:
-    """LIDAR is the first survey. DAP is the second: a cloud from digital aerial photogrammetry, or
-    a scan from another date. Each can be a point cloud, a folder of tiles, a .vpc file or a folder
-    of results. pc3d shifts DAP onto LIDAR, and uses the terrain of LIDAR for both.
+@click.argument("first")
+@click.argument("second")
+def command(first: str, second: str, **options: Any) -> Summary:
+    """FIRST is a LiDAR survey. SECOND is a survey by photogrammetry, or a scan from another date.
+    Each can be a point cloud, a folder of tiles, a .vpc file or a folder of results. pc3d aligns
+    SECOND with FIRST, and uses the terrain of FIRST for both.
 
     The command writes comparison.json, pairs.csv, pairs.gpkg, chm_difference.tif, report.html and
-    the results for each survey, by default in ./<LIDAR name>_compared.
+    the results for each survey, by default in ./<FIRST name>_compared.
     """
-    options.setdefault("output", f"{source_stem(lidar)}_compared")
-    scores = compare(lidar, dap, **options).scores
+    options.setdefault("output", f"{source_stem(first)}_compared")
+    scores = compare(first, second, **options).scores
     return scores, describe_comparison(scores)

@@ -17,7 +17,7 @@ from pc3d.reporting.score_summary import describe_tuning
 @click.argument("reference")
 def command(source: str, reference: str, **options: Any) -> Summary:
     """INPUT is a point cloud. REFERENCE holds its true trees, in a format that 'pc3d evaluate
-    --help' lists. If you give a value for a setting, that setting is not tuned.
+    --help' lists. A setting is not tuned if you give it a value other than its default.
 
     The command writes a settings file for 'pc3d segment --config', by default
     ./<input name>_settings.toml.

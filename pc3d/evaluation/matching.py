@@ -34,7 +34,7 @@ class MatchOptions(Options):
 
     kind: str = option(
         "auto",
-        "The kind of reference. By default, a table with both x, y and a box is read as stems.",
+        "The kind of reference. By default, a table with both positions and boxes counts as stems.",
         choices=("auto", "points", "crowns", "boxes", "stems"),
     )
     iou: float | None = option(

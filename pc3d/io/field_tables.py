@@ -32,9 +32,9 @@ def read_table(
     except csv.Error as error:
         raise Pc3dError(f"{path}: {error}; look for a quotation mark that is not closed") from error
     lines = (mark.join(cells) for mark, rows in _candidates(path) for _, cells in rows)
-    expected = "; or ".join(", ".join(columns) for columns in column_sets)
+    expected = " or ".join(f"({', '.join(columns)})" for columns in column_sets)
     raise Pc3dError(
-        f"{path}: the table has no usable columns; it needs {expected}. "
+        f"{path}: the table has no usable columns; it needs the columns {expected}. "
         f"Its first line is {next(filter(None, lines), '')[:80]!r}"
     )
 

@@ -66,7 +66,7 @@ class Layer:
         elif not self.crs and abs(layer_bounds).max() <= 360 < max(map(abs, bounds)):
             advice = "; if the coordinates are degrees, name the columns longitude and latitude"
         return Pc3dError(
-            f"{self.name}: the layer does not overlap {cloud}: it covers "
+            f"{self.name}: this file does not overlap {cloud}: it covers "
             f"{describe_box(layer_bounds)}, and {cloud} covers {describe_box(bounds)}{advice}"
         )
 
@@ -84,7 +84,8 @@ def read_layer(
     """
     path = Path(path)
     if not path.is_file():
-        raise Pc3dError(f"{path}: " + ("this is a folder" if path.is_dir() else "no such file"))
+        cause = "this is a folder, but a file is needed here" if path.is_dir() else "no such file"
+        raise Pc3dError(f"{path}: {cause}")
     if path.suffix.lower() in LAYER_SUFFIXES:
         return _read_vector_layer(path, columns, layer_names)
     if path.suffix.lower() not in TABLE_SUFFIXES:

@@ -57,7 +57,10 @@ class StoredResult:
         command = content["command"]
         if command == "simulate":
             cloud = folder / "forest.laz"
-            raise Pc3dError(f"{folder}: this is a simulated forest, not a result; use {cloud}")
+            raise Pc3dError(
+                f"{folder}: this is a simulated forest, not a result; its point cloud, which "
+                f"`pc3d segment` takes, is {cloud}"
+            )
         if command != "segment" and (needs_trees or command != "ground"):
             raise Pc3dError(
                 f"{folder}: this result is from `pc3d {command}`, so it has no trees; "

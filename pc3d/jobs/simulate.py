@@ -48,7 +48,7 @@ class SimulateOptions(OutputOptions):
     size: float = option(100.0, "The side of the square plot.", unit="m", within=(10, 2000))
     density: float | None = option(
         None,
-        "The density of pulses. The default is 10 for `als`, 200 for `uav` and 50 for `photo`.",
+        "Pulses per square metre. The default is 10 for `als`, 200 for `uav` and 50 for `photo`.",
         unit="/m2",
         within=(0.1, 2000),
     )

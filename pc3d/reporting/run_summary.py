@@ -65,8 +65,8 @@ def _tree_rows(run: Mapping[str, Any]) -> dict[str, str]:
         rows["DBH"] = (
             f"from an equation fitted to {fit['matched']:,} of {fit['stems']:,} field stems\n"
             f"error on stems left out of the fit: RMSE {fit['held_out_rmse_cm']:.1f} cm, "
-            f"bias {fit['held_out_bias_cm']:+.1f} cm, R2 {fit['held_out_r2']:.2f}\n"
-            f"error of the global equation: RMSE {fit['global_rmse_cm']:.1f} cm"
+            f"bias {fit['held_out_bias_cm']:+z.1f} cm, R2 {fit['held_out_r2']:.2f}\n"
+            f"error of the published equation (Jucker et al. 2017): RMSE {fit['global_rmse_cm']:.1f} cm"
         )
     return rows
 
@@ -94,7 +94,8 @@ def describe_info(info: Mapping[str, Any]) -> list[str]:
         rows["Segment"] = f"will refuse this input: {info['refusal']}"
     elif info["area"]:
         method = f"use the {info['method']} method" if info["method"] else "find no trees"
-        rows["Ground"] = _GROUND_SOURCES[info["ground"]]
+        source = _GROUND_SOURCES[info["ground"]]
+        rows["Ground"] = source if info["ground"] == "none" else f"will be {source}"
         rows["Segment"] = (
             f"will {method}, in {format_count(info['tiles'], 'tile')}\nwith cells of "
             f"{info['chm_cell']:g} m for the canopy and {info['dtm_cell']:g} m for the terrain"

@@ -84,7 +84,7 @@ def describe_tuning(tuning: Mapping[str, Any], path: str) -> list[str]:
 
 def describe_comparison(scores: Mapping[str, Any]) -> list[str]:
     """Return the summary of `compare`, from the content of `comparison.json`."""
-    east, north, up = (f"{shift:+.2f} m" for shift in scores["shift_m"])
+    east, north, up = (f"{shift:+z.2f} m" for shift in scores["shift_m"])
     rows = {
         "Shift": f"the second survey was moved {east} east, {north} north and {up} up",
         "Area": f"{format_hectares(scores['area_m2'])} covered by both surveys",
@@ -97,10 +97,10 @@ def describe_comparison(scores: Mapping[str, Any]) -> list[str]:
     for name, error in (scores["errors"] | {"canopy model": scores["canopy_model"]}).items():
         if error:
             r2 = "" if error["r2"] is None else f"{error['r2']:.3f}"
-            errors.append([name, f"{error['bias']:+.2f}", f"{error['rmse']:.2f}", r2])
+            errors.append([name, f"{error['bias']:+z.2f}", f"{error['rmse']:.2f}", r2])
     lines = [*format_rows(rows, scores["notes"]), ""]
     lines += format_table(("Trees", "First", "Second", "Matched"), counts)
-    lines += format_table(("Second - first", "Bias", "RMSE", "R2"), errors)
+    lines += format_table(("Second minus first", "Bias", "RMSE", "R2"), errors)
     if scores["reference"]:
         lines += score_table(scores["reference"])
     return lines + scores["findings"]

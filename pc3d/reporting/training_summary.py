@@ -60,10 +60,10 @@ def _describe_classifier(card: Mapping[str, Any], folder: str) -> list[str]:
     rows = {
         "Test": f"{test['trees']:,} {noun} in {len(card['split']['folds'])} folds "
         f"{card['split']['how']}; each fold was scored by a model that had not seen it",
-        "Inputs": ", ".join(card["inputs"]),
+        "Inputs": ", ".join(card["inputs"]).replace("picture", "picture "),
         "Written": _describe_usage(folder, command),
     }
-    lines = format_table(("", "Accuracy", "Balanced", "Kappa", "Macro F1"), models)
+    lines = format_table(("", "Accuracy", "Balanced accuracy", "Kappa", "Macro F1"), models)
     headings = "", noun.title(), "Precision", "Recall", "F1", "Most often mistaken for"
     return lines + format_table(headings, classes) + format_rows(rows, card["notes"])
 

@@ -31,7 +31,7 @@ def test_tables_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,2\n", "no usable columns; it needs x, y"),
+        ("a,b\n1,2\n", "no usable columns; it needs the columns .x, y"),
         ("", "the file is empty"),
         ("x,y\n1,2\n3,\n", "line 3: y is missing"),
         ("x,y,h\n1,2,tall\n", "line 2: h 'tall' is not a number"),
