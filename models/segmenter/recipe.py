@@ -11,7 +11,6 @@ import contextlib
 import re
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
@@ -21,6 +20,7 @@ from typing import Any
 
 import laspy
 import numpy as np
+import pandas as pd
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -32,14 +32,13 @@ from pc3d.errors import Pc3dError
 from pc3d.evaluation.reference import read_reference
 from pc3d.io.models import open_model
 from pc3d.io.options import InputOptions
-from pc3d.methods.learned import KIND, HeatMapSegmenter
+from pc3d.methods.learned import KIND
 from pc3d.parallel import count_cores
 from pc3d.simulation.scanned_trees import ScannedTree
 from pc3d.simulation.stands import STANDS
 from pc3d.training import loop
 from pc3d.training.plots import Site, find_files, read_site
 from pc3d.training.segmenter import fitting
-from pc3d.training.segmenter.fine_tuning import label_by_stems
 from pc3d.training.segmenter.fitting import BATCH, PlotGroup
 from pc3d.training.segmenter.network import SegmenterNetwork
 from pc3d.training.segmenter.outlines import label_inside_outlines
@@ -124,12 +123,9 @@ def as_plot(site: Site) -> TrainingPlot:
 
 def balanced(share: float, plots: list[TrainingPlot]) -> PlotGroup:
     """Return a group in which a site with many trees does not drown the other sites."""
-    trees = [len(np.unique(plot.labels)) for plot in plots]
-    totals: Counter[str] = Counter()
-    for plot, count in zip(plots, trees, strict=True):
-        totals[plot.site] += count
-    site_weights = [totals[plot.site] ** SITE_EXPONENT for plot in plots]
-    return PlotGroup(share, plots, np.multiply(trees, site_weights).tolist())
+    trees = pd.Series([len(np.unique(plot.labels)) for plot in plots])
+    site_trees = trees.groupby(np.array([plot.site for plot in plots])).transform("sum")
+    return PlotGroup(share, plots, (trees * site_trees**SITE_EXPONENT).tolist())
 
 
 def pretrain(data: Path, work: Path) -> None:
@@ -155,10 +151,10 @@ def train(data: Path, work: Path, is_first_stage: bool, left_out: str) -> None:
     else:
         first = open_model(folder_of(work, True, left_out), KIND)
         network, schedule = fitting.load(first), SELF_TRAINING
-        teacher = Teacher(HeatMapSegmenter(first))
-        confidence = teacher.segmenter.confidence
+        teacher = Teacher(first)
+        confidence = teacher.confidence
         mapped = [site for site in sites if site.reference.kind == "stems"]
-        plots["stems"] = [as_plot(label_by_stems(site, teacher, False)) for site in mapped]
+        plots["stems"] = [as_plot(teacher.label_by_stems(site, False)) for site in mapped]
         plots["unlabelled"] = [teacher.label(as_plot(site)) for site in mapped]
     groups = [balanced(SHARES[kind], members) for kind, members in plots.items()]
     rest = 1 - sum(group.share for group in groups)

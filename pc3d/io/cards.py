@@ -1,4 +1,4 @@
-"""The schemas of model cards. Each lists the keys and graphs that pc3d reads from that kind.
+"""The schemas of model cards. Each lists the keys that pc3d reads from that kind of card.
 
 A card may hold more, such as test scores and notes, which are there for people to read.
 """
@@ -23,15 +23,6 @@ _Positive = Annotated[float, Meta(gt=0)]
 _Pixels = Annotated[int, Meta(gt=0)]
 _Classes = Annotated[list[str], Meta(min_length=1)]
 _InputName = Annotated[str, Meta(pattern=r"^(points|intensity|picture[1-9])$")]
-
-_VotingGraphs = TypedDict("_VotingGraphs", {"encoder.onnx": str, "head.onnx": str})
-_SegmenterGraphs = TypedDict(
-    "_SegmenterGraphs",
-    {"encoder.onnx": str, "encoder_int8.onnx": str, "cell_head.onnx": str, "point_head.onnx": str},
-)
-_CrownsGraphs = TypedDict("_CrownsGraphs", {"crowns.onnx": str})
-_MaskGraphs = TypedDict("_MaskGraphs", {"mask.onnx": str})
-_DefectsGraphs = TypedDict("_DefectsGraphs", {"detector.onnx": str, "outliner.onnx": str})
 
 
 class CardHeader(TypedDict):
@@ -58,7 +49,6 @@ class _ConfidenceLayers(TypedDict):
 class VotingSegmenterCard(TypedDict):
     """The card of a segmenter in format 1, which pc3d 0.2 wrote."""
 
-    graphs: _VotingGraphs
     split: _TrainingSplit
     confidence: Annotated[list[float], Meta(min_length=11, max_length=11)]
 
@@ -66,16 +56,18 @@ class VotingSegmenterCard(TypedDict):
 class SegmenterCard(TypedDict):
     """The card of a segmenter in format 2."""
 
-    graphs: _SegmenterGraphs
     split: _TrainingSplit
     confidence: _ConfidenceLayers
     credits: NotRequired[list[str]]
 
 
-class _LinearModel(TypedDict):
-    most_novel: float
+class _Distribution(TypedDict):
     mean: list[float]
     spread: list[float]
+
+
+class _LinearModel(_Distribution):
+    most_novel: float
     weights: list[list[float]]  # a row for each feature, and a column for each class
     bias: list[float]
 
@@ -94,22 +86,15 @@ class ClassifierCard(TypedDict):
     favour: float
 
 
-class _ImagerySignature(TypedDict):
-    mean: list[float]
-    spread: list[float]
-
-
 class CrownsCard(TypedDict):
     """The card of a model that refines crown outlines."""
 
-    graphs: _CrownsGraphs
-    imagery: _ImagerySignature
+    imagery: _Distribution
 
 
 class MaskCard(TypedDict):
     """The card of a model that maps crowns or areas from images."""
 
-    graphs: _MaskGraphs
     classes: _Classes
     shapes: Literal["crowns", "areas"]
     pixel_m: _Positive | None
@@ -121,29 +106,31 @@ class MaskCard(TypedDict):
 class DefectsCard(TypedDict):
     """The card of a model that finds trunk defects."""
 
-    graphs: _DefectsGraphs
     classes: _Classes
     frame_px: _Pixels
     outline_px: _Pixels
     smallest_px: int
 
 
-_SCHEMAS: dict[str, type] = {
-    "segmenter": SegmenterCard,
-    "species": ClassifierCard,
-    "health": ClassifierCard,
-    "crowns": CrownsCard,
-    "mask": MaskCard,
-    "defects": DefectsCard,
+# For each kind of model: the schema of its card, and the graphs that it must have.
+_KINDS: dict[str, tuple[type, list[str]]] = {
+    "segmenter": (SegmenterCard, ["encoder", "encoder_int8", "cell_head", "point_head"]),
+    "species": (ClassifierCard, []),
+    "health": (ClassifierCard, []),
+    "crowns": (CrownsCard, ["crowns"]),
+    "mask": (MaskCard, ["mask"]),
+    "defects": (DefectsCard, ["detector", "outliner"]),
 }
 
 
 def validate_card(card: dict[str, Any], path: Path) -> None:
     """Raise an error that names the file, unless the card has all that its kind of model needs."""
-    schema = _SCHEMAS[card["kind"]]
+    schema, graphs = _KINDS[card["kind"]]
     if schema is SegmenterCard and card["format_version"] == 1:
-        schema = VotingSegmenterCard
+        schema, graphs = VotingSegmenterCard, ["encoder", "head"]
     remedy = "The model is incomplete: copy its folder again, or train it again"
+    if missing := [graph for graph in graphs if f"{graph}.onnx" not in card["graphs"]]:
+        raise Pc3dError(f"{path}: the file does not list {missing[0]}.onnx. {remedy}")
     try:
         validate(card, schema, path)
     except Pc3dError as error:

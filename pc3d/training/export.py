@@ -58,9 +58,7 @@ def quantize_int8(
         )
         nodes = onnx.load(source).graph.node
         names = [node.name for node in nodes if node.name[1:].startswith(parts)]
-        with contextlib.redirect_stdout(
-            io.StringIO()
-        ):  # the quantiser prints its histograms' sizes
+        with contextlib.redirect_stdout(io.StringIO()):  # the quantiser prints progress
             quantization.quantize_static(
                 source, target, reader, nodes_to_quantize=names, **settings
             )

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import nn, optim
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
@@ -86,15 +86,14 @@ def fit(
         losses.append(round(loss.item(), 4))
         progress.report(f"Training, loss {np.mean(losses[-100:]):.3f}", (step + 1) / schedule.steps)
         if time.monotonic() - saved_at > _CHECKPOINT_SECONDS or len(losses) == schedule.steps:
-            _save(
-                checkpoint, {"identity": identity, "losses": json.dumps(losses)}, model, optimisers
-            )
+            metadata = {"identity": identity, "losses": json.dumps(losses)}
+            _save(checkpoint, metadata, model, optimisers)
             saved_at = time.monotonic()
     model.cpu().eval()
     return losses
 
 
-def _make_optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
+def _make_optimisers(model: nn.Module) -> list[optim.Optimizer]:
     """Return Muon for the hidden matrices, and AdamW for all other weights."""
     matrices, others = [], []
     for weights in model.parameters():
@@ -102,17 +101,15 @@ def _make_optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
             matrices.append(weights)
         else:
             others.append(weights)
-    adam = torch.optim.AdamW(others, weight_decay=0)
+    adam = optim.AdamW(others, weight_decay=0)
     if not matrices:
         return [adam]
-    muon = torch.optim.Muon(
-        matrices, weight_decay=_MUON_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
-    )
+    muon = optim.Muon(matrices, weight_decay=_MUON_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
     return [muon, adam]
 
 
 def _save(
-    path: Path, metadata: dict[str, str], model: nn.Module, optimisers: list[torch.optim.Optimizer]
+    path: Path, metadata: dict[str, str], model: nn.Module, optimisers: list[optim.Optimizer]
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for number, optimiser in enumerate(optimisers):
@@ -125,7 +122,7 @@ def _save(
 
 
 def _resume(
-    path: Path, identity: str, model: nn.Module, optimisers: list[torch.optim.Optimizer]
+    path: Path, identity: str, model: nn.Module, optimisers: list[optim.Optimizer]
 ) -> list[float]:
     """Load a checkpoint of the same run, if there is one, and return the losses of its steps."""
     if not path.exists():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pc3d.io.inputs import given_paths
 from pc3d.io.options import InputOptions
@@ -73,6 +73,7 @@ class CrownsOptions(InputOptions, TrainOptions):
 class ClassifierOptions(InputOptions, TrainOptions):
     """The options that species models and health models share."""
 
+    kind: ClassVar[str]
     ortho: PathLike | Sequence[PathLike] | None = option(
         None,
         "The orthophoto of the clouds. Repeat the option to add other seasons. By default, pc3d "
@@ -99,6 +100,8 @@ class SpeciesOptions(ClassifierOptions):
     site. DATA can also be whole point clouds and one table of field stems or crowns.
     """
 
+    kind = "species"
+
 
 @dataclass(frozen=True, kw_only=True)
 class HealthOptions(ClassifierOptions):
@@ -107,6 +110,8 @@ class HealthOptions(ClassifierOptions):
     DATA is a labels.csv that lists pictures, with the columns file, label and site. DATA can also
     be whole point clouds with orthophotos, and one table of field stems or crowns.
     """
+
+    kind = "health"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,11 +196,6 @@ TRAIN_OPTIONS: dict[str, type[TrainOptions]] = {
     "mask": MaskOptions,
     "defects": DefectsOptions,
 }
-
-
-def kinds_with_option(name: str) -> list[str]:
-    """Return the kinds of training that have an option with this name."""
-    return [kind for kind, options in TRAIN_OPTIONS.items() if name in options.__dataclass_fields__]
 
 
 def orthos_for(cloud: Path, options: CrownsOptions | ClassifierOptions) -> list[Path]:

@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
+from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.reference import (
     CLOUD_SUFFIXES,
@@ -59,12 +60,9 @@ def find_files(data: Iterable[PathLike], outlines_first: bool = False) -> list[t
     outlines = *LAYER_SUFFIXES, *TABLE_SUFFIXES
     suffixes = (*outlines, *CLOUD_SUFFIXES) if outlines_first else (*CLOUD_SUFFIXES, *outlines)
     for path in map(Path, data):
-        if not path.exists():
-            raise Pc3dError(f"{path}: no such file or directory")
         if path.is_dir():
-            clouds = sorted(
-                file for file in path.iterdir() if file.suffix.lower() in CLOUD_SUFFIXES
-            )
+            clouds = [file for file in path.iterdir() if file.suffix.lower() in CLOUD_SUFFIXES]
+            clouds.sort()
         else:
             clouds = [Path(cloud.name) for cloud in list_inputs(path)]
         if not clouds:
@@ -99,7 +97,8 @@ class Vegetation:
 
 def read_vegetation(cloud: Path, options: InputOptions) -> Vegetation:
     """Find a cloud's ground, and return the points that could belong to trees."""
-    terrain, (las,) = ground(cloud, **options.subset(InputOptions)), read_clouds(cloud)
+    with progress.muted():
+        terrain, (las,) = ground(cloud, **options.subset(InputOptions)), read_clouds(cloud)
     frame = Frame.from_json(terrain.run["frame"])
     skipped = np.isin(terrain.classes, _SKIPPED_CLASSES) | np.asarray(las.withheld, bool)
     usable = (terrain.heights > _MIN_HEIGHT) & ~skipped

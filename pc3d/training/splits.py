@@ -182,8 +182,6 @@ def score_parts(
             result = segment(cloud, **settings(part.site.path), **options.subset(InputOptions))
         prediction = prediction_from_result(result, cloud)
         matching = match_trees(prediction, reference, MatchOptions())
-        part_score = score_matching(
-            matching, part.holds(reference.trees), part.holds(prediction.trees)
-        )
-        scores[reference.kind] = scores.get(reference.kind, Score()) + part_score
+        score = score_matching(matching, part.holds(reference.trees), part.holds(prediction.trees))
+        scores[reference.kind] = scores.get(reference.kind, Score()) + score
     return scores

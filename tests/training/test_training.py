@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from scipy.spatial import KDTree
 
 if not os.environ.get("CI"):
@@ -16,11 +17,11 @@ import pc3d
 from cuda_ops.kernel import Cpu
 from pc3d.io.models import open_model
 from pc3d.io.options import InputOptions
-from pc3d.methods.learned import HeatMapSegmenter, features, outputs
+from pc3d.methods.learned import features, outputs
 from pc3d.methods.learned.network import StoredSegmenter
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.training import loop, plots, splits
-from pc3d.training.segmenter import fine_tuning, fitting, samples, teacher
+from pc3d.training.segmenter import fine_tuning, fitting, outlines, samples, teacher
 from pc3d.training.segmenter.network import SegmenterNetwork, _disagreement
 from pc3d.training.segmenter.simulated import simulate_plot
 from tests.helpers import CORNER, TREES, canopy_of, cones, write_las
@@ -79,8 +80,8 @@ def test_stems_label_their_own_trees_even_if_the_map_is_shifted(forest, tmp_path
     cloud, stems = forest.folder / "forest.laz", tmp_path / "stems.csv"
     (forest.trees[["x", "y", "height_m"]] + np.array([2, -1.5, 0])).to_csv(stems, index=False)
     exact = plots.read_site(cloud, forest.folder / "forest.reference.laz", InputOptions())
-    labeller = teacher.Teacher(HeatMapSegmenter(open_model("segmenter", "segmenter")))
-    site = fine_tuning.label_by_stems(plots.read_site(cloud, stems, InputOptions()), labeller)
+    labeller = teacher.Teacher(open_model("segmenter", "segmenter"))
+    site = labeller.label_by_stems(plots.read_site(cloud, stems, InputOptions()))
     true = exact.labels[KDTree(exact.points).query(site.points)[1]]
     table = pd.crosstab(site.labels[site.labels > 0], true[site.labels > 0]).to_numpy()
     assert (site.labels > 0).mean() > 0.85 and table.max(1).sum() > 0.85 * table.sum()
@@ -130,6 +131,13 @@ def test_boxes_label_most_points_rightly(forest, tmp_path):
     exact = plots.read_site(cloud, forest.folder / "forest.reference.laz", InputOptions()).labels
     weak = plots.read_site(cloud, forest.folder / "forest.reference.csv", InputOptions()).labels
     assert (weak > 0).mean() > 0.5 and (weak == exact)[weak > 0].mean() > 0.8
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_box_of_zero_width_labels_no_points():
+    points = np.array([[1.0, 1, 10], [5, 1, 10]])
+    boxes = shapely.box([1, 4], 0, [1, 6], 2)
+    assert outlines.label_inside_outlines(points, boxes).tolist() == [0, 2]
 
 
 def test_a_trained_model_segments_and_has_test_scores(forest, run, tmp_path):

@@ -13,13 +13,13 @@ from pc3d.io.las_reader import read_clouds
 from pc3d.io.options import InputOptions
 from pc3d.io.photos import PHOTO_SUFFIXES, read_photo
 from pc3d.io.point_records import PointColumns, RecordLayout
+from pc3d.point_classes import GROUND_CLASS
 from pc3d.stages.classification.image_features import OUTSIDE_ALPHA
 from pc3d.stages.classification.samples import PICTURES, TreeSample
 
 _MAX_POINTS = 20_000  # a classifier gains nothing from more points of one tree
 _MAX_SIDE = 160  # pixels; a classifier gains nothing from a larger picture
 _MAX_TREE_WIDTH = 36  # metres; hardly any crown is wider
-_GROUND_CLASS = 2
 
 
 def picture_paths(cloud: Path) -> list[Path]:
@@ -69,7 +69,7 @@ def _read_points(path: Path, options: InputOptions) -> tuple[np.ndarray, float]:
     """Return a tree's (n, 4) x, y, z and intensity, and its height."""
     (las,) = read_clouds(path)
     frame = cached_frame(las.header, options.crs, options.units, options.z_units)
-    is_ground = np.asarray(las.classification) == _GROUND_CLASS
+    is_ground = np.asarray(las.classification) == GROUND_CLASS
     is_ignored = np.isin(las.classification, options.ignore_classes)
     is_tree = ~(is_ground | is_ignored | np.asarray(las.withheld, bool))
     if not is_tree.any():

@@ -14,15 +14,8 @@ import numpy as np
 
 from cuda_ops.kernel import Cpu, Device
 from pc3d.io.models import Model
-from pc3d.stages.classification.samples import (
-    PICTURES,
-    SHAPE,
-    Arrays,
-    Levels,
-    Preprocessor,
-    TreeSample,
-    network_inputs,
-)
+from pc3d.stages.classification import samples
+from pc3d.stages.classification.samples import PICTURES, SHAPE, Arrays, Levels, TreeSample
 
 SPECIES, HEALTH = KINDS = "species", "health"
 UNKNOWN = "unknown"
@@ -48,12 +41,8 @@ class Classifier:
     def __init__(self, model: Model) -> None:
         self.name, self.card = model.name, model.card
         self.inputs: dict[str, Any] = self.card["inputs"]
+        self.pictures = sum(name in PICTURES for name in self.inputs)  # the number of orthophotos
         self._networks = {file.removesuffix(".onnx"): model.session(file) for file in model.graphs}
-
-    @property
-    def pictures(self) -> int:
-        """The number of orthophotos that the model learned from."""
-        return sum(name in PICTURES for name in self.inputs)
 
     def accepts_pixel_size(self, pixel: float) -> bool:
         """Return whether imagery with pixels of this many metres is fine enough for the model."""
@@ -87,7 +76,7 @@ class Classifier:
     ) -> BranchOutputs:
         """Return the logits of each branch, and the novelty of each input."""
         card = self.card
-        preprocessor = Preprocessor(levels, card["masked"], card.get("whole_photos", False))
+        preprocessor = samples.Preprocessor(levels, card["masked"], card.get("whole_photos", False))
         branches = [f"{name} measures" for name in self.inputs]
         branches += [f"{name} network" for name in self._networks]
         logits = {name: np.full((len(trees), len(card["classes"])), np.nan) for name in branches}
@@ -103,7 +92,7 @@ class Classifier:
                 clipped = z_scores.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
                 logits[f"{name} measures"][rows] = clipped @ linear["weights"] + linear["bias"]
                 if name in self._networks:
-                    feed = network_inputs(name, batch.samples, device)
+                    feed = samples.network_inputs(name, batch.samples, device)
                     logits[f"{name} network"][rows] = self._networks[name].run(None, feed)[0]
         return BranchOutputs(logits, novelty)
 

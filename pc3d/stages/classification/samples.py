@@ -8,13 +8,8 @@ import numpy as np
 
 from cuda_ops.kernel import Device
 from cuda_ops.sampling import sample_and_group
-from pc3d.stages.classification import point_features
-from pc3d.stages.classification.image_features import (
-    describe_crowns,
-    describe_photos,
-    sample_crown,
-    sample_photo,
-)
+from pc3d.stages.classification import image_features, point_features
+from pc3d.stages.classification.image_features import describe_crowns, describe_photos
 
 # The names of a classifier's inputs. There is a picture for each orthophoto that a job may have.
 SHAPE = "points"
@@ -91,8 +86,8 @@ class Preprocessor:
         rgba = tree.pictures[PICTURES.index(name)]
         assert rgba is not None
         if self.whole_photos:
-            return sample_photo(rgba, rng)
-        return sample_crown(rgba, self.masked, rng)
+            return image_features.sample_photo(rgba, rng)
+        return image_features.sample_crown(rgba, self.masked, rng)
 
     def prepare(
         self, trees: Sequence[TreeSample], names: list[str], rng: np.random.Generator | None = None

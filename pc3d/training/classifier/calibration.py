@@ -1,20 +1,12 @@
-"""Calibrating and scoring a classifier, from what its branches predict for held-out trees."""
+"""Calibrating a classifier, from what its branches predict for held-out trees."""
 
-import warnings
 from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from sklearn import metrics
 
-from pc3d.stages.classification.classifier import (
-    HEALTH,
-    SPECIES,
-    UNKNOWN,
-    BranchOutputs,
-    combine_logits,
-)
+from pc3d.stages.classification.classifier import HEALTH, SPECIES, BranchOutputs, combine_logits
 from pc3d.stages.classification.samples import INTENSITY, SHAPE, Arrays
 
 # How much the choice of a label favours rare classes, from 0 (not at all) to 1 (equal priors).
@@ -27,7 +19,6 @@ _MAX_WEIGHT = 3  # of one branch
 _WEIGHT_PENALTY = 4  # how strongly the weights are held to an even share
 # A class that a fold never saw is improbable at any weights, and must not sway the weights.
 _MIN_PROBABILITY = 0.002
-_CONFIDENCE_BINS = 10  # in which confidence is compared with the share of right labels
 
 
 def calibrate(
@@ -62,38 +53,3 @@ def _fit_weights(logits: Arrays, targets: np.ndarray, prior: list[float]) -> dic
 
     best = minimize(loss, even, bounds=[(0, _MAX_WEIGHT)] * len(even)).x
     return dict(zip(logits, best.round(4).tolist(), strict=True))
-
-
-def score_labels(true: np.ndarray, predicted: np.ndarray, classes: list[str]) -> dict[str, float]:
-    """Return the overall scores of predicted labels, of which `unknown` counts as wrong."""
-    predicted = predicted.astype(str)
-    with warnings.catch_warnings(action="ignore"):
-        scores = {
-            "accuracy": metrics.accuracy_score(true, predicted),
-            "balanced_accuracy": metrics.balanced_accuracy_score(true, predicted),
-            "kappa": np.nan_to_num(metrics.cohen_kappa_score(true, predicted)),
-            "macro_f1": metrics.f1_score(true, predicted, labels=classes, average="macro"),
-        }
-    return {"trees": len(true)} | {name: round(float(value), 4) for name, value in scores.items()}
-
-
-def score_in_detail(
-    true: np.ndarray, predicted: np.ndarray, confidence: np.ndarray, classes: list[str]
-) -> dict[str, Any]:
-    """Return the overall scores, the calibration error, class scores and the confusion matrix."""
-    predicted, rated = predicted.astype(str), ~np.isnan(confidence)
-    bins = (confidence[rated] * _CONFIDENCE_BINS).astype(int)
-    gaps = np.bincount(bins, confidence[rated] - (true == predicted)[rated])
-    rows = metrics.precision_recall_fscore_support(true, predicted, labels=classes, zero_division=0)
-    by_class = {}
-    for label, row in zip(classes, np.transpose(rows).tolist(), strict=True):
-        precision, recall, f1, trees = (round(value, 4) for value in row)
-        by_class[label] = {"precision": precision, "recall": recall, "f1": f1, "trees": int(trees)}
-    # There is a row for each true class, and a column for each class and for `unknown`.
-    confusion = metrics.confusion_matrix(true, predicted, labels=[*classes, UNKNOWN])[:-1]
-    return score_labels(true, predicted, classes) | {
-        "unknown": int((predicted == UNKNOWN).sum()),
-        "calibration_error": round(float(abs(gaps).sum() / max(rated.sum(), 1)), 4),
-        "by_class": by_class,
-        "confusion": confusion.tolist(),
-    }

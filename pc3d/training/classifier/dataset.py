@@ -17,11 +17,12 @@ from pc3d.io.photos import PHOTO_SUFFIXES
 from pc3d.stages.classification.chips import read_chip, read_picture, shrink
 from pc3d.stages.classification.classifier import HEALTH, SPECIES, UNKNOWN
 from pc3d.stages.classification.image_features import PHOTO_SIDE
-from pc3d.stages.classification.samples import SHAPE, TreeSample
+from pc3d.stages.classification.samples import INTENSITY, PICTURES, SHAPE, TreeSample
 from pc3d.training.options import ClassifierOptions
 
 NO_LABEL = {"", UNKNOWN, "na", "n/a", "nan", "null", "none", "-", "?"}
 
+_MIN_INPUT_SHARE = 0.3  # of the trees, which must have an input before the input is learned
 _MIN_BOX_SIDE = 3  # pixels
 _MAX_CAMERA_SIZES = 3  # pictures that come in no more sizes than this were not cut out one by one
 
@@ -70,11 +71,11 @@ def lists_files(table: Path) -> bool:
         return False
 
 
-def read_file_tables(kind: str, paths: list[Path], options: ClassifierOptions) -> TreeDataset:
+def read_file_tables(paths: list[Path], options: ClassifierOptions) -> TreeDataset:
     """Read tables whose rows have a `file` and a label, and perhaps a `site` and a box."""
-    label_column = options.label or kind
+    kind, label_column = options.kind, options.label or options.kind
     trees: dict[tuple[object, ...], LabelledTree] = {}  # by file and box, so that none is repeated
-    picture_sizes = []  # of the pictures that are used whole
+    sizes = []  # of the pictures that are used whole
     cached_picture = lru_cache(1)(read_picture)
     for path in paths:
         table = read_table(path, [["file", label_column]], ["site", *BOX_COLUMNS])
@@ -96,7 +97,7 @@ def read_file_tables(kind: str, paths: list[Path], options: ClassifierOptions) -
                 sample = TreeSample(pictures=[_crop(f"{path}, {name}", cached_picture(file), box)])
             elif file.suffix.lower() in PHOTO_SUFFIXES:
                 sample = TreeSample(pictures=[shrink(cached_picture(file))])
-                picture_sizes.append(cached_picture(file).shape[:2])
+                sizes.append(cached_picture(file).shape[:2])
             else:
                 sample = read_chip(file, options, with_points=kind == SPECIES)
             site = table["site"][row] if "site" in table else ""
@@ -106,17 +107,12 @@ def read_file_tables(kind: str, paths: list[Path], options: ClassifierOptions) -
     if not trees:
         raise Pc3dError(f"{paths[0]}: no row has a label")
     dataset = TreeDataset([*trees.values()], options.pixel_size)
-    only_pictures = len(picture_sizes) == len(trees)
+    only_pictures = len(sizes) == len(trees)
     if options.pictures == "photos":
         if not only_pictures:
             raise OptionError("--pictures photos needs a table of pictures without boxes or clouds")
         return replace(dataset, whole_photos=True)
-    if (
-        options.pictures == "auto"
-        and kind == HEALTH
-        and only_pictures
-        and _are_photos(picture_sizes)
-    ):
+    if options.pictures == "auto" and kind == HEALTH and only_pictures and _are_photos(sizes):
         note = "The pictures seem to be whole photos. If each is one crown, add --pictures crowns."
         return replace(dataset, whole_photos=True, notes=[note])
     return dataset
@@ -139,11 +135,24 @@ def _crop(name: str, rgba: np.ndarray, box: list[float]) -> np.ndarray:
     return shrink(crown.copy())
 
 
-def drop_unusable(
-    kind: str, name: str, dataset: TreeDataset, inputs: list[str], min_count: int
+def choose_inputs(
+    name: str, dataset: TreeDataset, options: ClassifierOptions
+) -> tuple[TreeDataset, list[str]]:
+    """Return the trees that can be learned from, and the inputs that enough of them have."""
+    inputs = [SHAPE, INTENSITY, *PICTURES] if options.kind == SPECIES else [*PICTURES]
+    labelled = [tree for tree in dataset.trees if is_label(options.kind, tree.label)]
+    dataset = _drop_unusable(name, replace(dataset, trees=labelled), inputs, options.min_count)
+    shares = {key: np.mean([tree.sample.has(key) for tree in dataset.trees]) for key in inputs}
+    min_share = min(_MIN_INPUT_SHARE, float(max(shares.values())))
+    inputs = [key for key in inputs if shares[key] >= min_share]
+    return _drop_unusable(name, dataset, inputs, options.min_count), inputs
+
+
+def _drop_unusable(
+    name: str, dataset: TreeDataset, inputs: list[str], min_count: int
 ) -> TreeDataset:
-    """Drop the trees that have no label or none of the `inputs`, and the classes that are rare."""
-    notes, trees = [*dataset.notes], [tree for tree in dataset.trees if is_label(kind, tree.label)]
+    """Drop the trees that have none of the `inputs`, and the classes that are rare."""
+    notes, trees = [*dataset.notes], dataset.trees
     has_input = np.array([any(map(tree.sample.has, inputs)) for tree in trees], bool)
     if not has_input.any():
         if SHAPE in inputs:

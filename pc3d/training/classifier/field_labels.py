@@ -39,11 +39,9 @@ _PICTURE_MARGIN = 2  # metres around an outline that are read from the orthophot
 _MASK_CELL = 0.5  # metres, as in a segment's mask, so that its rim does not give an outline away
 
 
-def read_field_table(
-    kind: str, table: Path, clouds: list[Path], options: ClassifierOptions
-) -> TreeDataset:
+def read_field_table(table: Path, clouds: list[Path], options: ClassifierOptions) -> TreeDataset:
     """Segment the clouds, and return the trees that match the table's stems or outlines."""
-    label_column = options.label or kind
+    label_column = options.label or options.kind
     columns = label_column, "site", "height_m", "dbh_cm"
     forms = [layers.POINT_COLUMNS, layers.BOX_COLUMNS, layers.LON_LAT]
     layer = layers.read_layer(table, columns, ("stems", "crowns", "trees"), forms)
@@ -65,18 +63,14 @@ def read_field_table(
         progress.report("Finding the labelled trees", number / len(surveys))
         with tempfile.TemporaryDirectory() as chips, progress.muted():
             keywords = options.subset(InputOptions)
-            keywords.update(
-                dtm=options.dtm, ortho=orthos_for(survey[0], options), chips=Path(chips)
-            )
+            keywords.update(dtm=options.dtm, ortho=orthos_for(survey[0], options), chips=chips)
             settings = SegmentOptions(health="none", **keywords)
             result = run_segmentation(survey, settings, segment_stages(settings, area))
             stand = _SegmentedStand(result, Path(chips))
             pixel_sizes += [picture["pixel_m"] for picture in stand.imagery["pictures"][:1]]
             shapes = layer.in_metres(stand.frame)
-            matches = (
-                stand.match_outlines(shapes) if layer.has_polygons else stand.match_stems(layer)
-            )
-            for row, sample in matches:
+            match = stand.match_outlines if layer.has_polygons else stand.match_stems
+            for row, sample in match(layer):
                 source, place = f"number {row + 1}", shapes[row].centroid.coords[0]
                 trees[row] = LabelledTree(sample, labels[row], sites[row], source, place)
     if not trees:
@@ -113,13 +107,10 @@ class _SegmentedStand:
         for row in np.flatnonzero(partners >= 0).tolist():
             yield row, self.read_tree(partners[row])
 
-    def match_outlines(self, outlines: np.ndarray) -> Iterator[tuple[int, TreeSample]]:
+    def match_outlines(self, layer: layers.Layer) -> Iterator[tuple[int, TreeSample]]:
         """Yield the row and the tree of each outline that overlaps a crown of the canopy."""
-        frame, detected, pictures = (
-            self.frame,
-            self.result.run["detected"],
-            self.imagery["pictures"],
-        )
+        frame, detected = self.frame, self.result.run["detected"]
+        outlines, pictures = layer.in_metres(frame), self.imagery["pictures"]
         orthos = [Ortho.from_json(picture, frame) for picture in pictures if picture["file"]]
         extent = frame.shapes_to_metres(shapely.box(*detected["min"][:2], *detected["max"][:2]))
         crowns = frame.shapes_to_metres(self.result.crowns)

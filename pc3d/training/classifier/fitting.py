@@ -13,14 +13,9 @@ from sklearn.linear_model import LogisticRegression
 
 from cuda_ops.kernel import Cpu
 from pc3d.io.models import Model, package_model
+from pc3d.stages.classification import samples
 from pc3d.stages.classification.classifier import MAX_Z_SCORE
-from pc3d.stages.classification.samples import (
-    INTENSITY,
-    SHAPE,
-    Preprocessor,
-    TreeSample,
-    network_inputs,
-)
+from pc3d.stages.classification.samples import INTENSITY, SHAPE, TreeSample, network_inputs
 from pc3d.training import loop
 from pc3d.training.classifier.networks import ClassifierLoss, PictureNetwork, PointNetwork
 from pc3d.training.export import to_onnx
@@ -46,12 +41,11 @@ _SCALE_SIGMA = 0.08  # of the logarithm of the scale of a tree's points, in augm
 class Fitter:
     """Fits classifiers to subsets of one list of trees, whose features it computes once."""
 
-    kind: str
     trees: list[TreeSample]
     targets: np.ndarray  # each tree's index into `classes`
     classes: list[str]
     inputs: list[str]
-    preprocessor: Preprocessor
+    preprocessor: samples.Preprocessor
     options: ClassifierOptions
 
     @cached_property
@@ -84,7 +78,7 @@ class Fitter:
             "intensity_levels": self.preprocessor.levels,
             "inputs": linear_models,
         }
-        return package_model(self.kind, graphs, card)
+        return package_model(self.options.kind, graphs, card)
 
     def _fit_linear(self, name: str, rows: np.ndarray) -> dict[str, Any]:
         variants, targets = self.features[name][:, rows], self.targets[rows]

@@ -10,44 +10,29 @@ from pc3d.errors import Pc3dError
 from pc3d.io.inputs import source_name
 from pc3d.io.layers import LAYER_SUFFIXES, TABLE_SUFFIXES
 from pc3d.io.models import Model
-from pc3d.stages.classification.classifier import HEALTH, SPECIES
-from pc3d.stages.classification.samples import (
-    INTENSITY,
-    PICTURES,
-    SHAPE,
-    Preprocessor,
-    pooled_levels,
-)
-from pc3d.training.classifier.dataset import (
-    TreeDataset,
-    drop_unusable,
-    join_names,
-    lists_files,
-    read_file_tables,
-)
+from pc3d.stages.classification.classifier import SPECIES
+from pc3d.stages.classification.samples import INTENSITY, PICTURES, Preprocessor, pooled_levels
+from pc3d.training.classifier import dataset
 from pc3d.training.classifier.field_labels import read_field_table
 from pc3d.training.encoders import CREDIT
-from pc3d.training.options import ClassifierOptions, SpeciesOptions
+from pc3d.training.options import ClassifierOptions
 from pc3d.training.splits import BY_BLOCK, BY_SITE, split_into_folds
-
-_MIN_INPUT_SHARE = 0.3  # of the trees, which must have an input before the input is learned
 
 
 def train_classifier(data: list[Path], options: ClassifierOptions, checkpoints: Path) -> Model:
     """Train a model on all labelled trees, and score its recipe by cross-validation."""
-    kind = SPECIES if isinstance(options, SpeciesOptions) else HEALTH
-    dataset, inputs = _choose_inputs(kind, source_name(data), _read(kind, data, options), options)
+    examples, inputs = dataset.choose_inputs(source_name(data), _read(data, options), options)
     # These modules import torch, which is slow, so they wait until the data is known to be sound.
     from pc3d.training.classifier import calibration, fitting, validation
 
-    trees = [tree.sample for tree in dataset.trees]
-    labels, sites, places, sources = map(dataset.column, ("label", "site", "place", "source"))
+    trees = [tree.sample for tree in examples.trees]
+    labels, sites, places, sources = map(examples.column, ("label", "site", "place", "source"))
     classes, targets = np.unique(labels, return_inverse=True)
     pictures = [rgba for tree in trees for rgba in tree.pictures if rgba is not None]
-    masked = kind == SPECIES and any(rgba[..., 3].min() < 255 for rgba in pictures)
+    masked = options.kind == SPECIES and any(rgba[..., 3].min() < 255 for rgba in pictures)
     levels = pooled_levels(trees) if INTENSITY in inputs else None
-    preprocessor = Preprocessor(levels, masked, dataset.whole_photos)
-    fitter = fitting.Fitter(kind, trees, targets, classes.tolist(), inputs, preprocessor, options)
+    preprocessor = Preprocessor(levels, masked, examples.whole_photos)
+    fitter = fitting.Fitter(trees, targets, classes.tolist(), inputs, preprocessor, options)
 
     how, folds = split_into_folds(labels, sites, places, sources, options.seed)
     fold_count, every_tree = folds.max() + 1, np.ones(len(trees), bool)
@@ -59,11 +44,11 @@ def train_classifier(data: list[Path], options: ClassifierOptions, checkpoints: 
     fold_sites = [sorted({*sites[folds == fold].tolist()} - {""}) for fold in range(fold_count)]
     details = {
         "credits": [CREDIT] if has_pictures else [],
-        "pixel_m": dataset.pixel_m if has_pictures else None,
+        "pixel_m": examples.pixel_m if has_pictures else None,
         "training": {"trees": len(trees), "steps": options.steps, "seed": options.seed},
         "split": {"how": how, "folds": fold_sites},
         **validation.score_held_out(fitter, model.card, held_out, folds),
-        "notes": dataset.notes + _notes_on_split(labels, how, folds),
+        "notes": examples.notes + _notes_on_split(labels, how, folds),
     }
     card = calibration.calibrate(model.card, held_out, targets, every_tree)
     # The long lists of numbers go last, so that a reader of the card sees the scores first.
@@ -71,7 +56,7 @@ def train_classifier(data: list[Path], options: ClassifierOptions, checkpoints: 
     return replace(model, card=card | details | numbers)
 
 
-def _read(kind: str, data: list[Path], options: ClassifierOptions) -> TreeDataset:
+def _read(data: list[Path], options: ClassifierOptions) -> dataset.TreeDataset:
     """Read tables that list single trees, or else clouds with one field table."""
     for path in data:
         if not path.exists():
@@ -83,7 +68,7 @@ def _read(kind: str, data: list[Path], options: ClassifierOptions) -> TreeDatase
     if not tables:
         tables = [table for folder in data for table in sorted(folder.glob("*.csv"))]
         tables = [table for table in tables if table.name == "labels.csv"] or tables
-        if all(map(lists_files, tables)):
+        if all(map(dataset.lists_files, tables)):
             clouds = []
     if not tables or (clouds and len(tables) > 1):
         raise Pc3dError(
@@ -91,25 +76,13 @@ def _read(kind: str, data: list[Path], options: ClassifierOptions) -> TreeDatase
             "clouds and one table of field stems or crowns"
         )
     if clouds:
-        return read_field_table(kind, tables[0], clouds, options)
-    if not lists_files(tables[0]):
+        return read_field_table(tables[0], clouds, options)
+    if not dataset.lists_files(tables[0]):
         raise Pc3dError(
             f"{tables[0]}: the table has no `file` column. If it is a table of field stems or "
             "crowns, also give the clouds that it belongs to"
         )
-    return read_file_tables(kind, tables, options)
-
-
-def _choose_inputs(
-    kind: str, name: str, dataset: TreeDataset, options: ClassifierOptions
-) -> tuple[TreeDataset, list[str]]:
-    """Return the trees that can be learned from, and the inputs that enough of them have."""
-    inputs = [SHAPE, INTENSITY, *PICTURES] if kind == SPECIES else [*PICTURES]
-    dataset = drop_unusable(kind, name, dataset, inputs, options.min_count)
-    shares = {key: np.mean([tree.sample.has(key) for tree in dataset.trees]) for key in inputs}
-    min_share = min(_MIN_INPUT_SHARE, float(max(shares.values())))
-    inputs = [key for key in inputs if shares[key] >= min_share]
-    return drop_unusable(kind, name, dataset, inputs, options.min_count), inputs
+    return dataset.read_file_tables(tables, options)
 
 
 def _notes_on_split(labels: np.ndarray, how: str, folds: np.ndarray) -> list[str]:
@@ -122,6 +95,6 @@ def _notes_on_split(labels: np.ndarray, how: str, folds: np.ndarray) -> list[str
     if confined := [label for label in np.unique(labels) if len({*folds[labels == label]}) < 2]:
         notes.append(
             "Some classes occur in only one fold. The model learned them, but the test counts "
-            f"their trees as missed: {join_names(confined)}."
+            f"their trees as missed: {dataset.join_names(confined)}."
         )
     return notes

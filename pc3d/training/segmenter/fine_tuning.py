@@ -1,4 +1,7 @@
-"""`train segmenter`: from a user's plots and survey to a tested model."""
+"""`train segmenter`: from a user's plots and survey to a tested model.
+
+A survey without labels is used by self-training: the model labels windows of it for itself.
+"""
 
 import hashlib
 import tempfile
@@ -8,20 +11,19 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.io.models import Model, open_model
+from pc3d.io.options import InputOptions
 from pc3d.methods.learned import KIND, HeatMapSegmenter, Learned, load_segmenter
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.network import FLOAT_ENCODER
 from pc3d.training.options import SegmenterOptions
-from pc3d.training.plots import Site, find_files, has_labels, read_site
+from pc3d.training.plots import Site, find_files, has_labels, read_site, read_vegetation
 from pc3d.training.segmenter.samples import TrainingPlot, corner_of, local_plot
 from pc3d.training.segmenter.simulated import simulate_plot, simulate_plots
 from pc3d.training.segmenter.teacher import Teacher
-from pc3d.training.segmenter.unlabelled import sample_windows
 from pc3d.training.splits import SitePart, describe_split, score_parts, split_sites
 
 _LEARNING_RATE = 0.001
@@ -32,7 +34,11 @@ _FIRST_SEED = 1_000_000  # of simulated plots, beyond any seed that the built-in
 _MIN_SIMULATED = 10  # simulated plots
 _MAX_SIMULATED = 120  # simulated plots
 _STEPS_PER_SIMULATED = 5  # training steps for each further simulated plot
-_STEM_CONTEXT = 12  # metres around the field stems, in which points are kept for context
+_WINDOW_SIDE = 56  # metres, which leaves room to turn a crop
+_MAX_WINDOWS = 120  # more would hardly be drawn in a run of the usual length
+_MAX_SURVEY_FILES = 30  # that are read, since each is read whole
+_MIN_WINDOW_POINTS = 200
+_CROWN_REACH = 10  # metres around a test tree, in which no window may lie
 
 
 def fine_tune(data: list[Path], options: SegmenterOptions, checkpoints: Path) -> Model:
@@ -53,8 +59,7 @@ def fine_tune(data: list[Path], options: SegmenterOptions, checkpoints: Path) ->
     if plots:
         model = _train(model, plots, [], simulate, options, checkpoints / "labels")
     if unlabelled:
-        teacher = Teacher(HeatMapSegmenter(model))
-        windows = sample_windows(unlabelled, _tree_places(test), teacher, options)
+        windows = _sample_windows(unlabelled, test, Teacher(model), options)
     if windows:
         shorter = replace(options, steps=options.steps // 2 + 1)
         model = _train(model, plots, windows, simulate, shorter, checkpoints / "survey")
@@ -110,31 +115,35 @@ def _train(
     return fitting.package(network, confidence, [*plots, *windows, *simulated], details)
 
 
-def _read_sites(
-    files: list[tuple[Path, Path]], base: Model, options: SegmenterOptions
-) -> list[Site]:
-    teacher, sites = Teacher(HeatMapSegmenter(base)), []
+def _read_sites(files: list[tuple[Path, Path]], base: Model, options: InputOptions) -> list[Site]:
+    teacher, sites = Teacher(base), []
     for number, (cloud, reference) in enumerate(files):
         progress.report("Reading plots", number / len(files))
-        with progress.muted():
-            site = read_site(cloud, reference, options)
-        sites.append(label_by_stems(site, teacher) if site.reference.kind == "stems" else site)
+        site = read_site(cloud, reference, options)
+        sites.append(teacher.label_by_stems(site) if site.reference.kind == "stems" else site)
     return sites
 
 
-def label_by_stems(site: Site, teacher: Teacher, is_complete: bool = True) -> Site:
-    """Return the site's points around its field stems, labelled with the trees of those stems."""
-    stems = site.stems()
-    distances = KDTree(stems[:, :2]).query(site.points[:, :2], distance_upper_bound=_STEM_CONTEXT)[
-        0
-    ]
-    near = distances < _STEM_CONTEXT
-    corner = corner_of(site.points[near])
-    plot = local_plot(site.path.stem, site.points[near], site.labels[near])
-    plot = teacher.label_from_stems(plot, stems - corner, is_complete)
-    return replace(site, points=plot.points + corner, labels=plot.labels)
-
-
-def _tree_places(parts: list[SitePart]) -> np.ndarray:
-    places = [part.site.stems()[part.holds(part.site.reference.trees), :2] for part in parts]
-    return np.concatenate([np.empty((0, 2)), *places])
+def _sample_windows(
+    clouds: list[Path], test: list[SitePart], teacher: Teacher, options: SegmenterOptions
+) -> list[TrainingPlot]:
+    """Return random windows of the clouds that the teacher labelled, away from the test trees."""
+    places = [part.site.stems()[part.holds(part.site.reference.trees), :2] for part in test]
+    test_trees = np.concatenate([np.empty((0, 2)), *places])
+    rng = np.random.default_rng(options.seed)
+    chosen = [clouds[index] for index in sorted(rng.permutation(len(clouds))[:_MAX_SURVEY_FILES])]
+    windows = []
+    for number, cloud in enumerate(chosen):
+        progress.report("Labelling the survey", number / len(chosen))
+        points = read_vegetation(cloud, options).points
+        corner = corner_of(points)[:2]
+        cells = ((points[:, :2] - corner) // _WINDOW_SIDE).astype(np.int64)
+        keys = cells[:, 0] + (cells[:, 1] << 32)
+        occupied, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        middles = corner + (cells[first] + 0.5) * _WINDOW_SIDE
+        near_test = (abs(test_trees - middles[:, None]) < _WINDOW_SIDE / 2 + _CROWN_REACH).all(2)
+        usable = occupied[(counts >= _MIN_WINDOW_POINTS) & ~near_test.any(1)]
+        for key in rng.permutation(usable)[: _MAX_WINDOWS // len(chosen)]:
+            inside = points[keys == key]
+            windows.append(teacher.label(local_plot(cloud.stem, inside, np.zeros(len(inside)))))
+    return windows

@@ -61,15 +61,14 @@ def fit(
 ) -> list[float]:
     """Train the network, and return each step's loss. With two `views`, it learns to agree."""
     plots = [plot for group in groups for plot in group.plots]
-    probabilities = []
+    shares: list[float] = []
     for group in groups:
         weights = np.array(group.weights or [max(plot.area, _MIN_AREA) for plot in group.plots])
-        probabilities.append(group.share * weights / weights.sum())
-    cumulative = np.cumsum(np.concatenate(probabilities))
+        shares.extend(group.share * weights / weights.sum())
+    probabilities = np.divide(shares, sum(shares))
 
     def draw(rng: np.random.Generator) -> loop.Sample:
-        plot = plots[int(np.searchsorted(cumulative[:-1], rng.random() * cumulative[-1]))]
-        return draw_views(plot, views, rng)
+        return draw_views(plots[rng.choice(len(plots), p=probabilities)], views, rng)
 
     return loop.fit(network, draw, schedule, checkpoint, identity, device)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from pc3d.grid import Raster, cell_indices, dilate, group_argmax, take_or
+from pc3d.grid import dilate, group_argmax, locate_tops, take_or
 from pc3d.training.segmenter.targets import NO_CENTRE, UNLABELLED
 
 _CORE = 0.6  # the share of an outline's half width in which its tree's top is sought
@@ -23,6 +23,8 @@ def label_inside_outlines(
     `is_complete` says that every crown was drawn, so that no centre lies outside the outlines.
     """
     inside, tree = shapely.STRtree(outlines).query(shapely.points(points[:, :2]), "intersects")
+    has_area = shapely.area(outlines)[tree] > 0  # a box of zero width has no core, so no points
+    inside, tree = inside[has_area], tree[has_area]
     bounds, height = shapely.bounds(outlines)[tree], points[inside, 2].astype(np.float32)
     middle, half_width = (bounds[:, 2:] + bounds[:, :2]) / 2, (bounds[:, 2:] - bounds[:, :2]) / 2
     outward = np.linalg.norm((points[inside, :2] - middle) / half_width, axis=1)
@@ -38,7 +40,6 @@ def label_inside_outlines(
 
 def _depths_under_surface(points: np.ndarray) -> np.ndarray:
     local = (points - [*points[:, :2].min(0), 0]).astype(np.float32)
-    shape = int(local[:, 1].max() / _CELL) + 1, int(local[:, 0].max() / _CELL) + 1
-    highest = group_argmax(cell_indices(local, shape, _CELL), shape[0] * shape[1], local[:, 2])
-    surface = dilate(take_or(local[:, 2], highest, 0).reshape(shape))
-    return Raster(surface, _CELL).nearest(local) - local[:, 2]
+    east, north = local[:, :2].max(0).astype(int) + 1
+    cells, highest = locate_tops(local, (north, east), _CELL)
+    return dilate(take_or(local[:, 2], highest, 0)).take(cells) - local[:, 2]

@@ -9,10 +9,9 @@ from cuda_ops.strips import sort_by
 from pc3d.grid import cell_indices, group_argmax
 from pc3d.methods.learned import features
 from pc3d.training.segmenter import targets
-from pc3d.training.segmenter.targets import UNLABELLED
+from pc3d.training.segmenter.targets import CROP, UNLABELLED
 from pc3d.voxels import BLOCK, VOXEL, voxelize
 
-CROP = 40  # metres along a crop's side
 SIMULATED = "simulated"  # the site of every simulated plot
 
 _NO_CONTEXT = np.empty((CROP, CROP, 0), np.float32)  # in training, the network adds the context

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuda_ops.kernel import serial
-from pc3d.grid import Raster, cell_indices, dilate, group_argmax, take_or
+from pc3d.grid import Raster, dilate, group_argmax, locate_tops, take_or
 from pc3d.methods.learned import outputs
 from pc3d.methods.learned.features import CELL, Features
 from pc3d.methods.learned.outputs import HEAT, SEED_LOG_HEIGHT, SEED_LOG_RADIUS
+
+CROP = 40  # metres along the side of a training crop
 
 # A point's label is a tree counted from 1, or one of these codes.
 UNLABELLED = 0  # nothing is known
@@ -75,13 +77,11 @@ def map_targets(crowns: CrownSizes, features: Features) -> np.ndarray:
     visible = np.flatnonzero(crowns.sizes[1:] >= _MIN_POINTS) + 1
     trees = np.c_[crowns.centres, crowns.heights, crowns.radii][visible].astype(np.float32)
     cover, near = (Raster(grid, CELL).nearest(trees) for grid in (features.surface, features.near))
-    in_storey = (
-        trees[:, 2] >= _OPEN_ABOVE * cover - _OPEN_MARGIN,
-        trees[:, 2] < _SHADED_BELOW * near,
-    )
+    is_open = trees[:, 2] >= _OPEN_ABOVE * cover - _OPEN_MARGIN
+    is_shaded = trees[:, 2] < _SHADED_BELOW * near
     maps = np.zeros((outputs.CELL_OUTPUTS, outputs.STOREYS, *features.near.shape), np.float32)
-    for storey, members in enumerate(in_storey):
-        _draw_gaussians(trees[members], storey, maps)
+    _draw_gaussians(trees[is_open], outputs.OPEN, maps)
+    _draw_gaussians(trees[is_shaded], outputs.SHADED, maps)
     maps[SEED_LOG_HEIGHT] -= np.log(features.near + outputs.LOWEST_CANOPY)
     return maps
 
@@ -90,12 +90,11 @@ def known_cells(
     points: np.ndarray, labels: np.ndarray, features: Features, shows_understory: bool
 ) -> np.ndarray:
     """Return (STOREYS, rows, columns): 1 where the labels say whether a centre is there."""
-    shape = features.near.shape
-    known = np.ones((outputs.STOREYS, *shape), np.float32)
+    known = np.ones((outputs.STOREYS, *features.near.shape), np.float32)
     if (labels == UNLABELLED).any():
-        highest = group_argmax(cell_indices(points, shape, CELL), math.prod(shape), points[:, 2])
-        heights = take_or(points[:, 2], highest, 0).reshape(shape)
-        unlabelled = take_or(labels == UNLABELLED, highest, False).reshape(shape)
+        _, highest = locate_tops(points, (CROP, CROP), CELL)
+        heights = take_or(points[:, 2], highest, 0)
+        unlabelled = take_or(labels == UNLABELLED, highest, False)
         labelled_top = dilate(np.where(unlabelled, 0, heights))
         known[:] = dilate(np.where(unlabelled, heights, 0)) <= labelled_top
     if not shows_understory:

@@ -4,11 +4,12 @@ The average is steadier and more often right than any single view, so a model ca
 Field stems, where there are any, correct the average.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
+import shapely
 from scipy import ndimage
-from scipy.spatial import Delaunay, KDTree, QhullError
+from scipy.spatial import KDTree
 
 from cuda_ops.kernel import Cpu
 from cuda_ops.seeds import RADIUS, TOP, assign_to_seeds
@@ -20,7 +21,8 @@ from pc3d.methods.learned.network import STRIDE, NetworkOutput, StoredSegmenter
 from pc3d.methods.learned.outputs import HEAT, LOWEST_CANOPY, SEED_LOG_HEIGHT, SEED_LOG_RADIUS
 from pc3d.methods.learned.seeds import find_seeds
 from pc3d.methods.roofs import find_planar
-from pc3d.training.segmenter.samples import TrainingPlot, rotation, voxel_tops
+from pc3d.training.plots import Site
+from pc3d.training.segmenter.samples import TrainingPlot, corner_of, rotation, voxel_tops
 from pc3d.training.segmenter.targets import NO_CENTRE, UNLABELLED
 
 _VIEWS = 6  # whose predictions are averaged
@@ -28,6 +30,7 @@ _EXTRA_TURN = 0.2  # radians added between views, so that no two views share a g
 _MAGNIFICATION = 1.1  # in x and y, which makes up for a model's tendency to join small crowns
 _MARGIN = 8  # metres of empty ground around a plot
 _PADDING = np.array([_MARGIN, _MARGIN, 0], np.float32)
+_STEM_MARGIN = 12  # metres around the field stems, in which points are kept for context
 _MAX_SHIFT = 3  # metres by which a stem map may be moved
 _SHIFT_STEP = 0.5  # metres between the shifts that are tried
 _SHIFT_COST = 0.3  # for each metre of a shift, because a few stems fit many places by chance
@@ -36,31 +39,29 @@ _TOP_REACH = 1.5  # metres from a stem's top within which a point must show the 
 _HULL_MARGIN = 2  # metres inside the outermost stems, beyond which a crown's stem may be unmapped
 
 
-@dataclass(frozen=True)
-class Teacher:
+class Teacher(HeatMapSegmenter):
     """A segmenter that labels plots for another round of training."""
-
-    segmenter: HeatMapSegmenter
 
     def label(self, plot: TrainingPlot) -> TrainingPlot:
         """Return the plot with the model's own trees as its labels."""
-        canopy, votes, seeds = self._predict(plot)
-        confidence, threshold = self.segmenter.confidence, self.segmenter.min_confidence
+        canopy, votes, seeds = self._predict(plot.points)
         planar = find_planar(canopy.points, canopy.extent, canopy.spacing)
-        labels = decode(canopy, votes, seeds, planar, confidence, threshold, Cpu()).of_point
-        labels = np.where(labels < 0, NO_CENTRE, labels + 1).astype(np.int32)
+        trees = decode(canopy, votes, seeds, planar, self.confidence, self.min_confidence, Cpu())
+        labels = np.where(trees.of_point < 0, NO_CENTRE, trees.of_point + 1).astype(np.int32)
         return TrainingPlot(plot.site, canopy.points - _PADDING, labels, shows_understory=True)
 
-    def label_from_stems(
-        self, plot: TrainingPlot, stems: np.ndarray, is_complete: bool
-    ) -> TrainingPlot:
-        """Return the plot with a tree for each of the (m, 3) stems that the cloud shows.
+    def label_by_stems(self, site: Site, is_complete: bool = True) -> Site:
+        """Return the site's points around its field stems, labelled with the trees of those stems.
 
         A stem takes a seed near its top, or else becomes a seed itself. If the map `is_complete`,
         seeds without a stem are dropped inside it. Any other seed's points stay unlabelled.
         """
-        canopy, votes, seeds = self._predict(plot)
-        stems = _align_stems(stems + _PADDING, seeds)
+        stems, places = site.stems(), site.points[:, :2]
+        distances, _ = KDTree(stems[:, :2]).query(places, distance_upper_bound=_STEM_MARGIN)
+        points = site.points[distances < _STEM_MARGIN]
+        corner = corner_of(points)
+        canopy, votes, seeds = self._predict((points - corner).astype(np.float32))
+        stems = _align_stems(stems - corner + _PADDING, seeds)
         partners = pair_stems(stems, seeds[:, :3], sizes=np.ones(len(stems)))
         paired = seeds[partners[partners >= 0]]
         added = _seeds_at(stems[partners < 0], canopy.points, votes)
@@ -73,16 +74,16 @@ class Teacher:
         seeds = np.concatenate([paired, added, unpaired])
         labels = assign_to_seeds(Cpu(), canopy.points, votes, seeds, canopy.extent)[0]
         labels = np.where(labels < len(paired) + len(added), labels + 1, UNLABELLED)
-        return TrainingPlot(plot.site, canopy.points - _PADDING, labels.astype(np.int32))
+        return replace(site, points=canopy.points - _PADDING + corner, labels=labels)
 
-    def _predict(self, plot: TrainingPlot) -> tuple[Canopy, np.ndarray, np.ndarray]:
-        """Return the plot's canopy with a margin around it, and the averaged votes and seeds."""
-        points = plot.points + _PADDING
+    def _predict(self, points: np.ndarray) -> tuple[Canopy, np.ndarray, np.ndarray]:
+        """Return the points' canopy with a margin around it, and the averaged votes and seeds."""
+        points = points + _PADDING
         points = points[voxel_tops(points)]
         covered_m2 = len(np.unique(points[:, :2].astype(int), axis=0))
         spacing, weights = (covered_m2 / len(points)) ** 0.5, np.ones(len(points), np.float32)
         canopy = model_canopy(points, weights, _extent_of(points), features.CELL, spacing)
-        prediction = average_views(self.segmenter.network, canopy)
+        prediction = average_views(self.network, canopy)
         return canopy, prediction.votes, find_seeds(prediction, Learned.bandwidth, Cpu())
 
 
@@ -146,9 +147,8 @@ def _align_stems(stems: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         KDTree(seeds[:, :2]), 2 * _MAX_SHIFT, output_type="ndarray"
     )
     stem, seed = stems[pairs["i"]], seeds[pairs["j"]]
-    misfit = np.nan_to_num(stem[:, 2] - seed[:, TOP]) / (
-        STEM_TOLERANCE + STEM_TOLERANCE_SLOPE * seed[:, TOP]
-    )
+    tolerance = STEM_TOLERANCE + STEM_TOLERANCE_SLOPE * seed[:, TOP]
+    misfit = np.nan_to_num(stem[:, 2] - seed[:, TOP]) / tolerance
     weights = seed[:, outputs.SEED_HEAT] * np.exp(-(misfit**2))
     offsets = seed[:, :2] - stem[:, :2]
     fits = np.array([weights @ np.exp(-((offsets - shift) ** 2).sum(1) / 2) for shift in shifts])
@@ -168,9 +168,5 @@ def _seeds_at(stems: np.ndarray, points: np.ndarray, votes: np.ndarray) -> np.nd
 
 
 def _well_inside(places: np.ndarray, stems: np.ndarray) -> np.ndarray:
-    try:
-        hull = Delaunay(stems)
-    except QhullError:  # the stems are too few, or in one line
-        return np.zeros(len(places), bool)
     around = places[:, None] + _HULL_MARGIN * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
-    return (hull.find_simplex(around) >= 0).all(1)
+    return shapely.intersects(shapely.MultiPoint(stems).convex_hull, shapely.points(around)).all(1)
