@@ -66,7 +66,7 @@ def _tree_rows(run: Mapping[str, Any]) -> dict[str, str]:
             f"from an equation fitted to {fit['matched']:,} of {fit['stems']:,} field stems\n"
             f"error on stems left out of the fit: RMSE {fit['held_out_rmse_cm']:.1f} cm, "
             f"bias {fit['held_out_bias_cm']:+z.1f} cm, R2 {fit['held_out_r2']:.2f}\n"
-            f"error of the published equation (Jucker et al. 2017): RMSE {fit['global_rmse_cm']:.1f} cm"
+            f"error of the published equation (Jucker): RMSE {fit['global_rmse_cm']:.1f} cm"
         )
     return rows
 

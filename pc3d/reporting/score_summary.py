@@ -46,6 +46,10 @@ def describe_evaluation(scores: Mapping[str, Any]) -> list[str]:
             if (error := scores[f"{source}_dbh_error_cm"])
         ),
     }
+    if scores["kind"] == "stems":
+        notes.append(
+            "A tree that lies outside the stem map, or is lower than every stem, does not count."
+        )
     if outside := scores["reference_outside"]:
         notes.append(f"{outside:,} reference trees lie outside the cloud, and are left out.")
     return lines + format_rows(rows, notes)
@@ -55,7 +59,7 @@ def _describe_error(error: Mapping[str, Any] | None, unit: str, sample: str) -> 
     if not error:
         return ""
     spec = ".2f" if unit == "m" else ".1f"
-    bias, rmse = f"{error['bias']:+{spec}} {unit}", f"{error['rmse']:{spec}} {unit}"
+    bias, rmse = f"{error['bias']:+z{spec}} {unit}", f"{error['rmse']:{spec}} {unit}"
     return f"bias {bias}, RMSE {rmse}, for {error['trees']:,} {sample}"
 
 
