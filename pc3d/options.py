@@ -62,7 +62,7 @@ class Option:
     def allowed(self) -> str:
         """The allowed values, in words."""
         if self.within:
-            return f"{self.within[0]:g} to {self.within[1]:g} {self.unit}".rstrip()
+            return f"{self.within[0]:.10g} to {self.within[1]:.10g} {self.unit}".rstrip()
         return ", ".join(self.choices)
 
     @property

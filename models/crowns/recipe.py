@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import pc3d
-from pc3d import progress
 from pc3d.cli.common import progress_bar
 from pc3d.evaluation.scores import Score
 from pc3d.training.images.crowns import fit_crown_model, score_crowns
@@ -32,8 +31,7 @@ def main(data: Path, work: Path) -> None:
     options, folds = CrownsOptions(), {}
     for fold, numbers in FOLDS.items():
         files = find_files(data / f"plots/boxes/TEAK_{number:03}.laz" for number in numbers)
-        with progress.muted():
-            folds[fold] = [SitePart(read_site(cloud, truth, options)) for cloud, truth in files]
+        folds[fold] = [SitePart(read_site(cloud, truth, options)) for cloud, truth in files]
     scores = {"test": Score(), "test_before": Score()}
     for fold, test in folds.items():
         train = [part for other, parts in folds.items() if other != fold for part in parts]

@@ -45,7 +45,7 @@ class _TerrainOptions(InputOptions, OutputOptions):
     outputs: str | Sequence[str] | None = option(
         None,
         "The files to write, separated by commas: `trees`, `points`, `crowns`, `chm`, `dtm` or "
-        "`preview`. By default the command writes every file that it can.",
+        "`preview`. `ground` has only `points` and `dtm`. By default every file is written.",
     )
 
 
@@ -137,7 +137,10 @@ class SegmentOptions(GroundOptions):
         "and pc3d writes plots.csv.",
     )
     plot_radius: float | None = option(
-        None, "The radius of each plot whose file gives none.", unit="m", within=(0.5, 1000)
+        None,
+        "The radius for plots that have none in the `--plots` file.",
+        unit="m",
+        within=(0.5, 1000),
     )
     config: PathLike | None = option(
         None,

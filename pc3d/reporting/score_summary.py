@@ -48,7 +48,7 @@ def describe_evaluation(scores: Mapping[str, Any]) -> list[str]:
     }
     if scores["kind"] == "stems":
         notes.append(
-            "A tree that lies outside the stem map, or is lower than every stem, does not count."
+            "Unmatched trees outside the stem map, or lower than every stem, are not counted."
         )
     if outside := scores["reference_outside"]:
         notes.append(f"{outside:,} reference trees lie outside the cloud, and are left out.")

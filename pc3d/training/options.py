@@ -155,10 +155,10 @@ class MaskOptions(ImageOptions):
     min_count: int = _min_count_option("crowns")
     pixel_size: float | None = _pixel_size_option()
     shapes: Literal["auto", "crowns", "areas"] = option(
-        "auto", "What the shapes are. The model separates `crowns` that touch, but not `areas`."
+        "auto", "Whether you drew `crowns`, which are separated where they touch, or `areas`."
     )
     area: PathLike | None = option(
-        None, "Polygons around the parts of the orthophoto in which every shape was drawn."
+        None, "Polygons around the parts of the orthophoto that you labelled completely."
     )
     resolution: float | None = option(
         None,
@@ -180,7 +180,7 @@ class DefectsOptions(ImageOptions):
 
     frame_size: int = option(
         416,
-        "Each photo is shrunk for the detector to as many pixels as a square with this side has.",
+        "The detector shrinks each photo to the area of a square with this side.",
         unit="px",
         within=(128, 2048),
     )

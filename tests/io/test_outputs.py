@@ -31,7 +31,7 @@ def test_the_files_tell_one_story(segmented):
     assert np.asarray(Image.open(folder / "preview.png")).std() > 30
     run = json.loads((folder / "run.json").read_text())
     assert run == segmented.run and run["counts"]["trees"] == len(trees)
-    assert sorted(one.name for one in folder.iterdir()) == sorted([*run["files"], "run.json"])
+    assert sorted(path.name for path in folder.iterdir()) == sorted([*run["files"], "run.json"])
 
 
 def test_results_are_replaced_only_when_asked_and_only_pc3ds_own(plot, tmp_path):
@@ -40,7 +40,7 @@ def test_results_are_replaced_only_when_asked_and_only_pc3ds_own(plot, tmp_path)
     with pytest.raises(pc3d.Pc3dError, match="--overwrite"):
         pc3d.ground(plot, folder)
     pc3d.ground(plot, folder, overwrite=True)
-    assert {one.name for one in folder.iterdir()} == {
+    assert {path.name for path in folder.iterdir()} == {
         "notes.txt",
         "points.laz",
         "dtm.tif",
@@ -60,16 +60,16 @@ def test_a_failed_run_keeps_the_old_results(plot, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     folder = pc3d.segment(plot, tmp_path / "out").folder
-    before = {one.name: one.read_bytes() for one in folder.iterdir()}
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
     monkeypatch.setattr(points, "write_points", fail)
     with pytest.raises(pc3d.Pc3dError, match="no space left"):
         pc3d.segment(plot, folder, overwrite=True, min_height=20)
-    assert {one.name: one.read_bytes() for one in folder.glob("[!.]*")} == before
+    assert {path.name: path.read_bytes() for path in folder.glob("[!.]*")} == before
 
 
 def test_only_the_chosen_files_are_written(plot, tmp_path):
     result = pc3d.segment(plot, tmp_path / "out", outputs="Trees, chm.tif")
-    assert {one.name for one in result.folder.iterdir()} == {"trees.csv", "chm.tif", "run.json"}
+    assert {path.name for path in result.folder.iterdir()} == {"trees.csv", "chm.tif", "run.json"}
     assert result.labels.max() == len(result.crowns) == 5
     with pytest.raises(pc3d.OptionError, match="among points, dtm; not 'trees'"):
         pc3d.ground(plot, outputs=["trees"])

@@ -76,7 +76,7 @@ def test_results_stand_for_their_clouds_and_lend_their_settings(compared, tmp_pa
     run("segment", "a.laz", "--method", "watershed", "--min-height", 5)
     run("segment", photos, "-o", "b")
     done = run("compare", "a_pc3d", "b")
-    assert "m east" in done.stdout and "canopy trees one for one" in done.stdout
+    assert "m east" in done.stdout and "match exactly one tree" in done.stdout
     first = Path("a_pc3d_compared/first/trees.csv")
     assert first.read_bytes() == Path("a_pc3d/trees.csv").read_bytes()
     assert (

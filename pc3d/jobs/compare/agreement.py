@@ -110,8 +110,8 @@ def findings(scores: Mapping[str, Any]) -> list[str]:
             f"The second survey has {scores['trees_second']:,} trees there."
         ]
     lines = [
-        f"The second survey finds {canopy['detected']:.0%} of the first survey's "
-        f"{canopy['first']:,} canopy trees one for one.",
+        f"Of the first survey's {canopy['first']:,} canopy trees, {canopy['detected']:.0%} match "
+        "exactly one tree of the second survey.",
         f"Trees in the first survey only: {scores['only_first']:,}. In the second survey only: "
         f"{scores['only_second']:,}. Trees that the second survey splits: {scores['split']:,}. "
         f"Groups of trees that it merges: {scores['merged']:,}.",
@@ -121,7 +121,7 @@ def findings(scores: Mapping[str, Any]) -> list[str]:
     worst = min(classes, key=lambda name: by_height[name]["detected"], default=None)
     if worst and by_height[worst]["detected"] < canopy["detected"] - _NOTABLE_SHORTFALL:
         share = by_height[worst]["detected"]
-        lines.append(f"The second survey does worst on trees of {worst}, and finds {share:.0%}.")
+        lines.append(f"Trees of {worst} match least often: {share:.0%}.")
     if understory and understory["first"] > 1:
         matched, total = understory["matched"], understory["first"]
         lines.append(f"The second survey finds {matched:,} of the {total:,} understory trees.")

@@ -55,7 +55,7 @@ class InspectOptions(OutputOptions):
     confidence: float = option(
         MIN_CONFIDENCE, "Defects with a lower confidence are left out.", within=(0.5, 1)
     )
-    separate: bool = option(False, "Count the defects of each photo apart, even if photos overlap.")
+    separate: bool = option(False, "Count each photo separately, even if photos overlap.")
     workers: int | None = option(
         None, "The number of threads. The default is one for each core.", within=(1, 1024)
     )

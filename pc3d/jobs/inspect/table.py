@@ -26,7 +26,7 @@ COLUMNS = {
         ("xmin", "ymin", "xmax", "ymax"),
         "The defect's bounding box in that photo or frame, in pixels from the top left.",
     ),
-    "at_edge": "Whether the edge of every picture cuts the defect, so that it may be larger.",
+    "at_edge": "`True` if no picture shows the whole defect, so the defect may be larger.",
     "picture": "The annotated picture that shows the defect.",
 }
 

@@ -13,17 +13,17 @@ from pc3d.tree_table import Columns
 
 TREE_COLUMNS = {"plot_id": "With `--plots`, this is the plot that holds the tree's top."}
 COLUMNS = {
-    "plot_id": "This is the plot's name in your file, or its number if the file has no names. "
+    "plot_id": "The plot's name in your file, or its number if the file has no names. "
     "pc3d adds the row number to a name that occurs more than once.",
     "species": "If the trees have species, each plot has one row with a blank species for the "
     "whole plot, and then one row for each species.",
-    "area_ha": "This is the area of the plot.",
-    "scanned_ha": "This is the part of the plot that the result covers. All figures refer to it.",
-    "trees": "This is the number of trees whose tops are in the plot.",
-    "stems_per_ha": "This is the number of trees per hectare.",
-    "top_height_m": "This is the mean height of the 100 tallest trees per hectare.",
-    "cover": "This is the share of the plot, from 0 to 1, under the crowns of canopy trees. At the "
-    "border of an `--area`, pc3d adds up the whole crowns of the plot's own trees instead.",
+    "area_ha": "The area of the plot.",
+    "scanned_ha": "The part of the plot that the result covers. All figures refer to it.",
+    "trees": "The number of trees whose tops are in the plot.",
+    "stems_per_ha": "The number of trees per hectare.",
+    "top_height_m": "The mean height of the 100 tallest trees per hectare.",
+    "cover": "The share of the plot, from 0 to 1, under the crowns of canopy trees. If the "
+    "plot touches the border of `--area`, the whole crowns of the plot's own trees count instead.",
     "basal_area_m2_per_ha": "If the trees have a DBH, this is their basal area per hectare. It is "
     "blank if more than a fifth of the trees have no DBH.",
     "biomass_t_per_ha": "With `--allometry`, this is the dry mass above the ground per hectare. It "

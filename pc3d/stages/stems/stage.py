@@ -82,9 +82,9 @@ class MeasureGrownStems(MeasureStems):
     def merge(self, job: Job) -> None:
         stems, trees = job.merged.valid_rows("stem_x"), job.merged.tree_count
         if max(stems, 3 * job.merged.valid_rows("dbh_cm")) < _MIN_TRUNK_SHARE * trees:
-            trunks = f"trunks under only {stems:,}" if stems else "no trunks under any"
+            trunks = f"only {stems:,}" if stems else "none"
             raise UnsuitedError(
-                f"{job.name}: the cloud shows {trunks} of {trees:,} tops; {_ADVICE}"
+                f"{job.name}: {trunks} of {trees:,} trees show a trunk in this cloud; {_ADVICE}"
             )
 
     def finish(self, job: Job) -> None:

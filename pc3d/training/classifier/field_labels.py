@@ -79,7 +79,7 @@ def read_field_table(table: Path, clouds: list[Path], options: ClassifierOptions
             "Check that the table and the clouds have the same place and coordinate system"
         )
     missed = [f"{row + 1} ({name})" for row, name in enumerate(labels) if name and row not in trees]
-    note = f"{len(missed):,} of {len(labels):,} labels match no tree: numbers {join_names(missed)}."
+    note = f"{len(missed):,} of {len(labels):,} labels match no tree: rows {join_names(missed)}."
     pixel_m = options.pixel_size or max(pixel_sizes, default=None)
     return TreeDataset([trees[row] for row in sorted(trees)], pixel_m, [note] if missed else [])
 

@@ -50,8 +50,7 @@ def train_crowns(data: list[Path], options: CrownsOptions, checkpoints: Path) ->
                 "give --ortho."
             )
         progress.report("Reading plots", len(sites) / len(files))
-        with progress.muted():
-            sites.append(read_site(cloud, reference, options))
+        sites.append(read_site(cloud, reference, options))
         if sites[-1].reference.shapes is None:
             raise Pc3dError(
                 f"{reference}: a crown model learns from boxes or polygons, and this file holds "

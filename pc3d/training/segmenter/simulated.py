@@ -41,7 +41,7 @@ def simulate_plot(seed: int, scans: Sequence[ScannedTree] = ()) -> TrainingPlot:
     scene = Scene(stand, side, _MAX_SLOPE * rng.random() ** 2.5, rng.random() < _CLUTTER_SHARE, rng)
     if scans and kind != "seedlings" and rng.random() < _SCANNED_SHARE:
         scene.clumps = copy_foliage(scene.plants, scans, rng)
-    returns = SENSORS[sensor][0](scene, density, rng)
+    returns = SENSORS[sensor].scan(scene, density, rng)
     returns = returns[returns["target"] != GROUND]
     (x, y, z), plant = returns["xyz"].T, returns["target"]
     points = np.c_[x, y, z - scene.terrain.z(x, y)].astype(np.float32)
