@@ -84,7 +84,7 @@ class MeasureGrownStems(MeasureStems):
         if max(stems, 3 * job.merged.valid_rows("dbh_cm")) < _MIN_TRUNK_SHARE * trees:
             trunks = f"only {stems:,}" if stems else "none"
             raise UnsuitedError(
-                f"{job.name}: {trunks} of {trees:,} trees show a trunk in this cloud; {_ADVICE}"
+                f"{job.name}: the cloud shows trunks for {trunks} of {trees:,} trees; {_ADVICE}"
             )
 
     def finish(self, job: Job) -> None:
