@@ -1,9 +1,15 @@
 """Turn a forest point cloud into a table of trees."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
+
+# ONNX Runtime would store a device id and report to its maker. It reads this variable as it starts,
+# and every process that runs pc3d's code, a Dask worker too, passes here first.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["PROJ_NETWORK"] = "OFF"  # conda turns it on, and PROJ then downloads datum grids
 
 if TYPE_CHECKING:
     from pc3d.errors import IncompleteError as IncompleteError

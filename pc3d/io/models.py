@@ -50,6 +50,8 @@ class Model:
         """Return an ONNX Runtime session that runs one of the graphs on the CPU."""
         import onnxruntime
 
+        # The caller may have imported ONNX Runtime before pc3d could turn its telemetry off.
+        onnxruntime.disable_telemetry_events()
         settings = onnxruntime.SessionOptions()
         # Tiles already share out the cores, and one thread gives the same sums every time.
         settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
