@@ -20,6 +20,7 @@ from pc3d.io.frame import Frame
 from pc3d.io.images import IMAGE_SUFFIXES, RasterImage, open_image
 from pc3d.io.inputs import given_paths, unique_names
 from pc3d.io.models import open_model
+from pc3d.io.paths import call_pyogrio
 from pc3d.io.photos import list_files
 from pc3d.io.staging import RUN_FILE, Staging, result_folder
 from pc3d.jobs.map.mask_file import mask_writer
@@ -134,7 +135,7 @@ def map(image: PathLike | Sequence[PathLike], options: MapOptions) -> Map:
                 "seconds": round(time.perf_counter() - started, 2),
             }
             staging.path_for(RUN_FILE).write_text(json.dumps(run, indent=2) + "\n", "utf-8")
-        read_layer = cache(partial(pyogrio.raw.read, folder.absolute() / POLYGONS))
+        read_layer = cache(partial(call_pyogrio, pyogrio.raw.read, folder.absolute() / POLYGONS))
         if not options.output:
             read_layer()  # before the scratch folder is deleted
     result = Map(run, folder.absolute() if options.output else None, read_layer)
