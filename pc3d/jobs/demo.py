@@ -20,5 +20,5 @@ def demo(options: OutputOptions) -> tuple[Forest, Segmentation]:
     folder = Path(options.output, "forest")
     forest = simulate(folder, overwrite=options.overwrite, seed=_SEED)
     result = segment(folder / CLOUD_FILE, options.output, overwrite=options.overwrite)
-    report(options.output, overwrite=options.overwrite, title="A simulated forest")
+    report(options.output, title="A simulated forest")
     return forest, result

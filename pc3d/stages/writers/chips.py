@@ -13,7 +13,7 @@ from pc3d.canopy import Canopy
 from pc3d.engine.stage import Job, TileStage
 from pc3d.engine.tile import Tile
 from pc3d.engine.workspace import atomic_path
-from pc3d.io.staging import Staging, result_folder
+from pc3d.io.staging import CHIPS_FILE, Staging, result_folder
 from pc3d.options import PathLike
 from pc3d.stages.attributes.stage import CrownMap
 from pc3d.stages.classification.stage import FINE_PIXEL
@@ -22,7 +22,6 @@ from pc3d.stages.imagery.stage import ReadImagery, TilePictures
 from pc3d.stages.terrain.ground import Terrain
 from pc3d.tree_table import Columns
 
-_LISTING_FILE = "chips.json"
 _VISIBLE_DEPTH = 1.0  # metres under the canopy's surface at which a point takes a pixel's colour
 
 
@@ -39,7 +38,7 @@ class WriteChips(TileStage):
     def start(self, job: Job) -> None:
         job.point_fields.add("intensity")
         inputs = [item.path for item in job.inputs]
-        folder = result_folder(self.folder, ["1.laz"], job.overwrite, inputs, _LISTING_FILE)
+        folder = result_folder(self.folder, ["1.laz"], job.overwrite, inputs, CHIPS_FILE)
         self.staging = job.cleanup.enter_context(folder)
 
     def prepare(self, job: Job) -> None:
@@ -65,7 +64,7 @@ class WriteChips(TileStage):
                 tree, ending = re.split(r"(?=\D)", path.name, maxsplit=1)
                 shutil.copyfile(path, self.staging.path_for(f"{ids[int(tree)]}{ending}"))
         listing = json.dumps({"files": sorted(self.staging.files)}, indent=0)
-        self.staging.path_for(_LISTING_FILE).write_text(listing + "\n", encoding="utf-8")
+        self.staging.path_for(CHIPS_FILE).write_text(listing + "\n", encoding="utf-8")
 
 
 def _chips_folder(tile_path: Path) -> Path:
