@@ -9,7 +9,7 @@ import pandas as pd
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.io.inputs import Source, given_paths, list_inputs
-from pc3d.io.models import open_model
+from pc3d.io.models import CARD_FILE, find_folder, open_model
 from pc3d.io.options import InputOptions
 from pc3d.io.photos import PHOTO_SUFFIXES
 from pc3d.io.staging import result_file
@@ -42,7 +42,9 @@ def classify(model: PathLike, files: Source, options: ClassifyOptions) -> pd.Dat
     """
     classifier = Classifier(open_model(model, *KINDS))
     paths = [file for path in given_paths(files) for file in _list_files(path, classifier)]
-    with result_file(options.output, options.overwrite, paths) as target:
+    inputs = [*paths, *(picture for path in paths for picture in picture_paths(path))]
+    inputs += [find_folder(model) / CARD_FILE, *find_folder(model).glob("*.onnx")]
+    with result_file(options.output, options.overwrite, inputs) as target:
         labels, confidence = _predict(classifier, paths, options)
         names = np.array([str(path) for path in paths], object)
         table = {"file": names, "label": labels, "confidence": confidence.round(2)}

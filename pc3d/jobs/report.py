@@ -13,7 +13,7 @@ from pc3d.reporting.page.document import ReportPage, render
 from pc3d.reporting.page.evaluation import evaluation_page
 from pc3d.reporting.page.segmentation import segmentation_page
 
-_RESULT_SUFFIXES = ".json", ".csv", ".laz", ".gpkg", ".tif"  # a report never replaces such a file
+_PAGE_SUFFIXES = ".html", ".htm"
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,18 @@ def report(folder: PathLike, options: ReportOptions) -> Report:
     path = folder / REPORT_FILE if options.output is None else Path(options.output)
     is_default_path = path.resolve() == (folder / REPORT_FILE).resolve()
     overwrite = options.overwrite or (is_default_path and staging.is_own_report(path))
+    if path.is_file() and not (
+        path.suffix.lower() in _PAGE_SUFFIXES or staging.is_own_report(path)
+    ):
+        raise Pc3dError(
+            f"{path}: this file is not a web page and may be an input, so a report will not "
+            "replace it; name an .html file with -o"
+        )
     if path.is_file() and not overwrite:
         raise Pc3dError(
             f"{path}: the file exists; pass --overwrite to replace it, or name another with -o"
         )
-    inputs = [file for file in folder.iterdir() if file.suffix in _RESULT_SUFFIXES]
-    with staging.result_file(path, overwrite, [*inputs, options.ortho]) as staged:
+    with staging.result_file(path, overwrite, []) as staged:
         assert staged
         page = _read_page(folder, None if options.ortho is None else Path(options.ortho))
         staged.write_bytes(render(page, options.title or page.title).encode("utf-8", "replace"))

@@ -11,6 +11,7 @@ from PIL import Image
 
 import pc3d
 from pc3d.engine import run as engine
+from pc3d.io.models import BUILT_IN_MODELS
 from pc3d.stages.writers import memory, points
 
 
@@ -84,3 +85,18 @@ def test_a_table_that_is_written_in_parts_is_the_same(segmented, tmp_path, monke
     assert (crowns == segmented.crowns).all() and (result.crowns == crowns).all()
     assert (result.labels == segmented.labels).all()
     np.testing.assert_array_equal(result.chm.read(), segmented.chm.read())
+
+
+def test_a_report_a_comparison_and_labels_never_replace_their_inputs(plot, tmp_path):
+    compared, before = pc3d.compare(plot, plot, tmp_path / "c").folder, plot.read_bytes()
+    record = (compared / "first/run.json").read_bytes()
+    with pytest.raises(pc3d.Pc3dError, match="input"):
+        pc3d.report(compared / "first", plot, overwrite=True)
+    with pytest.raises(pc3d.Pc3dError, match="would replace this input"):
+        pc3d.compare(compared / "first", plot, compared, overwrite=True)
+    with pytest.raises(pc3d.Pc3dError, match="would replace this input"):
+        pc3d.compare(plot, plot, compared, overwrite=True, dtm=compared / "first/dtm.tif")
+    model = shutil.copytree(BUILT_IN_MODELS / "health", tmp_path / "model")
+    with pytest.raises(pc3d.Pc3dError, match="would replace this input"):
+        pc3d.classify(model, plot, model / "card.json", overwrite=True)
+    assert plot.read_bytes() == before and (compared / "first/run.json").read_bytes() == record

@@ -22,7 +22,7 @@ from pc3d.evaluation.prediction import Prediction, prediction_from_result
 from pc3d.evaluation.reference import read_reference
 from pc3d.evaluation.scores import score_matching
 from pc3d.io.frame import METRE, Frame
-from pc3d.io.inputs import Source, list_inputs
+from pc3d.io.inputs import Source
 from pc3d.io.mosaic import Mosaic
 from pc3d.io.rasters import write_raster
 from pc3d.io.records import FORMAT_VERSION
@@ -121,7 +121,7 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
             staging.path_for(COMPARISON_FILE).write_text(text, encoding="utf-8")
     if folder:
         progress.report("Writing the report", 0)
-        report(folder, overwrite=options.overwrite)
+        report(folder)
     return Comparison(scores, pairs, first, second, difference, folder)
 
 
@@ -134,9 +134,10 @@ def _open_folders(
         with tempfile.TemporaryDirectory() as folder:
             yield None, Path(folder)
         return
-    clouds = [item.path for compared in inputs for item in list_inputs(compared.source)]
+    protected = [options.reference, options.area, options.dtm]
+    protected += [path for compared in inputs for path in compared.files()]
     names = [*_FILES, REPORT_FILE, *(f"{side}/{RUN_FILE}" for side in SIDES)]
-    output, protected = Path(options.output), [options.reference, *clouds]
+    output = Path(options.output)
     work = output / f"{UNFINISHED_PREFIX}sides"
     with result_folder(output, names, options.overwrite, protected, COMPARISON_FILE) as staging:
         try:

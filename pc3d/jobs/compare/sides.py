@@ -80,6 +80,13 @@ class ComparedInput:
     source: Source
     input_settings: dict[str, Any] = field(default_factory=dict)  # input options, terrain and area
     method: dict[str, Any] = field(default_factory=dict)  # the method and its settings
+    record: Path | None = None  # the result's run.json
+
+    def files(self) -> list[Path | None]:
+        """Return the files that the survey is read from, which the comparison must not replace."""
+        settings = (self.input_settings.get(name, "") for name in ("area", "dtm"))
+        others = [path for setting in settings if setting for path in given_paths(setting)]
+        return [self.record, *(cloud.path for cloud in list_inputs(self.source)), *others]
 
 
 class _NamedSettings(TypedDict, total=False):
@@ -109,7 +116,7 @@ def open_compared_input(source: Source, ordinal: str) -> ComparedInput:
             f"{stored.folder}: the result has no points file, and its input has changed or is "
             "gone; give the point cloud instead"
         )
-    return ComparedInput(str(stored.folder), clouds, reading, method)
+    return ComparedInput(str(stored.folder), clouds, reading, method, stored.folder / RUN_FILE)
 
 
 def _reusable_settings(stored: StoredResult) -> tuple[dict[str, Any], dict[str, Any]]:
