@@ -10,6 +10,7 @@ import json
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from pc3d.io.staging import UNFINISHED_PREFIX, clear_staging, writing_in
 from pc3d.options import PathLike
 
 WORK_FOLDER = f"{UNFINISHED_PREFIX}work"
+
+_SAMPLES, _SAMPLE_BYTES = 32, 4096  # of a file's content, in its stamp
 
 
 class Workspace:
@@ -93,8 +96,18 @@ def file_stamp(path: PathLike) -> list[Any]:
     """Return a value that changes whenever a file, or a folder's files, change."""
     path = Path(path).resolve()
     files = sorted(path.iterdir()) if path.is_dir() else [path]
-    stats = ((file, file.stat()) for file in files if file.is_file())
-    return [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats]
+    return [_stamp(file) for file in files if file.is_file()]
+
+
+def _stamp(file: Path) -> tuple[Any, ...]:
+    # Programs can set a file's time of modification, but not its `ctime`. On Windows the `ctime`
+    # is the time of creation, so the content is sampled too. To read all of it would take too long.
+    status, checksum = file.stat(), 0
+    with contextlib.suppress(OSError), file.open("rb", buffering=0) as stream:
+        for start in range(0, status.st_size, max(status.st_size // _SAMPLES, _SAMPLE_BYTES)):
+            stream.seek(start)
+            checksum = zlib.crc32(stream.read(_SAMPLE_BYTES), checksum)
+    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, checksum
 
 
 @contextlib.contextmanager

@@ -17,6 +17,8 @@ from pc3d.io.point_records import las_from_array
 from pc3d.options import PathLike
 
 _MAX_FILES = 1_000_000
+# What precedes the path in file:///C:/a, file:///a and file://localhost/a, or in file://server/a.
+_FILE_URL = re.compile(r"^file:(//localhost(?=/))?(/+(?=[A-Za-z]:)|//(?=[/.]))?")
 
 # From a folder, only the first of these groups that has any files is taken.
 _SUFFIX_GROUPS = (
@@ -143,6 +145,6 @@ def _list_virtual_cloud(path: Path) -> list[Path]:
     for link in links:
         if re.match(r"(?!file:)\w+://", link):
             raise Pc3dError(f"{path}: the listed cloud {link} is not a local file; download it")
-        file = unquote(link.removeprefix("file://")) if link.startswith("file://") else link
+        file = unquote(_FILE_URL.sub("", link)) if link.startswith("file:") else link
         files.append(path.parent / file.replace("\\", "/"))
     return files

@@ -12,6 +12,7 @@ import pytest
 import pc3d
 from pc3d.engine import scan
 from pc3d.engine.workspace import WORK_FOLDER, open_workspace
+from pc3d.io.inputs import list_inputs
 from pc3d.stages.thinning import Thin
 from tests.helpers import TREES, cones, contents, make_las, write_las
 
@@ -193,3 +194,32 @@ def test_a_normalised_file_beside_a_raw_one_is_refused(tmp_path):
     )
     with pytest.raises(pc3d.Pc3dError, match=r"level\.laz.*raw\.laz.*normalised"):
         pc3d.segment(tmp_path)
+
+
+def test_an_input_rewritten_with_its_size_and_time_is_read_again(tmp_path, monkeypatch):
+    path = write_las(tmp_path / "plot.las", cones()[0])
+    before = path.stat()
+    failing_after(monkeypatch, 3, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        pc3d.segment(path, tmp_path / "out", tile_size=30, workers=1)
+    write_las(path, cones()[0] * [1, 1, 1.2])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+    result = pc3d.segment(path, tmp_path / "out", tile_size=30)
+    assert result.trees["height_m"].max() > 29 and not result.run["resumed_tiles"]
+
+
+@pytest.mark.parametrize(
+    ("link", "path"),
+    [
+        ("file:///C:/my%20tiles/a.laz", "C:/my tiles/a.laz"),
+        ("file://localhost/C:/a.laz", "C:/a.laz"),
+        ("file:///tiles/a.laz", "/tiles/a.laz"),
+        ("file:/tiles/a.laz", "/tiles/a.laz"),
+        ("file://./a.laz", "a.laz"),
+    ],
+)
+def test_a_file_address_in_a_vpc_is_a_path(tmp_path, link, path):
+    features = [{"assets": {"data": {"href": link}}}]
+    (tmp_path / "all.vpc").write_text(json.dumps({"features": features}))
+    assert [cloud.path for cloud in list_inputs(tmp_path / "all.vpc")] == [tmp_path / path]
