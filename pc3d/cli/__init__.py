@@ -2,6 +2,8 @@
 
 import gc
 import importlib
+import io
+import sys
 
 import click
 
@@ -53,6 +55,9 @@ def main(debug: bool) -> None:
 
     Start with 'pc3d segment plot.laz'. If you have no point cloud yet, try 'pc3d demo'.
     """
+    # On Windows, redirected output has a code page that may lack the letters of a file's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def run() -> None:

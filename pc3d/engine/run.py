@@ -161,7 +161,8 @@ def _write_record(job: Job) -> None:
     staging, record = job.staging, job.record
     if record["failed"]:
         lines = "This result is incomplete. These parts are missing:", "", *record["failed"]
-        staging.path_for(INCOMPLETE_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        text = "\n".join(lines) + "\n"
+        staging.path_for(INCOMPLETE_FILE).write_text(text, "utf-8", "backslashreplace")
     order = {name: index for index, name in enumerate(job.output_files)}
     record["files"] = sorted(staging.files, key=lambda name: (order.get(name, len(order)), name))
     staging.path_for(RUN_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
-from pc3d.cli import COMMANDS
+from pc3d.cli import COMMANDS, main
 
 
 def test_segment(run, plot):
@@ -79,3 +80,9 @@ def test_nothing_slow_is_imported_without_need(plot, words, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "pc3d", *words]
     result = subprocess.run(command, cwd=plot.parent, capture_output=True, text=True, check=True)
     assert " click\n" in result.stderr and f" {unwanted}\n" not in result.stderr
+
+
+def test_a_name_that_the_code_page_lacks_is_escaped(plot, tmp_path):
+    words = ["ground", str(plot.rename(tmp_path / "łąka.laz")), "-o", str(tmp_path / "łąka")]
+    result = CliRunner(charset="cp1252").invoke(main, words)
+    assert result.exit_code == 0 and r"\u0142\u0105ka" in result.stdout
