@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn, optim
 
@@ -67,7 +67,13 @@ def fit(
     """
     model.to(device).train()
     optimisers, identity = _make_optimisers(model), f"{identity} {schedule}"
-    losses, saved_at = _resume(checkpoint, identity, model, optimisers), time.monotonic()
+    try:
+        losses = _resume(checkpoint, identity, model, optimisers)
+    except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise Pc3dError(
+            f"{checkpoint}: this checkpoint is damaged; delete it, and run the same command again"
+        ) from error
+    saved_at = time.monotonic()
     # Half precision is several times faster where the processor has it, and slower elsewhere.
     use_half = device == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     for step in range(len(losses), schedule.steps):
