@@ -17,6 +17,8 @@ def read_config(path: PathLike) -> dict[str, Any]:
         content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise Pc3dError(f"{path}: {cause_of(error)}") from error
+    except UnicodeDecodeError as error:
+        raise Pc3dError(f"{path}: the settings file is not in UTF-8; save it as UTF-8") from error
     except ValueError as error:
         raise Pc3dError(f"{path}: this is not a TOML settings file: {error}") from error
     settings = {name.replace("-", "_"): value for name, value in content.items()}

@@ -8,6 +8,7 @@ import sqlite3
 import warnings
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyogrio.raw
@@ -22,9 +23,11 @@ _FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*$))")
 def append_csv(path: Path, columns: dict[str, np.ndarray]) -> None:
     """Add rows to a CSV file, after a header if the file is new."""
     with path.open("a", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, lineterminator="\n")
+        # The csv module quotes a carriage return only if its own rows end with one.
+        rows = SimpleNamespace(write=lambda row: stream.write(row.removesuffix("\r\n") + "\n"))
+        writer = csv.writer(rows, lineterminator="\r\n")
         if not stream.tell():
-            writer.writerow(columns)
+            writer.writerow(_format_cells(np.array([*columns], object)))
         writer.writerows(zip(*map(_format_cells, columns.values()), strict=True))
 
 
@@ -35,7 +38,7 @@ def _format_cells(values: np.ndarray) -> list[object]:
         texts = ["" if math.isnan(value) else repr(value + 0) for value in distinct.tolist()]
         return np.array(texts, object).take(inverse).tolist()
     cells = values.tolist()
-    if values.dtype != object:
+    if values.dtype.kind not in "OU":
         return cells
     # A spreadsheet would run a label that looks like a formula, unless a quote mark precedes it.
     formulas = {cell for cell in set(cells) if isinstance(cell, str) and _FORMULA.match(cell)}
