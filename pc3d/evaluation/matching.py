@@ -14,8 +14,9 @@ from pc3d.evaluation import field_stems
 from pc3d.evaluation.prediction import Prediction
 from pc3d.evaluation.reference import SAME_POINT, Reference
 from pc3d.grid import group_argmax, take_or
+from pc3d.io.column_names import ColumnOptions
 from pc3d.io.layers import BOX_COLUMNS
-from pc3d.options import Options, option
+from pc3d.options import option
 
 _DEFAULT_IOU = {"points": 0.5, "crowns": 0.5, "boxes": 0.4}
 _MIN_POINT_HEIGHT_M = 2  # lower points are not scored
@@ -29,7 +30,7 @@ Displacement = Callable[[np.ndarray], np.ndarray]  # moves (n, 2) positions
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatchOptions(Options):
+class MatchOptions(ColumnOptions):
     """The options that decide which predicted tree matches which reference tree."""
 
     kind: str = option(

@@ -1,8 +1,9 @@
 """The segmentation that is being scored, from a folder or from memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,7 @@ def prediction_from_folder(folder: Path) -> Prediction:
     """Prepare a result folder for scoring. The folder may hold only a tree table."""
     is_bare = (folder / TREES_FILE).is_file() and not (folder / RUN_FILE).exists()
     stored = StoredResult.without_record(folder) if is_bare else StoredResult.read(folder)
+    check_complete(str(folder), stored.run)
     trees, frame = stored.trees(*BOX_COLUMNS), stored.frame
     chm = read_raster(folder / "chm.tif") if (folder / "chm.tif").exists() else None
 
@@ -90,6 +92,12 @@ def prediction_from_folder(folder: Path) -> Prediction:
         return read_labelled_points(clouds, frame)
 
     return Prediction(_in_metres(trees, frame), frame, chm, crowns, points)
+
+
+def check_complete(name: str, run: Mapping[str, Any]) -> None:
+    """Refuse a result with missing parts, whose trees would count as missed."""
+    if not run.get("complete", True):
+        raise Pc3dError(f"{name}: this result is incomplete; finish it before you evaluate")
 
 
 def _in_metres(trees: pd.DataFrame, frame: Frame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The reference to score against: labelled points, crown polygons, boxes or field stems."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import shapely
 from pc3d.errors import Pc3dError
 from pc3d.evaluation.field_stems import measured_heights
 from pc3d.io import layers
+from pc3d.io.column_names import Named
+from pc3d.io.field_tables import note_left_out
 from pc3d.io.frame import Frame
 from pc3d.io.las_reader import read_clouds
 from pc3d.options import PathLike
@@ -43,10 +46,15 @@ class Reference:
     trees: pd.DataFrame  # x and y, and those of the optional columns that are known
     shapes: np.ndarray | None = None  # only for crowns and boxes
     points: LabelledPoints | None = None  # their labels are the rows of `trees`, counted from 1
+    notes: Sequence[str] = ()  # on how the file was read
 
 
 def read_reference(
-    path: PathLike, kind: str = "auto", frame: Frame | None = None, boxes_first: bool = False
+    path: PathLike,
+    kind: str = "auto",
+    frame: Frame | None = None,
+    boxes_first: bool = False,
+    named: Named = (),
 ) -> Reference:
     """Read a reference. It is in the coordinates of `frame`, unless it names its own system.
 
@@ -58,7 +66,7 @@ def read_reference(
     if path.suffix.lower() in CLOUD_SUFFIXES:
         reference = _from_cloud(path, frame)
     else:
-        reference = _from_layer(path, _coordinate_columns(kind, boxes_first), frame)
+        reference = _from_layer(path, _coordinate_columns(kind, boxes_first), frame, named)
     if kind == "boxes" and reference.shapes is not None:
         reference = replace(reference, kind=kind, shapes=shapely.envelope(reference.shapes))
     if kind not in ("auto", reference.kind):
@@ -122,26 +130,31 @@ def _coordinate_columns(kind: str, boxes_first: bool) -> list[list[str]]:
     return {"boxes": [box], "stems": [xy, lon_lat]}.get(kind, any_kind)
 
 
-def _from_layer(path: Path, coordinate_columns: list[list[str]], frame: Frame) -> Reference:
-    layer = layers.read_layer(path, _OPTIONAL_COLUMNS, _LAYER_NAMES, coordinate_columns)
+def _from_layer(
+    path: Path, coordinate_columns: list[list[str]], frame: Frame, named: Named
+) -> Reference:
+    layer = layers.read_layer(path, _OPTIONAL_COLUMNS, _LAYER_NAMES, coordinate_columns, named)
     shapes = layer.in_metres(frame)
     placed = ~shapely.is_empty(shapes)
     if len(placed) and not placed.any():
         system = frame.crs and frame.crs.name
         raise Pc3dError(f"{path}: the file's coordinates are not in the cloud's system, {system}")
     trees = pd.DataFrame(layer.columns, range(len(shapes)))[placed].reset_index(drop=True)
-    shapes = shapes[placed]
+    shapes, unplaced = shapes[placed], [f"tree {row + 1}" for row in np.flatnonzero(~placed)]
+    notes = [*layer.notes, *note_left_out(path, "for impossible coordinates", unplaced)]
     if "layer" in trees:
         trees["layer"] = [name.lower() for name in trees["layer"]]
     if "height_m" in trees:
         trees["height_m"] = measured_heights(str(path), trees["height_m"].to_numpy())
     if not layer.has_polygons:
         trees[["x", "y"]] = shapely.get_coordinates(shapes)
-        return Reference(str(path), "stems", trees)
+        if "height_m" not in trees:
+            notes.append("The stems have no heights, so they are matched by position alone.")
+        return Reference(str(path), "stems", trees, notes=notes)
     bounds = shapely.bounds(shapes)
     trees["x"], trees["y"] = (bounds[:, :2] + bounds[:, 2:]).T / 2
     if path.suffix.lower() in layers.LAYER_SUFFIXES:
         trees["crown_diameter_m"] = 2 * np.sqrt(shapely.area(shapes) / np.pi)
-        return Reference(str(path), "crowns", trees, shapes)
+        return Reference(str(path), "crowns", trees, shapes, notes=notes)
     trees["crown_diameter_m"] = (bounds[:, 2:] - bounds[:, :2]).mean(1)
-    return Reference(str(path), "boxes", trees, shapes)
+    return Reference(str(path), "boxes", trees, shapes, notes=notes)

@@ -3,6 +3,7 @@
 Field tables and text clouds are both read through this module.
 """
 
+import contextlib
 import csv
 import io
 import itertools
@@ -15,18 +16,20 @@ from typing import TextIO
 import numpy as np
 
 from pc3d.errors import DamagedError
-from pc3d.io.column_names import match_columns
+from pc3d.io.column_names import Matches, Named, match_columns
 
 SEPARATORS = ",;\t| "  # the space is last, because a heading may contain spaces
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?")
+NUMBER_START = re.compile(r"\s*[-+−]?[.,]?\d")  # of a cell that is meant as a number
 COMMENT_MARKS = "/#% "
+STRAY_QUOTE = 'a quotation mark (") is not closed in its own cell; remove the mark, or close it'
 
 _NUMBER_SEPARATORS = ";\t ,|"  # the comma is late, because it may be a decimal mark
 _COMMENT = re.compile(r"\s*([/%]|#(?![A-Z/0]+[!?]|N/A))")  # #DIV/0! is a faulty value instead
 _MAX_TITLE_LINES = 30  # how far down the header is looked for
 _BLANKS = {"", "na", "n/a", "nan", "null", "none", "-", "#n/a"}
 
-Rows = Iterator[tuple[int, list[str]]]  # the line number and the cells of each row
+Rows = Iterator[tuple[int, list[str]]]  # the first line and the unstripped cells of each row
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,9 @@ class Table:
     """A table whose header has been found."""
 
     headings: list[str]
-    matches: dict[str, tuple[int, float]]  # the index and the unit factor of each known column
+    matches: Matches
     required: Sequence[str]  # the first of the acceptable sets of columns that the header has
-    separator: str
+    separator: str  # empty for a spreadsheet
     rows: Rows  # the rows below the header
 
 
@@ -57,23 +60,45 @@ def read_text(name: str, path: Path, max_characters: int = -1) -> str:
 
 
 def split_rows(text: str, separator: str) -> Rows:
-    """Yield the rows of a text, without the spaces around each cell."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        yield reader.line_num, [cell.strip() for cell in cells]
+    """Yield the rows of a text. A `csv.Error` carries the line of a quote that never closes."""
+    lines = io.StringIO(text).readlines()
+    # Only an open quote can join the added blank line to a row.
+    reader, line = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True), 1
+    with contextlib.suppress(csv.Error):  # the quoted cell has outgrown the csv module's limit
+        for cells in reader:
+            if reader.line_num > len(lines):
+                break
+            yield line, cells
+            line = reader.line_num + 1
+    if line <= len(lines):
+        raise csv.Error(f"line {line}: {STRAY_QUOTE}")
 
 
 def split_line(line: str, separator: str) -> list[str]:
     """Return the cells of one line. A space as the separator stands for any white space."""
     if separator == " ":
         line = line.strip().expandtabs()
-    return next(split_rows(line, separator), (0, []))[1]
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def hides_rows(cell: str, separator: str, width: int) -> bool:
+    """Return whether a quoted cell holds rows of a table `width` columns wide.
+
+    That happens between two stray quotes, such as ditto marks. A remark on several lines is valid.
+    """
+    if "\n" not in cell:
+        return False
+    parts = re.split(f"[\n{separator}]", cell)
+    number_count = sum(bool(NUMBER.fullmatch(part.strip())) for part in parts)
+    return cell.count(separator) >= width - 1 or (separator in cell and number_count > 1)
 
 
 def find_header(
     candidates: Iterable[tuple[str, Rows]],
     column_sets: Sequence[Sequence[str]],
     optional: Sequence[str] = (),
+    named: Named = (),
 ) -> Table | None:
     """Return the first candidate that has a header with every column of one of `column_sets`.
 
@@ -81,13 +106,15 @@ def find_header(
     """
     wanted = [*itertools.chain(*column_sets), *optional]
     for separator, rows in candidates:
-        for line, cells in rows:
-            matches = match_columns(cells, wanted)
-            for required in column_sets:
-                if matches.keys() >= set(required):
-                    return Table(cells, matches, required, separator, rows)
-            if line > _MAX_TITLE_LINES:
-                break
+        with contextlib.suppress(csv.Error):  # the wrong separator can leave a quote open
+            for line, cells in rows:
+                headings = [cell.strip() for cell in cells]
+                matches = match_columns(headings, wanted, named)
+                for required in column_sets:
+                    if matches.keys() >= set(required):
+                        return Table(headings, matches, required, separator, rows)
+                if line > _MAX_TITLE_LINES:
+                    break
     return None
 
 
@@ -104,10 +131,23 @@ def find_numbers(lines: list[str]) -> tuple[int, str]:
     return len(lines), ","
 
 
+def is_faulty_point(line: str, separator: str, width: int) -> bool:
+    """Return whether a line without three numbers is still meant as a point, and not as a title."""
+    cells = split_line(line, separator)
+    numeric = [bool(NUMBER_START.match(cell)) for cell in cells]
+    has_shape = len(cells) == width or all(map(NUMBER.fullmatch, cells))
+    return sum(numeric) > 1 and has_shape and not _COMMENT.match(line)
+
+
 def find_decimal_mark(lines: list[str], separator: str) -> str:
     """Return the decimal mark that some lines of numbers use."""
     text = "\n".join(lines)
     return "," if separator != "," and "," in text and not re.search(r"\d\.\d", text) else "."
+
+
+def is_blank(cell: str) -> bool:
+    """Return whether a cell is empty, or says that its value is missing."""
+    return cell.lower() in _BLANKS
 
 
 def parse_number(cell: str, separator: str = ";") -> float:
@@ -115,7 +155,7 @@ def parse_number(cell: str, separator: str = ";") -> float:
 
     The text of a `ValueError` completes a sentence whose subject is the cell.
     """
-    if cell.lower() in _BLANKS:
+    if is_blank(cell):
         return np.nan
     digits = re.sub(r"[\s'’]", "", cell).replace("−", "-")
     if separator == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", digits):

@@ -1,9 +1,10 @@
 """Stems, crowns, plots and areas are read from a vector layer, or from a table of coordinates."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import pyproj
 import shapely
 
 from pc3d.errors import Pc3dError
-from pc3d.io.column_names import is_text, match_columns
+from pc3d.io import field_tables
+from pc3d.io.column_names import Named, could_be_height
 from pc3d.io.crs import make_transformer
-from pc3d.io.field_tables import SPREADSHEET_SUFFIXES, cell_text, parse_cell, read_table
+from pc3d.io.field_tables import SPREADSHEET_SUFFIXES, Attributes, Records
 from pc3d.io.frame import Frame, describe_box
 from pc3d.options import PathLike
 
@@ -24,6 +26,11 @@ LON_LAT = ["lon", "lat"]
 BOX_COLUMNS = ["xmin", "ymin", "xmax", "ymax"]
 
 _ELLIPSE_VERTICES = 24
+_FEATURE_ID = "fid"
+_AUTOMATIC_IDS = _FEATURE_ID, "id", "ogc_fid", "objectid"  # what programs call a layer's key
+# GDAL gives these fields to every KML layer. They say how to draw a feature.
+_KML_FIELDS = "id", "altitudeMode", "tessellate", "extrude", "visibility", "drawOrder", "icon"
+_REMARKS = re.compile("note|remark|comment|descr", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Layer:
     columns: dict[str, np.ndarray]
     crs: pyproj.CRS | None  # None means the cloud's coordinate system
     reach: float = 0  # metres of buffer that `in_metres` adds around each shape
+    others: dict[str, np.ndarray] = field(default_factory=dict)  # the unused columns, as text
+    notes: Sequence[str] = ()  # which column served as what, and which rows were left out
 
     @property
     def has_polygons(self) -> bool:
@@ -76,26 +85,37 @@ def read_layer(
     columns: Sequence[str],
     layer_names: Sequence[str],
     column_sets: Sequence[Sequence[str]] = (POINT_COLUMNS, LON_LAT),
+    named: Named = (),
 ) -> Layer:
     """Return the shapes in a file, with those of the wanted `columns` that the file has.
 
     If the file has several layers, the layer with one of the `layer_names` is read. A table must
-    have one of the `column_sets` as its coordinates.
+    have one of the `column_sets` as its coordinates. `named` overrules the usual headings.
     """
     path = Path(path)
     if not path.is_file():
         cause = "this is a folder, but a file is needed here" if path.is_dir() else "no such file"
         raise Pc3dError(f"{path}: {cause}")
     if path.suffix.lower() in LAYER_SUFFIXES:
-        return _read_vector_layer(path, columns, layer_names)
-    if path.suffix.lower() not in TABLE_SUFFIXES:
+        shapes, crs, records = _read_vector_layer(path, layer_names)
+        attributes = field_tables.parse_records(path, records, columns, named)
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        records, axes = field_tables.read_records(path, column_sets, columns, named)
+        attributes = field_tables.parse_records(path, records, [*axes, *columns], named)
+        make_shapes = shapely.box if axes == BOX_COLUMNS else shapely.points
+        shapes = make_shapes(*(attributes.columns[axis] for axis in axes))
+        crs = pyproj.CRS(4326) if axes == LON_LAT else None
+    else:
         suffixes = ", ".join(LAYER_SUFFIXES + TABLE_SUFFIXES)
         raise Pc3dError(f"{path}: the file's format must be one of {suffixes}")
-    table = read_table(path, column_sets, columns)
-    axes = next(axes for axes in column_sets if table.keys() >= set(axes))
-    make_shapes = shapely.box if axes == BOX_COLUMNS else shapely.points
-    crs = pyproj.CRS(4326) if axes == LON_LAT else None
-    return Layer(str(path), make_shapes(*(table[axis] for axis in axes)), table, crs)
+    missing = {*columns} - attributes.columns.keys() - dict(named).keys()
+    if "plot_id" in missing:
+        attributes = _with_plot_names(attributes)
+    notes = _describe_columns(path, attributes) + records.notes
+    layer = Layer(str(path), shapes, attributes.columns, crs, others=attributes.others, notes=notes)
+    if "height_m" in missing and not layer.has_polygons:
+        _check_no_heights(layer)
+    return layer
 
 
 def inscribed_ellipses(boxes: np.ndarray) -> np.ndarray:
@@ -105,7 +125,47 @@ def inscribed_ellipses(boxes: np.ndarray) -> np.ndarray:
     return shapely.polygons((low + high + (high - low) * np.c_[np.cos(angles), np.sin(angles)]) / 2)
 
 
-def _read_vector_layer(path: Path, wanted: Sequence[str], names: Sequence[str]) -> Layer:
+def _with_plot_names(attributes: Attributes) -> Attributes:
+    """Name the plots by the first column of text that tells them apart, or else by their key."""
+    for heading, cells in attributes.others.items():
+        has_words = any(re.search(r"[^\W\d]", cell) for cell in cells)
+        is_name = has_words and not _REMARKS.search(heading)
+        if (is_name or heading == _FEATURE_ID) and len({*cells} - {""}) == len(cells):
+            return Attributes(
+                attributes.columns | {"plot_id": cells},
+                {name: values for name, values in attributes.others.items() if name != heading},
+                attributes.headings | {"plot_id": heading},
+            )
+    return attributes
+
+
+def _describe_columns(path: Path, attributes: Attributes) -> list[str]:
+    """Return a note that says which column served as what, and which columns are not used."""
+    used = [
+        column if heading == column else f"{heading!r} as {column}"
+        for column, heading in attributes.headings.items()
+        if column != "bare_radius"
+    ]
+    text = f"From {path.name}, pc3d reads {', '.join(used) or 'only the shapes'}."
+    if unused := [*map(repr, attributes.others)]:
+        text += f" It does not use {field_tables.list_some(unused)}; --columns can name them."
+    return [text] if used or unused else []
+
+
+def _check_no_heights(stems: Layer) -> None:
+    """Refuse stems that seem to have heights in an unused column, since heights decide matches."""
+    for heading, cells in stems.others.items():
+        if could_be_height(heading) and any(cell[:1].isdigit() for cell in cells):
+            raise Pc3dError(
+                f"{stems.name}: the column {heading!r} may hold the trees' heights. If it does, "
+                f'rename it height_m or give --columns "height_m={heading}". If it does not, '
+                "remove it or give --columns height_m="
+            )
+
+
+def _read_vector_layer(
+    path: Path, names: Sequence[str]
+) -> tuple[np.ndarray, pyproj.CRS | None, Records]:
     import pyogrio.raw
     from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -119,18 +179,23 @@ def _read_vector_layer(path: Path, wanted: Sequence[str], names: Sequence[str]) 
                     f"{path}: the file's layers are {', '.join(layers) or 'all without geometry'}; "
                     f"it needs a single layer, or just one layer named {' or '.join(names)}"
                 )
-            metadata, _, wkb, fields = pyogrio.raw.read(source, layer=chosen[0], force_2d=True)
+            key = pyogrio.read_info(source, layer=chosen[0])["fid_column"]
+            metadata, ids, wkb, values = pyogrio.raw.read(
+                source, layer=chosen[0], force_2d=True, return_fids=True, datetime_as_string=True
+            )
     except (DataSourceError, DataLayerError, zipfile.BadZipFile) as error:
         raise Pc3dError(f"{path}: the file is not a map layer, or it is damaged") from error
     shapes = shapely.from_wkb(wkb, on_invalid="fix")
     present = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
-    shapes, columns = shapes[present], {}
-    for name, (index, factor) in match_columns(metadata["fields"], wanted).items():
-        try:
-            values = [parse_cell(name, cell_text(cell), factor) for cell in fields[index][present]]
-        except ValueError as error:
-            raise Pc3dError(f"{path}: a value of {metadata['fields'][index]} {error}") from None
-        columns[name] = np.array(values, object if is_text(name) else float)
+    fields = dict(zip(metadata["fields"], values, strict=True))
+    if path.suffix.lower() == ".kml":
+        fields = {name: cells for name, cells in fields.items() if name not in _KML_FIELDS}
+    # GDAL does not list a layer's key among its fields, but the key may be the user's own number.
+    if key and key.lower() not in _AUTOMATIC_IDS:
+        fields.setdefault(key, ids)
+    elif key and key not in fields and (ids != np.arange(1, len(ids) + 1)).any():
+        fields.setdefault(_FEATURE_ID, ids)
+    shapes, records = shapes[present], _feature_records(path, fields, present)
     dimensions = set(shapely.get_dimensions(shapes))
     if dimensions - {0} and dimensions != {2}:
         raise Pc3dError(f"{path}: the layer must hold only polygons, or only points")
@@ -141,7 +206,16 @@ def _read_vector_layer(path: Path, wanted: Sequence[str], names: Sequence[str]) 
     if crs and crs.is_geographic and (abs(shapely.bounds(shapes)) > 360).any():
         crs = None
     shapes = shapely.make_valid(shapes) if dimensions == {2} else shapely.centroid(shapes)
-    return Layer(str(path), shapes, columns, crs)
+    return shapes, crs, records
+
+
+def _feature_records(path: Path, fields: dict[str, np.ndarray], present: np.ndarray) -> Records:
+    """Return the attributes of the features whose shapes are `present`."""
+    kept, places = np.flatnonzero(present), [f"feature {row + 1}" for row in range(len(present))]
+    rows = [[field_tables.cell_text(cells[row]) for cells in fields.values()] for row in kept]
+    absent = [places[row] for row in np.flatnonzero(~present)]
+    notes = field_tables.note_left_out(path, "for lack of a shape", absent)
+    return Records([*fields], rows, [places[row] for row in kept], notes)
 
 
 def _path_inside_zip(path: Path) -> str:

@@ -13,7 +13,12 @@ from pc3d import __version__
 from pc3d.errors import OptionError, Pc3dError
 from pc3d.evaluation.matching import MatchOptions
 from pc3d.evaluation.metrics import Evaluation, assess
-from pc3d.evaluation.prediction import Prediction, prediction_from_folder, prediction_from_result
+from pc3d.evaluation.prediction import (
+    Prediction,
+    check_complete,
+    prediction_from_folder,
+    prediction_from_result,
+)
 from pc3d.evaluation.reference import read_reference
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import Source, given_paths, list_inputs
@@ -69,7 +74,8 @@ def evaluate(
 def _evaluate(
     source: Source | Segmentation, reference_path: PathLike, options: EvaluateOptions
 ) -> tuple[Evaluation, Frame]:
-    reference_in = cache(partial(read_reference, reference_path, options.kind))
+    read = partial(read_reference, reference_path, options.kind, named=options.named_columns)
+    reference_in = cache(read)
 
     def assess_prediction(prediction: Prediction) -> Evaluation:
         return assess(prediction, reference_in(prediction.frame), options)
@@ -89,14 +95,17 @@ def _evaluate(
                 f"{options.output}: this folder holds a result, and a ranking could be mistaken "
                 "for that result's scores; choose another folder with -o"
             )
-        read_reference(reference_path, options.kind)  # so that a bad file fails at once
+        read()  # so that a bad file fails at once
         prediction, evaluation = rank_methods(source, methods, cloud_settings, assess_prediction)
     reference = reference_in(prediction.frame)
+    settings = options.subset(MatchOptions)
+    del settings["columns"]  # the notes say which columns were read
     header = {
         "pc3d_version": __version__,
         "reference_file": reference.name,
         "kind": reference.kind,
-        "settings": options.subset(MatchOptions),
+        "settings": settings,
+        "notes": [*reference.notes],
     }
     return replace(evaluation, scores=header | evaluation.scores), prediction.frame
 
@@ -106,6 +115,7 @@ def _open_result(result: Source | Segmentation, cloud_settings: dict[str, Any]) 
         flag = "--" + next(iter(cloud_settings)).replace("_", "-")
         raise OptionError(f"{flag} is only for a cloud; leave it out when you score a result")
     if isinstance(result, Segmentation):
+        check_complete(str(result.folder or "the segmentation"), result.run)
         return prediction_from_result(result)
     return prediction_from_folder(given_paths(result)[0])
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pc3d.engine.options import EngineOptions
 from pc3d.errors import OptionError, Pc3dError
+from pc3d.io.column_names import ColumnOptions
 from pc3d.io.config import read_config
 from pc3d.io.inputs import given_paths
 from pc3d.io.options import InputOptions
@@ -79,7 +80,7 @@ class GroundOptions(EngineOptions, _TerrainOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SegmentOptions(GroundOptions):
+class SegmentOptions(ColumnOptions, GroundOptions):
     """The options of `pc3d segment`."""
 
     _OUTPUTS: ClassVar[tuple[str, ...]] = tuple(Path(file).stem for file in _FILES)
@@ -195,8 +196,11 @@ class SegmentOptions(GroundOptions):
         if keywords.get("config") is not None:
             keywords = cls._read_settings(keywords["config"], keywords.get("method")) | keywords
         name = keywords.get("method", DEFAULT_METHOD)
-        if not isinstance(name, str) or name not in METHODS:
+        if isinstance(name, Method):
             return super().from_keywords(keywords)
+        # A mistyped method or option comes first, or a sound option would get the blame.
+        of_methods = {declared.name for other in METHODS.values() for declared in other.declared()}
+        super().from_keywords({key: keywords[key] for key in keywords.keys() - of_methods})
         names = (declared.name for declared in METHODS[name].declared())
         method_options = {key: keywords.pop(key) for key in names if key in keywords}
         for other in METHODS.values():

@@ -50,6 +50,7 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
     method, min_height = options.segmenter, options.min_height
     imagery = ReadImagery(options.orthos, options.ortho_shifts, tuple(options.ortho_bands or ()))
     stems, species = _stems_stage(options), _species_stage(options, imagery)
+    named = options.named_columns
     stages = [
         ReadSurvey(read_area(options.area) or area),
         Thin(),
@@ -69,7 +70,7 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
         WriteChips(options.chips, imagery) if options.chips else None,
         SummariseTrees(),
         _allometry_stage(options, species),
-        SummarisePlots(options.plots, options.plot_radius) if options.plots else None,
+        SummarisePlots(options.plots, options.plot_radius, named) if options.plots else None,
         ToMapCoordinates(),
         *writer_stages(options, ["treeID", "HeightAboveGround"]),
         WritePlots() if options.plots and options.output is not None else None,
@@ -99,7 +100,7 @@ def _allometry_stage(options: SegmentOptions, species: ClassifyTrees | None) -> 
     if options.allometry is None:
         return None
     if not (equations := parse_allometries(str(options.allometry))):
-        return FitAllometry(options.allometry)
+        return FitAllometry(options.allometry, options.named_columns)
     classes = species.load().card["classes"] if species else []
     for name in equations:
         if name and name not in classes:

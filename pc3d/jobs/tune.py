@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -65,6 +66,7 @@ class Tuning:
             other settings at their best.
         importance: For each setting, the difference between the highest and lowest F1 of its sweep.
         trials: The number of combinations of settings that were run.
+        notes: Which columns of the reference were read, and which rows were left out.
     """
 
     settings: dict[str, Any]
@@ -74,6 +76,7 @@ class Tuning:
     sweeps: dict[str, list[tuple[Any, float]]]
     importance: dict[str, float]
     trials: int
+    notes: list[str]
 
 
 @with_two_sources_and_options(TuneOptions)
@@ -97,10 +100,11 @@ def tune(source: Source, reference: PathLike, options: TuneOptions) -> Tuning:
 def _tune(source: Source, reference_path: PathLike, options: TuneOptions) -> Tuning:
     fixed, space = _fixed_settings(options), _search_space(options)
     defaults = {name: values[0] for name, values in space.items()}
-    read_reference(reference_path, options.kind)  # so that a bad file fails at once
+    read = partial(read_reference, reference_path, options.kind, named=options.named_columns)
+    read()  # so that a bad file fails at once
     cloud = preload(source)
     baseline = prediction_from_result(segment(cloud, **fixed), cloud)
-    reference = read_reference(reference_path, options.kind, baseline.frame)
+    reference = read(baseline.frame)
     check_overlap(baseline, reference)
     halves = Strips.with_shares(reference.name, reference.trees, [0.5, 0.5])
     expected_trials = 2 * sum(map(len, space.values()))
@@ -142,6 +146,7 @@ def _tune(source: Source, reference_path: PathLike, options: TuneOptions) -> Tun
         sweeps=sweeps,
         importance=importance,
         trials=len(trials),
+        notes=[*reference.notes],
     )
 
 
@@ -150,6 +155,8 @@ def _fixed_settings(options: TuneOptions) -> Settings:
     declarations = *SegmentOptions.declared(), *options.segmenter.declared()
     kinds = {declared.name: declared.kind for declared in declarations}
     settings = {"method": options.segmenter.name} | options.non_default()
+    if not (options.plots or options.allometry):  # then the columns are only the reference's
+        settings.pop("columns", None)
     return {
         name: _absolute(value) if kinds[name] is os.PathLike else value
         for name, value in settings.items()

@@ -25,7 +25,7 @@ def score_table(groups: Mapping[str, Any]) -> list[str]:
 def describe_evaluation(scores: Mapping[str, Any]) -> list[str]:
     """Return the summary of `evaluate`, from the content of `evaluation.json`."""
     reference = f"{scores['reference']:,} trees ({scores['kind']}) in {scores['reference_file']}"
-    lines, notes = [f"Scored against {reference}", ""], []
+    lines, notes = [f"Scored against {reference}", ""], [*scores.get("notes", ())]
     if ranking := scores.get("ranking"):
         lines += score_table({entry["method"]: entry for entry in ranking if "f1" in entry})
         lines += [f"Details of the best method, {ranking[0]['method']}:", ""]
@@ -65,7 +65,7 @@ def _describe_error(error: Mapping[str, Any] | None, unit: str, sample: str) -> 
 
 def describe_tuning(tuning: Mapping[str, Any], path: str) -> list[str]:
     """Return the summary of `tune`, with a bar for each value that was tried."""
-    lines, notes, importance = [], [], tuning["importance"]
+    lines, notes, importance = [], [*tuning["notes"]], tuning["importance"]
     for name in sorted(tuning["sweeps"], key=importance.get, reverse=True):
         lines.append(f"--{name.replace('_', '-')} changes F1 by up to {importance[name]:.3f}")
         for value, f1 in tuning["sweeps"][name]:

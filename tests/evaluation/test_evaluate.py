@@ -1,4 +1,5 @@
 import importlib.util
+import json
 
 import laspy
 import numpy as np
@@ -168,3 +169,19 @@ def test_a_result_in_feet_scores_the_same_from_its_folder(tmp_path):
     for name in "stems.csv", "crowns.gpkg":  # 6 feet are within the tolerance, but 6 m are not
         scores = pc3d.evaluate(result.folder, tmp_path / name).scores
         assert scores["f1"] == 1 and scores == pc3d.evaluate(result, tmp_path / name).scores
+
+
+def test_the_summary_says_which_column_holds_the_heights(five, tmp_path, run):
+    reference_trees().rename(columns={"height_m": "Pituus"}).to_csv(tmp_path / "a.csv", index=False)
+    summary = run("evaluate", "five", "a.csv").stdout
+    assert "does not use 'Pituus'" in summary and "matched by position alone" in summary
+    summary = run("evaluate", "five", "a.csv", "--columns", "height_m=Pituus").stdout
+    assert "'Pituus' as height_m" in summary and "for 4 matched trees" in summary
+
+
+def test_an_incomplete_result_is_refused(five, tmp_path):
+    five.run["complete"] = False
+    (five.folder / "run.json").write_text(json.dumps(five.run))
+    for result in five, five.folder:
+        with pytest.raises(pc3d.Pc3dError, match="five: this result is incomplete"):
+            pc3d.evaluate(result, write_reference(tmp_path, "stems"))

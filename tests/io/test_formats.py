@@ -32,6 +32,7 @@ def check_trees(path, folder, xyz=XYZ):
         ("a.txt", lambda: "X\tY\tZ\n" + lines("{} {} {}\n")),
         ("a.csv", lambda: "name,N,E,H\n" + lines("p{4},{1},{0},{2}\n")),
         ("a.XYZ", lambda: lines("  {:14.3f}\t{:14.3f}  {:9.3f} \r\n") + "\r\n"),
+        ("a.csv", lambda: '"Plot 7\nx,y,z,note\n' + lines('{},{},{},"a, b"\n')),
         ("a.pts", lambda: f"{len(XYZ)}\n" + lines("{} {} {} {}\n")),
         ("a.txt", lambda: "//X,Y,Z,Intensity\n" + lines("{}, {}, {}, {}\n")),
         ("a.txt", lambda: "# from the scanner\n" + lines("{} {} {}\n").replace(".", ",")),
@@ -76,6 +77,11 @@ def test_other_columns_are_written_back(tmp_path):
         ("1 2 3\n4 5 6\n7 8", "line 3: a coordinate is missing"),
         ("x,y,z\n1,2,3\n1,5,2,5\n", "line 3"),
         ("x,y,z\n1,2,3\n1,2,tall\n", "line 3: z 'tall' is not a number"),
+        ("x,y,z\n1,2,tall\n1,2,3\n", "line 2: z 'tall' is not a number"),
+        ("1,2,tall\n1,2,3\n", "line 1: z 'tall' is not a number"),
+        ("Plot 7\n1.5 2.5\n1 2 3\n", "line 2: a coordinate is missing"),
+        ('x,y,z,a\n1,2,3,b\n1,2,3,"\n4,5,6,"\n7,8,9,b\n', "line 3: a quotation mark"),
+        ('x,y,z,a\n1,2,3,b\n1,2,3,"c\n4,5,6,b\n', "line 3: a quotation mark"),
         ("x,y,z,i\n#DIV/0!,2,3,4\n1,2,3,4\n", "line 2: x '#DIV/0!' is not a number"),
         ('x,y,z\n"1,000.5","2,000.5",3\n', "without thousands separators"),
         (lines("9.{4:05} {0} {1} {2}\n", XYZ[:9]), "first column"),
@@ -134,3 +140,9 @@ def test_without_pdal_the_message_says_how_to_get_it(tmp_path, monkeypatch):
 def test_headings_alone_are_an_empty_cloud(tmp_path, run):
     (tmp_path / "a.csv").write_text("x,y,z\n")
     assert "has no points" in run("segment", "a.csv").stdout
+
+
+@pytest.mark.parametrize("header", ["", "x,y,z,\n"])
+def test_a_separator_at_the_end_of_each_line_is_no_column(tmp_path, header):
+    (path := tmp_path / "a.csv").write_text(header + "1,2,3,\n4,5,6,\n")
+    assert [*next(read_text_cloud("a.csv", path)[1])] == ["x", "y", "z"]

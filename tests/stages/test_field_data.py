@@ -176,11 +176,14 @@ def test_stems_that_cannot_be_fitted_are_refused(survey, whole, tmp_path, change
 
 
 def test_plots_of_one_name_stay_apart(tmp_path):
-    (path := tmp_path / "plots.csv").write_text(
-        "name,x,y,r\nA,1,1,5\nA,9,9,5\n,1,9,5\nSum,11,19,15"
-    )
+    (path := tmp_path / "plots.csv").write_text("name,x,y,r\nA,1,1,5\nA,9,9,5\n,1,9,5\nSum,4,4,5")
     layer = read_layer(path, ("plot_id", "radius_m"), ())
-    assert Plots(layer, Frame(), None).names.tolist() == ["A (row 1)", "A (row 2)", "(row 3)"]
+    assert Plots(layer, Frame(), None).names.tolist() == [
+        "A (row 1)",
+        "A (row 2)",
+        "(row 3)",
+        "Sum",
+    ]
     for row, message in ("B,,,5", "is missing"), ("Höhe,1,1,5", "UTF-8"):
         path.write_text(f"name,x,y,r\n{row}", encoding="cp1252")
         with pytest.raises(pc3d.Pc3dError, match=message):
@@ -201,3 +204,13 @@ def test_a_radius_beside_feet_needs_its_unit(tmp_path):
         pc3d.segment(xyz, units="ft", plots=path)
     path.write_text(path.read_text().replace("radius", "radius_ft"))
     assert pc3d.segment(xyz, units="ft", plots=path).plots["area_ha"][0] == 0.0404
+
+
+def test_the_plots_keep_their_other_attributes(tmp_path):
+    xyz, path = cones()[0], tmp_path / "units.csv"
+    path.write_text("Unit,x,y,r,owner,trees\n07,{},{},9,=Ann,31".format(*xyz[:, :2].mean(0)))
+    result = pc3d.segment(xyz, tmp_path / "out", plots=path, columns="plot_id=Unit")
+    row = pd.read_csv(tmp_path / "out/plots.csv", dtype=str).iloc[0]
+    assert row[["plot_id", "owner", "input_trees"]].tolist() == ["07", "'=Ann", "31"]
+    assert any("'Unit' as plot_id" in note for note in result.run["notes"])
+    assert "=Ann" in pc3d.report(result.folder).path.read_text(encoding="utf-8")

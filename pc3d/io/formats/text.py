@@ -26,7 +26,7 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
     start, separator = delimited.find_numbers(lines)
     above = [line.lstrip(delimited.COMMENT_MARKS) for line in reversed(lines[:start])]
     rows = [delimited.split_line(line, separator) for line in lines[start:] if line.strip()]
-    columns = _named_columns(above)
+    columns, lines_below_header = _named_columns(above)
     if not columns and not rows:
         raise DamagedError(
             f"{name}: the file is not a point cloud, which needs columns x, y and z. "
@@ -41,20 +41,31 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
         _check_starts_with_xyz(name, delimited.split_line("".join(above[:1]), separator), rows)
         columns = [*"xyz", *(f"column_{index + 1}" for index in range(3, len(rows[0])))]
     check_column_count(name, len(columns))
+    last = len(columns)
+    if columns[-1] == f"column_{last}" and not any(any(row[last - 1 :]) for row in rows):
+        columns.pop()  # every line ends with a separator
     decimal_mark = delimited.find_decimal_mark(lines[start:], separator)
+    for index in range(start - lines_below_header, start) if rows else ():
+        if delimited.is_faulty_point(lines[index], separator, len(rows[0])):
+            start = index  # so that the line is judged like any later row
+            break
     return None, _read_batches(name, path, columns, start, separator, decimal_mark)
 
 
-def _named_columns(lines: list[str]) -> list[str]:
-    """Return a unique name for each column, from the first of the lines that is a header."""
-    # The header may have another separator than the points have.
-    candidates = (
-        (separator, enumerate([delimited.split_line(line, separator)]))
-        for line in lines
-        for separator in delimited.SEPARATORS
-    )
-    if not (table := delimited.find_header(candidates, [("x", "y", "z"), ("lon", "lat", "z")])):
-        return []
+def _named_columns(lines: list[str]) -> tuple[list[str], int]:
+    """Return a unique name for each column from the first header in `lines`, and its index."""
+    for index, line in enumerate(lines):
+        # The header may have another separator than the points have.
+        candidates = (
+            (separator, enumerate([delimited.split_line(line, separator)]))
+            for separator in delimited.SEPARATORS
+        )
+        if table := delimited.find_header(candidates, [("x", "y", "z"), ("lon", "lat", "z")]):
+            return _unique_names(table), index
+    return [], len(lines)
+
+
+def _unique_names(table: delimited.Table) -> list[str]:
     taken = [*table.headings, *"xyz"]
     names = [
         heading if heading and taken.count(heading) == 1 else f"column_{number}"
@@ -93,12 +104,13 @@ def _read_batches(
     numeric: list[str] = []  # the first batch decides which columns are kept
     try:
         with delimited.open_text(path) as stream:
+            for _ in range(skipped_lines):  # pandas would follow a title's quote into the points
+                stream.readline()
             tables = pd.read_csv(
                 stream,
                 sep=r"\s+" if separator == " " else separator,
                 decimal=decimal_mark,
                 names=[*columns, _OVERFLOW],
-                skiprows=skipped_lines,
                 index_col=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,  # so that an error can name its line
@@ -107,6 +119,7 @@ def _read_batches(
             )
             for table in filter(len, tables):
                 table.index += skipped_lines + 1
+                _check_quotes(name, table, separator)
                 xyz = _coordinates(name, table, separator)
                 numeric = numeric or [*table[columns].select_dtypes("number"), "x"]
                 others = table.loc[xyz.index, [column for column in numeric if column not in xyz]]
@@ -116,7 +129,20 @@ def _read_batches(
     except pd.errors.EmptyDataError:
         return
     except pd.errors.ParserError as error:
-        raise DamagedError(f"{name}: {str(error).rpartition('error: ')[2].strip()}") from error
+        cause = str(error).rpartition("error: ")[2].strip()
+        if row := re.search(r"inside string starting at row (\d+)", cause):
+            cause = f"line {int(row[1]) + 1}: {delimited.STRAY_QUOTE}"
+        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + skipped_lines), cause)
+        raise DamagedError(f"{name}: {cause}") from error
+
+
+def _check_quotes(name: str, table: pd.DataFrame, separator: str) -> None:
+    """Refuse a batch in which a stray quote has made one cell of several points."""
+    for _, cells in table.select_dtypes(exclude="number").items():
+        for cell in cells.dropna().unique():
+            if delimited.hides_rows(str(cell), separator, table.shape[1] - 1):
+                line = (cells == cell).idxmax()
+                raise DamagedError(f"{name}, line {line}: {delimited.STRAY_QUOTE}")
 
 
 def _coordinates(name: str, table: pd.DataFrame, separator: str) -> pd.DataFrame:
@@ -138,7 +164,7 @@ def _coordinates(name: str, table: pd.DataFrame, separator: str) -> pd.DataFrame
     xyz = table[["x", "y", "z"]]
     if len(xyz.select_dtypes("number").columns) < 3:
         xyz = xyz.astype(object).where(xyz.notna(), "").astype(str)
-        xyz = xyz[xyz.apply(lambda cells: cells.str.match(r"\s*[-+−]?[.,]?\d")).sum(axis=1) > 1]
+        xyz = xyz[xyz.apply(lambda cells: cells.str.match(delimited.NUMBER_START)).sum(axis=1) > 1]
         xyz = pd.DataFrame({axis: np.fromiter(parse(xyz[axis]), float) for axis in xyz}, xyz.index)
     present = np.isfinite(xyz).sum(axis=1)
     is_point_count = (present == 1) & (xyz["x"] % 1 == 0) & (xyz.index < table.index[-1])

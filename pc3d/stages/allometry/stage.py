@@ -7,6 +7,7 @@ import shapely
 
 from pc3d.engine.stage import Job, Stage
 from pc3d.evaluation.field_stems import FieldStems
+from pc3d.io.column_names import Named
 from pc3d.io.frame import Frame
 from pc3d.io.layers import read_layer
 from pc3d.io.records import AllometryFitRecord
@@ -34,9 +35,9 @@ class ApplyAllometry(Stage):
 class FitAllometry(FieldLayerStage, ApplyAllometry):
     """Fits the equations to the user's field stems, and then applies them."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, named: Named = ()) -> None:
         columns = "height_m", "dbh_cm", "biomass_kg", "species"
-        self.layer = read_layer(path, columns, ("stems", "trees"))
+        self.layer = read_layer(path, columns, ("stems", "trees"), named=named)
         check_diameters(self._stems_in(Frame()))
 
     def merge(self, job: Job) -> None:

@@ -1,6 +1,7 @@
 """The stage that puts each tree in a plot, and sums the trees of each plot."""
 
 from pc3d.engine.stage import Job
+from pc3d.io.column_names import Named
 from pc3d.io.frame import Frame
 from pc3d.io.layers import read_layer
 from pc3d.options import PathLike
@@ -14,8 +15,9 @@ _MAX_NAMED = 5  # plots in one note
 class SummarisePlots(FieldLayerStage):
     """Adds `plot_id` to the tree table, and leaves the table of plots in the job's `tables`."""
 
-    def __init__(self, path: PathLike, radius: float | None) -> None:
-        self.layer = read_layer(path, ("plot_id", "radius_m", "bare_radius"), ("plots", "stands"))
+    def __init__(self, path: PathLike, radius: float | None, named: Named = ()) -> None:
+        columns = "plot_id", "radius_m", "bare_radius"
+        self.layer = read_layer(path, columns, ("plots", "stands"), named=named)
         self.radius = radius
         self.plots = Plots(self.layer, Frame(), radius)  # so that a missing radius shows at once
 

@@ -60,6 +60,11 @@ class Plots:
         for row, name in enumerate(names):
             if not name or counts[name] > 1:
                 self.names[row] = f"{name} (row {row + 1})".strip()
+        self._attributes: Columns = {}  # the user's other columns
+        for heading, cells in layer.others.items():
+            while heading.lower() in COLUMNS or heading in self._attributes:
+                heading = f"input_{heading}"
+            self._attributes[heading] = cells
         # Trees outside the area are not listed. So at its border, the crowns that leave a plot
         # stand in for the crowns that would enter the plot.
         self._at_border = np.zeros(len(self.shapes), bool)
@@ -109,6 +114,7 @@ class Plots:
             hectares = area_ha * _scanned_share(shape, scanned)
             row = {"plot_id": self.names[plot], "area_ha": round(area_ha, 4)}
             row["scanned_ha"] = round(hectares, 4)
+            row |= {name: cells[plot] or None for name, cells in self._attributes.items()}
             if "species" in members:
                 row["species"] = None
             rows.append(row | _figures(trees, hectares, sum(crown_areas.values())))
@@ -116,8 +122,8 @@ class Plots:
                 subset = {name: trees[name][trees["species"] == species] for name in trees}
                 figures = _figures(subset, hectares, crown_areas.get(species, 0))
                 rows.append(row | {"species": species} | figures)
-        dtypes = {"plot_id": object, "species": object}
-        names = [name for name in COLUMNS if name in rows[0]]
+        dtypes = dict.fromkeys(("plot_id", "species", *self._attributes), object)
+        names = [name for name in (*COLUMNS, *self._attributes) if name in rows[0]]
         return {name: np.array([row[name] for row in rows], dtypes.get(name)) for name in names}
 
 
