@@ -123,7 +123,7 @@ def read_header(item: Input, options: InputOptions, work_folder: Path) -> FileHe
         record_size=header.point_format.size,
         is_compressed=header.are_points_compressed and item.path is not None,
         fields=set(header.point_format.dimension_names),
-        frame=cached_frame(header, options.crs, options.units, options.z_units),
+        frame=cached_frame(header, options.crs, options.units, options.z_units, item.name),
         first_xy=np.median(xy, axis=0),
         bounds=bounds if ((xy >= bounds[:2]) & (xy <= bounds[2:])).all() else None,
         description={

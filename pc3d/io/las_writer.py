@@ -3,6 +3,7 @@
 import copy
 import io
 import shutil
+import struct
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,13 +15,14 @@ from typing import BinaryIO
 import laspy
 import lazrs
 import numpy as np
-import pyproj
 from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr, LasZipVlr
 from laspy.vlrs.vlrlist import VLRList
 
 from pc3d import __version__
 from pc3d.io.checked_writes import checked_writes
-from pc3d.io.las_reader import Cloud
+from pc3d.io.crs import declare_crs
+from pc3d.io.frame import Frame
+from pc3d.io.las_reader import Cloud, extra_bytes_vlrs
 
 AddedFields = dict[str, np.ndarray]  # "classes", and any of the fields below
 
@@ -29,7 +31,7 @@ _FIELDS = {  # name: NumPy type, LAS data type, description, no-data value
     "HeightAboveGround": ("<f4", 9, "Metres above the terrain", None),
 }
 _FIELD_BYTES = 4  # of each field above
-_MAX_UNTYPED_BYTES = 255  # that one description of extra bytes can cover
+_MAX_UNTYPED_BYTES = 7  # in one description; laspy takes a larger count for flags, and fails
 _EXTRA_BYTES_VLR = "LASF_Spec", 4
 _WAVEFORM_VLR = "LASF_Spec", 65535
 
@@ -43,20 +45,32 @@ class PointStatistics:
     returns: np.ndarray  # (16,) the number of points with each return number
 
 
+class _WholeVLRs(VLRList):
+    """Records that keep their names. laspy cuts long names short, and fails on accents."""
+
+    def write_to(self, stream: BinaryIO, as_extended: bool = False, **_: str) -> None:
+        layout = "<2x16sHQ32s" if as_extended else "<2x16sHH32s"
+        for vlr in self:
+            data, text = vlr.record_data_bytes(), vlr.description
+            text = text.encode() if isinstance(text, str) else text
+            stream.write(struct.pack(layout, vlr.user_id.encode(), vlr.record_id, len(data), text))
+            stream.write(data)
+
+
 def write_points(
     path: Path,
     cloud: Cloud,
     statistics: PointStatistics,
     names: list[str],
     batches: Iterable[tuple[np.ndarray, AddedFields]],
-    crs: pyproj.CRS | None,
+    frame: Frame | None,
 ) -> None:
     """Write a LAZ file of the cloud's records, with new classes and the fields called `names`.
 
-    Each batch holds (n, record size) bytes. If `crs` is given, it replaces the input's system.
+    Each batch holds (n, record size) bytes. If `frame` is given, it replaces the input's own.
     """
     format_id = cloud.header.point_format.id
-    header, copied_bytes = _output_header(cloud.header, names, crs)
+    header, copied_bytes = _output_header(cloud.header, names, frame)
     header.mins, header.maxs = statistics.low, statistics.high
     header.number_of_points_by_return = statistics.returns[1:]
     settings = lazrs.LazVlr.new_for_compression(format_id, header.point_format.num_extra_bytes)
@@ -105,7 +119,7 @@ def _open_for_lazrs(path: Path) -> Iterator[BinaryIO]:
 
 
 def _output_header(
-    original: laspy.LasHeader, names: list[str], crs: pyproj.CRS | None
+    original: laspy.LasHeader, names: list[str], frame: Frame | None
 ) -> tuple[laspy.LasHeader, np.ndarray]:
     """Return the output's header, and the indices of the bytes to copy from each input record."""
     point_format = laspy.PointFormat(original.point_format.id)
@@ -126,9 +140,8 @@ def _output_header(
     header.number_of_evlrs = header.start_of_first_evlr = 0
     header.version = max(original.version, laspy.header.Version(1, 1))
     header.vlrs.append(extra_vlr)
-    if crs:
-        header.evlrs = VLRList(vlr for vlr in header.evlrs if vlr.user_id != "LASF_Projection")
-        header.add_crs(crs, keep_compatibility=False)
+    if frame and frame.crs:
+        declare_crs(header, frame.crs, frame.z)
     header.generating_software, header.are_points_compressed = f"pc3d {__version__}", True
     return header, copied_bytes
 
@@ -136,7 +149,7 @@ def _output_header(
 def _copied_vlrs(vlrs: VLRList | None) -> VLRList:
     # A COPC index would be wrong for the new file, and laspy cannot write a new index.
     valid = (vlr for vlr in vlrs or [] if vlr.user_id not in ("copc", "laszip encoded"))
-    return VLRList(vlr for vlr in valid if (vlr.user_id, vlr.record_id) != _EXTRA_BYTES_VLR)
+    return _WholeVLRs(vlr for vlr in valid if (vlr.user_id, vlr.record_id) != _EXTRA_BYTES_VLR)
 
 
 def _copied_fields(
@@ -145,7 +158,7 @@ def _copied_fields(
     """Return the input's extra fields, less those of an earlier run, and the bytes to copy."""
     size = header.point_format.size
     fields, is_copied = [], np.ones(size, bool)
-    for vlr in header.vlrs.get("ExtraBytesVlr"):
+    for vlr in extra_bytes_vlrs(header):
         for field in vlr.extra_bytes_structs:
             stop = start + field.dtype().itemsize
             if stop > size:
@@ -153,12 +166,21 @@ def _copied_fields(
             if field.format_name() in _FIELDS:
                 is_copied[start:stop] = False
             else:
-                fields.append(field)
+                fields += [field] if field.data_type else _untyped_fields(field.name, stop - start)
             start = stop
     # Bytes without a description need one, or readers would misplace the new fields.
-    for offset in range(start, size, _MAX_UNTYPED_BYTES):
-        fields.append(ExtraBytesStruct(b"ExtraBytes", (0, min(size - offset, _MAX_UNTYPED_BYTES))))
-    return fields, np.flatnonzero(is_copied)
+    return fields + _untyped_fields(b"ExtraBytes", size - start), np.flatnonzero(is_copied)
+
+
+def _untyped_fields(name: bytes, size: int) -> list[ExtraBytesStruct]:
+    """Describe `size` bytes of no stated type. Each later part has its offset in its name."""
+    return [
+        ExtraBytesStruct(
+            b"%.26s_%d" % (name, offset) if offset else name,
+            (0, min(size - offset, _MAX_UNTYPED_BYTES)),
+        )
+        for offset in range(0, size, _MAX_UNTYPED_BYTES)
+    ]
 
 
 def _append_trailing_records(stream: BinaryIO, header: laspy.LasHeader, cloud: Cloud) -> None:
@@ -170,9 +192,10 @@ def _append_trailing_records(stream: BinaryIO, header: laspy.LasHeader, cloud: C
         for vlr in header.evlrs:
             if (vlr.user_id, vlr.record_id) == _WAVEFORM_VLR:
                 header.start_of_waveform_data_packet_record = stream.tell()
-            VLRList([vlr]).write_to(stream, as_extended=True)
-    elif waveform_start and header.version.minor == 3 and cloud.path:
+            _WholeVLRs([vlr]).write_to(stream, as_extended=True)
+    elif waveform_start and cloud.header.version.minor == 3 and cloud.path:
         header.start_of_waveform_data_packet_record = stream.tell()
+        header.start_of_first_evlr, header.number_of_evlrs = stream.tell(), 1  # if now LAS 1.4
         with cloud.path.open("rb") as source:
             source.seek(waveform_start)
             shutil.copyfileobj(source, stream)

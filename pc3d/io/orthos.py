@@ -15,6 +15,7 @@ from rasterio.windows import Window
 
 from pc3d.errors import Pc3dError
 from pc3d.grid import dilate
+from pc3d.io.crs import make_transformer
 from pc3d.io.frame import Frame
 from pc3d.io.rasters import crs_pair, open_raster
 
@@ -144,8 +145,8 @@ class Ortho:
         x, y = self.frame.to_map(points[:, 0], points[:, 1])
         raster_crs, cloud_crs = crs_pair(raster, self.frame)
         if raster_crs != cloud_crs:
-            transformer = pyproj.Transformer.from_crs(cloud_crs, raster_crs, always_xy=True)
-            x, y = transformer.transform(x, y)
+            systems = pyproj.CRS(raster_crs), pyproj.CRS(cloud_crs)
+            x, y = make_transformer(str(self.path), *systems).transform(x, y, direction="INVERSE")
         pixels = np.reshape((~raster.transform)[:6], (2, 3)) @ [x, y, np.ones(3)]
         return np.c_[(pixels[:, 1:] - pixels[:, :1]) / side, pixels[:, 0]]
 

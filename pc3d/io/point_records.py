@@ -7,7 +7,7 @@ import numpy as np
 import pyproj
 
 from pc3d.errors import DamagedError, Pc3dError
-from pc3d.io.crs import look_like_degrees
+from pc3d.io.crs import declare_crs, look_like_degrees
 
 PointColumns = dict[str, np.ndarray]  # x, y, z and any other columns, by name
 
@@ -72,7 +72,7 @@ class RecordLayout:
         self.header = _make_header(_xyz(first), version="1.4", point_format=7 if has_colour else 6)
         self.header.add_extra_dims(extra_fields)
         if crs:
-            self.header.add_crs(crs)
+            declare_crs(self.header, crs)
 
     def records(self, columns: PointColumns) -> laspy.ScaleAwarePointRecord:
         """Return a batch of columns as LAS records."""

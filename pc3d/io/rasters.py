@@ -1,5 +1,6 @@
 """The canopy and terrain models are written as GeoTIFFs, and a user's rasters are read."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from rasterio.windows import Window
 
 from pc3d.errors import MOSAIC_ADVICE, Pc3dError
 from pc3d.io.checked_writes import checked_writes
-from pc3d.io.crs import units_of
+from pc3d.io.crs import make_transformer, units_of
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 from pc3d.io.mosaic import Mosaic, Patch
 from pc3d.options import PathLike
@@ -25,10 +26,25 @@ _WINDOW_CELLS = 1024  # a window holds whole blocks of the file, so no block is 
 _STEPS_PER_UNIT = 1024  # heights are known to a millimetre, and rounding halves the file's size
 _GDAL_CACHE_BYTES = 16_000_000  # by default, GDAL would fill a twentieth of the machine's memory
 
+# A band's unit is free text, such as "cm", "Meters" or "US survey feet". The first match counts.
+_BAND_UNITS = {
+    "(us|survey) .*(ft|foot|feet)|(ft|foot|feet) ?us|us(ft|foot|feet)": US_FOOT,
+    "f|ft|foot|feet": FOOT,
+    "inch|inches|^in$": Unit("inch", 0.0254),
+    r"mm|millim[eè]t\w+": Unit("millimetre", 0.001),
+    r"cm|[cz]entim[eè]t\w+": Unit("centimetre", 0.01),
+    r"dm|d[eé][cz]im[eè]t\w+": Unit("decimetre", 0.1),
+    r"m|m[eè]t(er|re)s?": METRE,
+}
 
-def write_raster(path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit) -> None:
+
+def write_raster(
+    path: Path, mosaic: Mosaic, crs: pyproj.CRS | None, unit: Unit, is_elevation: bool = False
+) -> None:
     """Write a mosaic as a compressed GeoTIFF whose values are in `unit`."""
     west, _, _, north = mosaic.bounds
+    if crs and not is_elevation:
+        crs = crs.to_2d()  # heights above the ground are in no vertical system
     with (
         checked_writes() as opener,
         rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
@@ -98,16 +114,18 @@ def bounds_on_map(raster: rasterio.DatasetReader, frame: Frame) -> tuple[float, 
     x, y = np.array(raster.xy(rows, columns, offset="ul"))
     bounds = x.min(), y.min(), x.max(), y.max()
     raster_crs, cloud_crs = crs_pair(raster, frame)
-    return bounds if raster_crs == cloud_crs else transform_bounds(raster_crs, cloud_crs, *bounds)
+    if raster_crs == cloud_crs:
+        return bounds
+    make_transformer(raster.name, pyproj.CRS(raster_crs), pyproj.CRS(cloud_crs))  # or refuse
+    return transform_bounds(raster_crs, cloud_crs, *bounds)
 
 
 def height_units(raster: rasterio.DatasetReader, frame: Frame) -> list[Unit]:
     """Return the unit that a raster states for its values, or else two guesses, likelier first."""
-    stated = (raster.units[0] or "").lower()
-    if "foot" in stated or stated.startswith("f") or stated == "us-ft":
-        return [US_FOOT if "us" in stated else FOOT]
-    if stated in ("m", "metre", "meter", "metres", "meters"):
-        return [METRE]
+    stated = re.sub(r"[\W_]+", " ", raster.units[0] or "").strip().lower()
+    for pattern, unit in _BAND_UNITS.items():
+        if re.search(rf"\b({pattern})\b", stated):
+            return [unit]
     xy_unit, z_unit = units_of(crs_of(raster)) if raster.crs else (frame.z, None)
     if z_unit:
         return [z_unit]

@@ -1,4 +1,5 @@
 import struct
+from importlib import metadata
 
 import laspy
 import numpy as np
@@ -175,3 +176,113 @@ def test_awkward_real_files_are_segmented_or_refused(data, tmp_path, run, capfd)
     ]
     assert not capfd.readouterr().err
     assert pc3d.info(data / "formats/pdal__mvk-thin.las")["xy_unit"] == "US survey foot"
+
+
+def patched(path, layout, offset, *values):
+    content = bytearray(path.read_bytes())
+    struct.pack_into(layout, content, offset, *values)
+    path.write_bytes(content)
+    return path
+
+
+def written_back(path):
+    return laspy.read(pc3d.ground(path, path.parent / "out").folder / "points.laz")
+
+
+@pytest.mark.parametrize("size", [1, 8, 24, 300])
+def test_extra_bytes_without_a_description_are_written_back(tmp_path, size):
+    las = make_las(cones(density=2)[0])
+    las.add_extra_dims([laspy.ExtraBytesParams(f"byte{i}", "u1") for i in range(size)])
+    las[f"byte{size - 1}"] = np.arange(len(las)) % 256
+    las.vlrs.extract("ExtraBytesVlr")
+    las.write(path := tmp_path / "plot.las")
+    old, new = (
+        cloud.points.array.view("u1").reshape(len(las), -1)[:, 28 : 28 + size]
+        for cloud in (las, written_back(path))
+    )
+    np.testing.assert_array_equal(new, old)
+
+
+def test_records_keep_long_and_accented_names(tmp_path):
+    las = make_las(cones(density=2)[0], "1.4", 6)
+    las.vlrs.append(laspy.VLR("u" * 15, 1, "d" * 31, b"abc"))
+    las.evlrs = VLRList([laspy.VLR("Foret1", 2, "Hoehe", b"def")])
+    las.write(path := tmp_path / "plot.las")
+    content = path.read_bytes().replace(b"u" * 15 + b"\0", b"u" * 16)
+    content = content.replace(b"d" * 31 + b"\0", b"d" * 32).replace(b"Hoehe", "Höhe".encode())
+    path.write_bytes(content.replace(b"Foret1", "Forêt".encode()))
+    written = written_back(path)
+    assert written.vlrs.get_by_id("u" * 16)[0].description == "d" * 32
+    assert written.evlrs.get_by_id("Forêt")[0].description == "Höhe".encode()
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_fields_that_are_described_after_the_points_keep_their_names(tmp_path, suffix):
+    las = make_las(cones(density=2)[0], "1.4", 6)
+    las.add_extra_dim(laspy.ExtraBytesParams("Reflectance", "f4"))
+    las["Reflectance"] = np.arange(len(las))
+    las.evlrs = VLRList(las.vlrs.extract("ExtraBytesVlr"))
+    las.write(path := tmp_path / f"plot{suffix}")
+    assert pc3d.info(path)["extra_fields"] == ["Reflectance"]
+    np.testing.assert_array_equal(written_back(path)["Reflectance"], las["Reflectance"])
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_las_14_with_only_the_older_count_is_read(tmp_path, suffix):
+    xyz = cones(density=2)[0]
+    path = write_las(tmp_path / f"plot{suffix}", xyz, version="1.4")
+    patched(patched(path, "<I", 107, len(xyz)), "<Q", 247, 0)
+    assert len(written_back(path)) == len(xyz)
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize("point_format", [1, 6])
+@pytest.mark.parametrize("missing", [1, 2000, 10_000, 55_000])
+def test_a_header_that_counts_too_few_points_is_refused(tmp_path, suffix, point_format, missing):
+    las = make_las(cones(density=30)[0][:55_000], "1.4", point_format)
+    las.evlrs = VLRList([laspy.VLR("someone", 8, "kept", b"def")])
+    las.write(path := tmp_path / f"plot{suffix}")
+    with pytest.raises(pc3d.Pc3dError, match=r"plot\.la.: the file is unfinished"):
+        pc3d.ground(patched(path, "<Q", 247, len(las) - missing))
+
+
+@pytest.mark.parametrize("padding", [bytes(28 * 100), b"end of file"], ids=["zeros", "text"])
+def test_padding_is_not_taken_for_points(tmp_path, padding):
+    xyz = cones(density=2)[0]
+    path = write_las(tmp_path / "plot.las", xyz)
+    path.write_bytes(path.read_bytes() + padding)
+    assert len(written_back(path)) == len(xyz)
+
+
+def test_a_layer_that_claims_gigabytes_is_refused_before_decompression(tmp_path, monkeypatch):
+    path = write_las(tmp_path / "plot.laz", cones(density=1)[0], version="1.4", point_format=6)
+    first_layer = laspy.read(path).header.offset_to_point_data + 8 + 30 + 4
+    started = []
+    monkeypatch.setattr(laspy.LasReader, "read_points", lambda *_: started.append(1) or 1 / 0)
+    with pytest.raises(pc3d.Pc3dError, match="damaged"):
+        pc3d.info(patched(path, "<I", first_layer, 2**31))
+    assert not started
+
+
+@pytest.mark.skipif(
+    metadata.version("lazrs").startswith("0.8"), reason="pyproject.toml asks for lazrs 0.9"
+)
+@pytest.mark.parametrize("point_format", [9, 10])
+def test_waveform_fields_of_several_channels_are_unchanged(tmp_path, point_format):
+    rng, las = np.random.default_rng(0), make_las(cones(density=2)[0], "1.4", point_format)
+    fields = "scanner_channel", "wavepacket_index", "wavepacket_offset", "wavepacket_size", "x_t"
+    for name in fields:
+        las[name] = rng.integers(0, 4, len(las))
+    las.write(path := tmp_path / "plot.las")
+    written = written_back(path)
+    for name in fields:
+        np.testing.assert_array_equal(written[name], las[name])
+
+
+def test_a_waveform_file_goes_with_its_points(tmp_path, plot):
+    path = write_las(tmp_path / "a.las", cones(density=2)[0], version="1.3", point_format=4)
+    path.with_suffix(".wdp").write_bytes(b"waveforms")
+    pc3d.ground(path, tmp_path / "out")
+    assert (tmp_path / "out/points.wdp").read_bytes() == b"waveforms"
+    pc3d.ground(plot, tmp_path / "out", overwrite=True)
+    assert not (tmp_path / "out/points.wdp").exists()

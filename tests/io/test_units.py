@@ -7,9 +7,12 @@ import pytest
 import rasterio
 import shapely
 from laspy.vlrs.geotiff import GeoKeyEntryStruct
+from laspy.vlrs.known import WktCoordinateSystemVlr
 
 import pc3d
-from tests.helpers import CORNER, TREES, cones, make_las, share_found, write_layer
+from pc3d.io.crs import cached_frame, check_datum_shift
+from pc3d.io.frame import Frame
+from tests.helpers import CORNER, TREES, cones, make_las, share_found, write_las, write_layer
 
 FOOT, US_FOOT = 0.3048, 1200 / 3937
 
@@ -131,3 +134,100 @@ def test_the_user_can_overrule_the_file(tmp_path):
     pc3d.ground(cloud, tmp_path, crs="EPSG:25832")
     assert laspy.read(tmp_path / "points.laz").header.parse_crs().to_epsg() == 25832
     assert cloud.header.parse_crs().to_epsg() == 2992
+
+
+def has_true_heights(result):
+    np.testing.assert_allclose(np.sort(result.trees["height_m"]), np.sort(TREES[:, 2]), atol=0.2)
+
+
+@pytest.mark.parametrize("crs", ["EPSG:25832", "+proj=tmerc +lon_0=9.1 +x_0=5e5 +ellps=GRS80"])
+@pytest.mark.parametrize("case", ["z in feet", "z unit key", "z system key"])
+def test_a_horizontal_crs_keeps_the_files_z_unit(tmp_path, case, crs):
+    convert, store, _ = CASES[case]
+    has_true_heights(pc3d.segment(store(convert(cones()[0])), tmp_path, crs=crs))
+    assert "foot" in pc3d.info(tmp_path / "points.laz")["z_unit"]
+
+
+def test_a_crs_in_another_unit_leaves_z_in_doubt(tmp_path):
+    path = write_las(
+        tmp_path / "a.las", cones()[0], point_format=6, version="1.4", crs="EPSG:2927+6360"
+    )
+    with pytest.raises(pc3d.Pc3dError, match=r"a\.las: .* --z-units"):
+        pc3d.info(path, crs="EPSG:25832")
+    assert pc3d.info(path, crs="EPSG:25832", z_units="m")["z_unit"] == "metre"
+
+
+def test_any_epsg_unit_in_a_key_counts():
+    has_true_heights(pc3d.segment(with_keys(make_las(scaled(1, 0.01)(cones()[0])), k4099=1033)))
+
+
+@pytest.mark.parametrize(("bit", "unit"), [(True, "metre"), (False, "US survey foot")])
+def test_the_wkt_bit_chooses_between_the_wkt_and_the_keys(bit, unit):
+    las = with_keys(make_las(cones()[0], "1.4", 1, crs=2927), k3076=9003, k4099=9003)
+    las.vlrs.append(WktCoordinateSystemVlr(pyproj.CRS(26910).to_wkt()))
+    las.header.global_encoding.wkt = bit
+    described = pc3d.info(las)
+    assert described["xy_unit"] == described["z_unit"] == unit
+    assert ("UTM" in described["crs"]) == bit
+
+
+@pytest.mark.parametrize(
+    ("version", "crs", "written_version"),
+    [
+        ("1.2", "EPSG:25832+7837", "1.2"),
+        ("1.2", "+proj=tmerc +lon_0=9.1 +x_0=5e5 +ellps=bessel +towgs84=598,74,418", "1.4"),
+        ("1.4", "EPSG:25832", "1.4"),
+        ("1.4", "EPSG:25832+7837", "1.4"),
+    ],
+)
+def test_any_crs_is_written_as_the_las_version_requires(tmp_path, version, crs, written_version):
+    pc3d.ground(make_las(cones()[0], version, crs=None), tmp_path, crs=crs)
+    header = laspy.read(tmp_path / "points.laz").header
+    assert header.version == written_version
+    assert header.global_encoding.wkt == (written_version == "1.4")
+    if header.global_encoding.wkt:
+        assert header.vlrs.get("WktCoordinateSystemVlr")[0].string.startswith(("PROJCS", "COMPD_"))
+        assert header.parse_crs().equals(pyproj.CRS(crs))
+    else:
+        keys = {
+            key.id: key.value_offset for key in header.vlrs.get("GeoKeyDirectoryVlr")[0].geo_keys
+        }
+        assert (keys[3072], keys[4096]) == (25832, 7837)
+
+
+@pytest.mark.parametrize(("z_units", "terrain_axes"), [("auto", 3), ("m", 2)])
+def test_a_raster_states_only_a_vertical_system_that_its_values_are_in(
+    tmp_path, z_units, terrain_axes
+):
+    xyz = scaled(1, US_FOOT if z_units == "auto" else 1)(cones()[0])
+    pc3d.segment(make_las(xyz, "1.4", 6, "EPSG:32632+6360"), tmp_path, z_units=z_units)
+    for name, axes in ("chm", 2), ("dtm", terrain_axes):
+        with rasterio.open(tmp_path / f"{name}.tif") as raster:
+            assert len(pyproj.CRS(raster.crs).axis_info) == axes
+
+
+NO_SHIFT = "+proj=utm +zone=32 +ellps=bessel"
+
+
+def test_degrees_are_not_put_on_a_datum_without_a_known_shift(tmp_path):
+    lon, lat, _ = in_degrees().mean(0)
+    (plots := tmp_path / "plots.csv").write_text(f"longitude,latitude\n{lon},{lat}\n")
+    options = {"plots": plots, "plot_radius": 15}
+    with pytest.raises(pc3d.Pc3dError, match=r"plots\.csv: .* no shift between their datums"):
+        pc3d.segment(cones()[0], crs=NO_SHIFT, **options)
+    result = pc3d.segment(cones()[0], crs="+proj=utm +zone=32 +ellps=GRS80", **options)
+    assert result.plots["trees"][0] > 0
+
+
+def test_a_datum_shift_is_judged_where_the_cloud_lies():
+    def check(crs, *place):
+        return check_datum_shift("a.csv", pyproj.CRS(4326), Frame(pyproj.CRS(crs)), place, 2)
+
+    assert check(32632, 500_000, 5_300_000) == check(25832, 500_000, 5_300_000) == []
+    assert "only accurate to" in check(26710, 500_000, 5_000_000)[0]
+    with pytest.raises(pc3d.Pc3dError, match="no shift"):
+        check(23032, 500_000, 1_000_000)  # a European datum, in Nigeria
+
+
+def test_a_datum_shift_survives_a_change_of_unit():
+    assert cached_frame(laspy.LasHeader(), f"{NO_SHIFT} +towgs84=9,7,4", "ft", "auto").crs.is_bound

@@ -96,3 +96,22 @@ def test_a_terrain_elsewhere_is_refused_with_both_extents(tmp_path, kind):
     cloud = write_las(tmp_path / "lidar.laz", cones()[0] - [100_000, 0, 0])
     with pytest.raises(pc3d.Pc3dError, match=r"(?=.*x 400000 to 4000)(?=.*x \d+ to 500)"):
         pc3d.ground(make_las(cones()[0]), dtm=raster if kind == "raster" else cloud)
+
+
+@pytest.mark.parametrize(
+    ("unit", "metres"),
+    [("dm", 0.1), ("cm", 0.01), ("Millimeters", 0.001), ("height in cm", 0.01), ("ftUS", 0.3048)],
+)
+def test_a_terrain_model_is_read_in_the_unit_that_it_states(tmp_path, unit, metres):
+    with rasterio.open(write_terrain(tmp_path / "dtm.tif"), "r+") as raster:
+        raster.write(raster.read() / metres)
+        raster.units = [unit]
+    result = pc3d.segment(make_las(cones()[0]), dtm=tmp_path / "dtm.tif")
+    has_true_heights(result)
+    assert not result.run["settings"]["dtm_offset"]
+
+
+def test_a_terrain_model_on_another_datum_needs_a_known_shift(tmp_path):
+    path = write_terrain(tmp_path / "dtm.tif")
+    with pytest.raises(pc3d.Pc3dError, match=r"dtm\.tif: .* no shift between their datums"):
+        pc3d.ground(cones()[0], crs="+proj=utm +zone=32 +ellps=intl", dtm=path)

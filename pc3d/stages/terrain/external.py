@@ -15,6 +15,7 @@ from pc3d.engine.tile import Tile
 from pc3d.engine.workspace import file_stamp
 from pc3d.errors import Pc3dError
 from pc3d.grid import Extent, Raster, dilate, raster_shape
+from pc3d.io.crs import check_datum_shift
 from pc3d.io.frame import Frame, describe_box
 from pc3d.options import PathLike
 from pc3d.profile import Profile
@@ -28,6 +29,7 @@ MAX_LOW_HEIGHT = 45  # metres; if nearly all points lie higher, the terrain is w
 
 _LAND = -500, 9000  # metres; values beyond these are no-data values that the file does not declare
 _ABOVE_SEA = 45  # metres; under a cloud that is higher than this, a zero is a gap
+_MAX_MISPLACEMENT = 2  # metres; on a slope, a terrain that is further off gives wrong heights
 _OTHER_UNIT_GAIN = 1.2  # how much better a unit that the file does not state must fit
 
 
@@ -85,10 +87,15 @@ class ReadTerrain(FindTerrain):
         return Path(self.path).absolute()
 
     def prepare(self, job: Job) -> None:
+        from pc3d.io.rasters import crs_of, open_raster
+
         survey = job.survey
         if not survey.profile.area:
             return
         self.raster = TerrainRaster(self.raster_path(job), survey.frame)
+        with open_raster(self.raster.path) as raster:
+            crs, centre = crs_of(raster), np.reshape(survey.bounds, (2, 2)).mean(0)
+        job.notes += check_datum_shift(str(self.path), crs, survey.frame, centre, _MAX_MISPLACEMENT)
         if not len(runs := survey.runs_under(self.raster.bounds())):
             raise Pc3dError(self._describe_miss(survey))
         sample = survey.store.subset(sample_blocks(runs, 2_000_000, 12, 150))

@@ -1,5 +1,6 @@
 """The stage that passes over the inputs a last time, to count the classes and write the points."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,8 @@ from pc3d.point_classes import GROUND_CLASS, HIGH_NOISE, NOISE
 
 Batches = Iterator[tuple[np.ndarray, AddedFields]]  # raw LAS records, and the fields to add to them
 Selection = Callable[[Cloud, PointStatistics, Batches], tuple[Cloud, PointStatistics, Batches]]
+
+_WAVEFORM_SUFFIXES = ".wdp", ".WDP", ".wdz", ".WDZ"  # of the waveforms that lie beside a LAS file
 
 
 class CountClasses(Stage):
@@ -51,8 +54,21 @@ class WritePoints(CountClasses):
 
     def start(self, job: Job) -> None:
         self.names = output_names(job.inputs)
-        job.output_files += self.names
+        # Points refer to their waveforms by position in a file that has the cloud's own name.
+        self.waveforms = {
+            name.removesuffix(".laz") + suffix.lower(): file
+            for name, cloud in zip(self.names, job.inputs, strict=True)
+            for suffix in _WAVEFORM_SUFFIXES
+            if cloud.path and not self.select and (file := cloud.path.with_suffix(suffix)).is_file()
+        }
+        job.output_files += [*self.names, *self.waveforms]
+        job.protected_paths += self.waveforms.values()
         job.rereads_inputs = True
+
+    def write(self, job: Job) -> None:
+        super().write(job)
+        for name, file in self.waveforms.items():
+            shutil.copyfile(file, job.staging.path_for(name))
 
     def task(self, job: Job, labels: FileLabels) -> Callable[[], np.ndarray]:
         path = job.staging.path_for(self.names[labels.number]).absolute()
@@ -74,8 +90,8 @@ def _write_file(
         statistics, batches = file.statistics, _labelled_batches(labels, cloud, counts)
         if select:
             cloud, statistics, batches = select(cloud, statistics, batches)
-        crs = file.header.frame.crs if replaces_crs else None
-        write_points(draft, cloud, statistics, fields, batches, crs)
+        frame = file.header.frame if replaces_crs else None
+        write_points(draft, cloud, statistics, fields, batches, frame)
     return counts
 
 

@@ -44,8 +44,9 @@ class WriteRaster(FileWriter):
         from pc3d.io.rasters import write_raster
 
         frame, path = job.survey.frame, job.staging.path_for(self.file).absolute()
-        unit = frame.z if self.name == "dtm" else METRE
-        write_raster(path, raster_on_map(job, self.name), frame.crs, unit)
+        is_elevation = self.name == "dtm"
+        unit = frame.z if is_elevation else METRE
+        write_raster(path, raster_on_map(job, self.name), frame.crs, unit, is_elevation)
 
 
 class WritePreview(FileWriter):
