@@ -141,7 +141,7 @@ def _from_layer(
         raise Pc3dError(f"{path}: the file's coordinates are not in the cloud's system, {system}")
     trees = pd.DataFrame(layer.columns, range(len(shapes)))[placed].reset_index(drop=True)
     shapes, unplaced = shapes[placed], [f"tree {row + 1}" for row in np.flatnonzero(~placed)]
-    notes = [*layer.notes, *note_left_out(path, "for impossible coordinates", unplaced)]
+    notes = [*layer.notes_in(frame), *note_left_out(path, "for impossible coordinates", unplaced)]
     if "layer" in trees:
         trees["layer"] = [name.lower() for name in trees["layer"]]
     if "height_m" in trees:

@@ -14,9 +14,10 @@ import shapely
 from pc3d.errors import Pc3dError
 from pc3d.io import field_tables
 from pc3d.io.column_names import Named, could_be_height
-from pc3d.io.crs import make_transformer
+from pc3d.io.crs import check_datum_shift, make_transformer
 from pc3d.io.field_tables import SPREADSHEET_SUFFIXES, Attributes, Records
 from pc3d.io.frame import Frame, describe_box
+from pc3d.io.paths import call_pyogrio
 from pc3d.options import PathLike
 
 LAYER_SUFFIXES = ".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip"
@@ -26,6 +27,7 @@ LON_LAT = ["lon", "lat"]
 BOX_COLUMNS = ["xmin", "ymin", "xmax", "ymax"]
 
 _ELLIPSE_VERTICES = 24
+_DATUM_TOLERANCE = 1.5  # metres: the least distance within which a stem matches a tree
 _FEATURE_ID = "fid"
 _AUTOMATIC_IDS = _FEATURE_ID, "id", "ogc_fid", "objectid"  # what programs call a layer's key
 # GDAL gives these fields to every KML layer. They say how to draw a feature.
@@ -63,6 +65,15 @@ class Layer:
         shapes = frame.shapes_to_metres(self.on_map(frame).shapes)
         shapes = np.where(np.isfinite(shapely.bounds(shapes)).all(1), shapes, shapely.Polygon())
         return shapely.buffer(shapes, self.reach, quad_segs=3) if self.reach else shapes
+
+    def notes_in(self, frame: Frame) -> list[str]:
+        """Return the layer's notes, and one more if its conversion to the frame is coarse."""
+        positions = shapely.get_coordinates(self.on_map(frame).shapes)
+        if not len(positions := positions[np.isfinite(positions).all(1)]):
+            return [*self.notes]
+        centre = np.median(positions, axis=0)
+        datum_notes = check_datum_shift(self.name, self.crs, frame, centre, _DATUM_TOLERANCE)
+        return [*self.notes, *datum_notes]
 
     def no_overlap_error(self, frame: Frame, cloud: str, bounds: Sequence[float]) -> Pc3dError:
         """Return the error for a layer that misses a cloud with these `bounds` on the map."""
@@ -172,16 +183,23 @@ def _read_vector_layer(
     try:
         with warnings.catch_warnings(action="ignore"):
             source = _path_inside_zip(path) if path.suffix.lower() == ".zip" else path
-            layers = [name for name, geometry in pyogrio.list_layers(source) if geometry]
+            layers = [
+                name for name, geometry in call_pyogrio(pyogrio.list_layers, source) if geometry
+            ]
             chosen = [name for name in layers if len(layers) == 1 or name.lower() in names]
             if len(chosen) != 1:
                 raise Pc3dError(
                     f"{path}: the file's layers are {', '.join(layers) or 'all without geometry'}; "
                     f"it needs a single layer, or just one layer named {' or '.join(names)}"
                 )
-            key = pyogrio.read_info(source, layer=chosen[0])["fid_column"]
-            metadata, ids, wkb, values = pyogrio.raw.read(
-                source, layer=chosen[0], force_2d=True, return_fids=True, datetime_as_string=True
+            key = call_pyogrio(pyogrio.read_info, source, layer=chosen[0])["fid_column"]
+            metadata, ids, wkb, values = call_pyogrio(
+                pyogrio.raw.read,
+                source,
+                layer=chosen[0],
+                force_2d=True,
+                return_fids=True,
+                datetime_as_string=True,
             )
     except (DataSourceError, DataLayerError, zipfile.BadZipFile) as error:
         raise Pc3dError(f"{path}: the file is not a map layer, or it is damaged") from error

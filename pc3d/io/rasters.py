@@ -152,7 +152,7 @@ def open_raster(path: PathLike, placed: bool = True) -> Iterator[rasterio.Datase
         raise Pc3dError(f"{path}: no such file or directory")
     try:
         with warnings.catch_warnings(action="ignore"):
-            raster = rasterio.open(path)
+            raster = rasterio.open(Path(path).absolute())  # or GDAL takes `s3:x` for an address
         with raster:
             if placed and raster.transform.is_identity:
                 raise Pc3dError(f"{path}: this raster has no map coordinates")

@@ -18,6 +18,7 @@ from pc3d.io.crs import units_of, with_local_projection
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame
 from pc3d.io.inputs import Input
 from pc3d.io.las_reader import open_cloud
+from pc3d.io.paths import call_pyogrio
 from pc3d.io.rasters import crs_of, open_raster
 from pc3d.io.staging import EVALUATION_FILE, RUN_FILE
 from pc3d.io.tables import unescape_formula
@@ -156,10 +157,12 @@ def read_evaluation_record(folder: Path) -> records.EvaluationRecord:
 def read_result_table(path: Path, *numeric_columns: str) -> pd.DataFrame:
     """Read a CSV table that pc3d wrote, with its text labels as the user gave them."""
     try:
-        text_columns = [name for name in pd.read_csv(path, nrows=0) if name.endswith(_TEXT_COLUMNS)]
+        text_columns = [
+            name for name in pd.read_csv(path.absolute(), nrows=0) if name.endswith(_TEXT_COLUMNS)
+        ]
         dtypes = dict.fromkeys(text_columns, object) | dict.fromkeys(numeric_columns, float)
         table = pd.read_csv(
-            path, dtype=dtypes, keep_default_na=False, na_values=[""], low_memory=False
+            path.absolute(), dtype=dtypes, keep_default_na=False, na_values=[""], low_memory=False
         )
     except OSError as error:
         raise Pc3dError(f"{path}: the file is missing, or cannot be read") from error
@@ -178,7 +181,7 @@ def read_crowns(path: Path, **options: Any) -> tuple[np.ndarray, np.ndarray, lis
     from pyogrio.errors import DataLayerError, DataSourceError
 
     try:
-        metadata, _, wkb, fields = pyogrio.raw.read(path, layer="crowns", **options)
+        metadata, _, wkb, fields = call_pyogrio(pyogrio.raw.read, path, layer="crowns", **options)
     except (DataSourceError, DataLayerError) as error:
         raise Pc3dError(f"{path}: the file is missing or damaged; segment again") from error
     return metadata["fields"], wkb, fields

@@ -16,6 +16,8 @@ import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
+from pc3d.io.paths import call_pyogrio
+
 _INCOMPLETE = "the GeoPackage was not written completely; the disk may be full"
 _FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*$))")
 
@@ -78,7 +80,8 @@ def write_layer(
         expected_rows = len(shapes) + (_count_rows(draft, layer) if append else 0)
         # The summary has this warning already. A filter is thread-safe, unlike `catch_warnings`.
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        pyogrio.raw.write(
+        call_pyogrio(
+            pyogrio.raw.write,
             draft,
             shapes,
             list(columns.values()),

@@ -24,4 +24,4 @@ class FieldLayerStage(Stage):
         cloud = frame.shapes_to_metres(shapely.box(*bounds))
         if not shapely.dwithin(self.layer.in_metres(frame), cloud, STEM_MARGIN).any():
             raise self.layer.no_overlap_error(frame, job.name, bounds)
-        job.notes.extend(self.layer.notes)
+        job.notes += self.layer.notes_in(frame)

@@ -54,6 +54,8 @@ class ReadSurvey(Stage):
         job.workspace.keep = job.survey.count > _LONG_JOB
         _check(job.survey)
         job.notes += describe_input(job.survey)
+        if self.area:
+            job.notes += self.area.notes_in(job.survey.frame)
 
     def read(self, job: Job, catalog: Catalog) -> Survey:
         """Return the survey of a catalog's files, and set the area that the job is limited to."""

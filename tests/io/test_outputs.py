@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pc3d
 from pc3d.engine import run as engine
 from pc3d.io.models import BUILT_IN_MODELS
 from pc3d.stages.writers import memory, points
+from tests.helpers import write_layer
 
 
 def test_the_files_tell_one_story(segmented):
@@ -100,3 +102,15 @@ def test_a_report_a_comparison_and_labels_never_replace_their_inputs(plot, tmp_p
     with pytest.raises(pc3d.Pc3dError, match="would replace this input"):
         pc3d.classify(model, plot, model / "card.json", overwrite=True)
     assert plot.read_bytes() == before and (compared / "first/run.json").read_bytes() == record
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such names")
+@pytest.mark.parametrize("name", ["new!", "zip:x"])  # `zip:` is parsed as `s3:` is, but is local
+def test_an_odd_folder_name_is_a_local_path(run, plot, name):
+    assert run("segment", plot, "-o", name).exit_code == 0
+    given = "--dtm", f"{name}/dtm.tif", "--area", f"{name}/area.gpkg"
+    write_layer(plot.with_name("area.gpkg"), [shapely.box(5e5, 54e5, 6e5, 55e5)]).rename(given[3])
+    assert "Trees    5" in run("segment", plot, *given, "-o", f"{name}/again").stdout
+    assert (
+        run("report", name).exit_code == run("evaluate", name, f"{name}/crowns.gpkg").exit_code == 0
+    )

@@ -30,6 +30,12 @@ def write(path, values, cell=0.5, driver="GTiff", dtype="float32", nodata=None, 
 VARIANTS = {
     "feet": lambda path, z: write(path, z / FOOT, units="ft"),
     "scaled integers": lambda path, z: write(path, np.rint(100 * z), dtype="int16", scales=0.01),
+    "a surface in centimetres": lambda path, z: write(
+        path, 100 * (z + 400 + slope(*heights()[1:])), units="cm"
+    ),
+    "millimetres, with undeclared no data": lambda path, z: write(
+        path, np.where(z, 1000 * z, 65_535), units="mm"
+    ),
     "no data in gaps": lambda path, z: write(path, np.where(z, z, -9999), nodata=-9999),
     "undeclared no data": lambda path, z: write(path, np.where(z, z, -3.4e38)),
     "NaN in gaps": lambda path, z: write(path, np.where(z, z, np.nan)),

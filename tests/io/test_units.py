@@ -12,7 +12,7 @@ from laspy.vlrs.known import WktCoordinateSystemVlr
 import pc3d
 from pc3d.io.crs import cached_frame, check_datum_shift
 from pc3d.io.frame import Frame
-from tests.helpers import CORNER, TREES, cones, make_las, share_found, write_las, write_layer
+from tests.helpers import CORNER, TREES, cones, make_las, moved, share_found, write_las, write_layer
 
 FOOT, US_FOOT = 0.3048, 1200 / 3937
 
@@ -227,6 +227,14 @@ def test_a_datum_shift_is_judged_where_the_cloud_lies():
     assert "only accurate to" in check(26710, 500_000, 5_000_000)[0]
     with pytest.raises(pc3d.Pc3dError, match="no shift"):
         check(23032, 500_000, 1_000_000)  # a European datum, in Nigeria
+
+
+def test_a_coarse_datum_shift_of_a_layer_is_named(tmp_path):
+    circle = [shapely.Point(500_024, 5_400_024).buffer(40)]
+    for crs, count in ("EPSG:23032", 2), ("EPSG:32632", 0):
+        layer = write_layer(tmp_path / f"{count}.gpkg", moved(circle, 4326, crs), "EPSG:4326")
+        notes = pc3d.segment(cones()[0], crs=crs, area=layer, plots=layer).run["notes"]
+        assert sum("only accurate to" in note for note in notes) == count
 
 
 def test_a_datum_shift_survives_a_change_of_unit():

@@ -22,6 +22,7 @@ _GDAL_CACHE_BYTES = 64_000_000
 # No terrain lies outside this range, even in feet. Other values are undeclared no-data marks.
 _MIN_ELEVATION = -990
 _MAX_ELEVATION = 30_000
+_LARGEST_INTEGERS = 32_767, 65_535  # marks too, although in centimetres they could be elevations
 
 
 def read(name: str, path: Path) -> tuple[pyproj.CRS | None, Iterator[PointColumns]]:
@@ -54,7 +55,9 @@ def _read_batches(path: Path, z_scale: float) -> Iterator[PointColumns]:
         for top, left in itertools.product(tops, lefts):
             values = raster.read(1, window=Window(left, top, width, height), masked=True)
             z = values.astype(float).filled(np.nan) * raster.scales[0] + raster.offsets[0]
-            rows, columns = np.nonzero((z > _MIN_ELEVATION) & (z < _MAX_ELEVATION))
+            is_mark = (z <= _MIN_ELEVATION) | np.isin(z, _LARGEST_INTEGERS)
+            z *= z_scale
+            rows, columns = np.nonzero(~is_mark & (z < _MAX_ELEVATION))
             if len(rows):
                 x, y = to_map @ [left + columns + 0.5, top + rows + 0.5, np.ones(len(rows))]
-                yield {"x": x, "y": y, "z": z[rows, columns] * z_scale}
+                yield {"x": x, "y": y, "z": z[rows, columns]}

@@ -19,7 +19,7 @@ from pc3d.errors import Pc3dError, StoppedError
 from pc3d.evaluation.matching import MatchOptions, match_trees
 from pc3d.evaluation.metrics import check_overlap
 from pc3d.evaluation.prediction import Prediction, prediction_from_result
-from pc3d.evaluation.reference import read_reference
+from pc3d.evaluation.reference import Reference, read_reference
 from pc3d.evaluation.scores import score_matching
 from pc3d.io.frame import METRE, Frame
 from pc3d.io.inputs import Source
@@ -40,7 +40,7 @@ from pc3d.jobs.compare.pairing import SIDES, pair_trees
 from pc3d.jobs.compare.segmenting import segment_both
 from pc3d.jobs.compare.sides import ComparedInput, CompareOptions, open_compared_input
 from pc3d.jobs.report import report
-from pc3d.options import PathLike, with_two_sources_and_options
+from pc3d.options import with_two_sources_and_options
 from pc3d.result import Segmentation
 
 _FILES = "pairs.csv", "pairs.gpkg", "chm_difference.tif"
@@ -77,8 +77,7 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
     """
     inputs = open_compared_input(lidar, "first"), open_compared_input(photogrammetry, "second")
     stopwatch, folder = progress.Stopwatch(), Path(options.output) if options.output else None
-    if options.reference is not None:
-        read_reference(options.reference)  # so that a bad file fails at once
+    _read_reference(options, Frame())  # so that a bad file fails at once
     with _open_folders(inputs, options) as (staging, work):
         surveys = segment_both(inputs, options, work)
         stopwatch.lap("segment")
@@ -94,6 +93,7 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
         if not area:
             raise Pc3dError(f"{inputs[0].name} and {inputs[1].name} cover no common ground")
         pairs, crowns = _pair_table((first, second), predictions, coverages)
+        reference = _read_reference(options, surveys[0].frame)
         scores = {
             "format_version": FORMAT_VERSION,
             "pc3d_version": __version__,
@@ -104,11 +104,11 @@ def compare(lidar: Source, photogrammetry: Source, options: CompareOptions) -> C
             "area_m2": float(area),
             **agreement.tree_agreement(pairs),
             "canopy_model": agreement.canopy_agreement(first.chm, second.chm),
-            "reference": _score_both(predictions, coverages, options.reference),
+            "reference": reference and _score_both(predictions, coverages, reference),
         }
         own_settings = {name: options.as_json()[name] for name in ("output", "shift", "reference")}
         scores["findings"] = agreement.findings(scores)
-        scores["notes"] = _notes(first, second, scores)
+        scores["notes"] = [*_notes(first, second, scores), *(reference.notes if reference else ())]
         scores["settings"] = first.run["settings"] | own_settings
         difference = agreement.raster_difference(first.chm, second.chm)
         if staging:
@@ -181,16 +181,20 @@ def _pair_table(
     return pd.concat([table, *trees], axis=1), np.where(uses_second, crowns[1], crowns[0])
 
 
-def _score_both(
-    predictions: tuple[Prediction, Prediction], coverages: list[Mosaic], path: PathLike | None
-) -> dict[str, Any] | None:
-    if path is None:
+def _read_reference(options: CompareOptions, frame: Frame) -> Reference | None:
+    if options.reference is None:
         return None
-    reference = read_reference(path, frame=predictions[0].frame)
+    reference = read_reference(options.reference, frame=frame, named=options.named_columns)
     if reference.kind == "points":
         raise Pc3dError(
             f"{reference.name}: labelled points belong to one survey; give stems, crowns or boxes"
         )
+    return reference
+
+
+def _score_both(
+    predictions: tuple[Prediction, Prediction], coverages: list[Mosaic], reference: Reference
+) -> dict[str, Any]:
     check_overlap(predictions[0], reference)
     is_scored, scores = _is_in_both(coverages, reference.trees), {}
     for prediction, side in zip(predictions, SIDES, strict=True):

@@ -80,8 +80,9 @@ def read_field_table(table: Path, clouds: list[Path], options: ClassifierOptions
         )
     missed = [f"{row + 1} ({name})" for row, name in enumerate(labels) if name and row not in trees]
     note = f"{len(missed):,} of {len(labels):,} labels match no tree: rows {join_names(missed)}."
+    notes = [note, *layer.notes] if missed else [*layer.notes]
     pixel_m = options.pixel_size or max(pixel_sizes, default=None)
-    return TreeDataset([trees[row] for row in sorted(trees)], pixel_m, [note] if missed else [])
+    return TreeDataset([trees[row] for row in sorted(trees)], pixel_m, notes)
 
 
 class _SegmentedStand:

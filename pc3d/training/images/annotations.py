@@ -239,6 +239,7 @@ def _read_layers(image_paths: list[Path], paths: list[Path], options: _Options) 
         bounds = transform_shapes(_outline(image), image.transform).bounds
         raise layers[0].no_overlap_error(image.frame, str(image.path), bounds)
     notes = [] if is_used.all() else [_unused_note(layers, is_used)]
+    notes += [note for layer in layers for note in layer.notes]
     if unannotated:
         names = join_names([image.path.name for image in unannotated])
         notes.append(f"These images have no polygons, and were left out: {names}.")
