@@ -198,16 +198,20 @@ class SegmentOptions(ColumnOptions, GroundOptions):
         name = keywords.get("method", DEFAULT_METHOD)
         if isinstance(name, Method):
             return super().from_keywords(keywords)
-        # A mistyped method or option comes first, or a sound option would get the blame.
-        of_methods = {declared.name for other in METHODS.values() for declared in other.declared()}
-        super().from_keywords({key: keywords[key] for key in keywords.keys() - of_methods})
-        names = (declared.name for declared in METHODS[name].declared())
-        method_options = {key: keywords.pop(key) for key in names if key in keywords}
-        for other in METHODS.values():
-            for declared in other.declared():
-                if declared.name in keywords:
-                    raise OptionError(f"{declared.flag} is for --method {other.name}, not {name}")
-        return super().from_keywords({**keywords, "method": METHODS[name](**method_options)})
+        if not isinstance(name, str) or name not in METHODS:
+            raise OptionError(f"--method must be one of {', '.join(METHODS)}, not {name!r}")
+        owners = {
+            item.name: method.name for method in METHODS.values() for item in method.declared()
+        }
+        method_options = {key: keywords.pop(key) for key in owners if key in keywords}
+        chosen = {key: value for key, value in method_options.items() if owners[key] == name}
+        # A mistyped keyword is refused first, or another method's option would get the blame.
+        options = super().from_keywords({**keywords, "method": METHODS[name](**chosen)})
+        for key in sorted(method_options.keys() - chosen.keys()):
+            raise OptionError(
+                f"--{key.replace('_', '-')} is for --method {owners[key]}, not {name}"
+            )
+        return options
 
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), "method": self.segmenter.name, **self.segmenter.as_json()}
