@@ -113,7 +113,6 @@ def in_degrees():
     [
         (lambda: make_las(in_degrees(), crs=None, scale=1e-7), "--crs EPSG:4326"),
         (in_degrees, "--crs EPSG:4326"),
-        (lambda: cones(TREES * [1, 1, 1.5, 1])[0] / FOOT, "--units ft"),
         (lambda: make_las(cones()[0], crs=4326), "claims to be in degrees"),
         (lambda: make_las(cones()[0], "1.4", 6, 4978), "not a map projection"),
     ],

@@ -9,7 +9,7 @@ from pc3d.engine.store import GROUND_POINTS
 from pc3d.engine.tile import Tile
 from pc3d.errors import Pc3dError
 from pc3d.grid import Raster, raster_shape
-from pc3d.point_classes import GROUND, KEPT, NOISE, OTHER, UNUSED, WATER
+from pc3d.point_classes import GROUND, KEPT, NOISE, UNUSED, WATER
 from pc3d.profile import Profile
 from pc3d.stages.terrain.ground import FILTERS, Terrain, complete_terrain, filter_ground
 from pc3d.stages.terrain.surface import Surface, fit_surface
@@ -18,7 +18,6 @@ from pc3d.tree_table import MAX_TREE_HEIGHT
 
 MIN_MEDIAN_HEIGHT = -2  # metres; if most points lie deeper, the terrain is wrong
 
-_FEET_HEIGHT = 65  # a canopy this high is far more likely to be in feet than in metres
 _NOTED_NOISE = 0.02  # the share of the points
 _NOTED_UNKNOWN = 0.01  # the share of the points that have no height
 
@@ -81,20 +80,10 @@ class FindTerrain(TileStage):
         return Surface(zero, zero)  # the cloud is normalised already
 
     def merge(self, job: Job) -> None:
-        """Refuse heights that no forest has, which mean wrong units or a wrong terrain."""
-        heights, classes = job.merged.sample
+        """Refuse heights that no forest has, which mean a wrong terrain."""
+        heights, _ = job.merged.sample
         if len(known := heights[~np.isnan(heights)]):
             self.check_level(job, *np.percentile(known, [2, 50]))
-        vegetation = heights[(heights > 2) & (classes == OTHER)]
-        units = job.options.units, job.options.z_units
-        if not job.survey.frame.is_unstated or units != ("auto", "auto") or len(vegetation) <= 100:
-            return
-        if (top := np.percentile(vegetation, 98)) > _FEET_HEIGHT:
-            raise Pc3dError(
-                f"{job.name}: the cloud has no coordinate system, and a canopy {top:.0f} high "
-                "looks like feet; pass --units ft or us-ft, --z-units ft if only Z is in feet, "
-                "or --units m for metres"
-            )
 
     def check_level(self, job: Job, low: float, median: float) -> None:
         """Refuse a cloud whose low and median heights show that the terrain is wrong."""
