@@ -8,8 +8,8 @@ from cuda_ops.kernel import serial
 from pc3d.engine.stage import TileStage
 from pc3d.engine.tile import Tile
 from pc3d.point_classes import FREE, GROUND, GROUND_CLASS, KEPT, NOISE, OTHER, UNUSED
+from pc3d.stages.noise.outliers import find_floating
 from pc3d.stages.terrain.ground import Terrain
-from pc3d.stages.terrain.outliers import find_floating
 from pc3d.stages.terrain.stage import GroundRules
 from pc3d.stages.thinning import VoxelCloud
 

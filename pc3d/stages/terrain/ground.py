@@ -8,7 +8,6 @@ from pc3d.engine.tile import Tile
 from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, smooth, take_or
 from pc3d.stages.terrain.breaklines import extend_to_breaklines
 from pc3d.stages.terrain.csf import cloth_simulation_filter
-from pc3d.stages.terrain.outliers import find_isolated
 from pc3d.stages.terrain.pits import find_pits
 from pc3d.stages.terrain.ptd import progressive_tin_densification
 from pc3d.stages.terrain.support import find_supported
@@ -45,7 +44,6 @@ def filter_ground(name: str, points: np.ndarray, weights: np.ndarray, tile: Tile
     canopy that passed for ground is removed, and the breaklines that the filter cut are restored.
     """
     extent, cell, spacing = tile.extent, tile.profile.terrain_cell, tile.profile.spacing
-    points = points.compress(~find_isolated(points, weights, extent, spacing), axis=0)
     lowest = lowest_in_cells(points, points[:, 2], extent, cell)
     usable = (lowest >= 0) & ~find_pits(take_or(points[:, 2], lowest, np.inf), cell, spacing)
     minima = lowest[usable if usable.any() else lowest >= 0]

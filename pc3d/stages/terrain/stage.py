@@ -9,8 +9,9 @@ from pc3d.engine.store import GROUND_POINTS
 from pc3d.engine.tile import Tile
 from pc3d.errors import Pc3dError
 from pc3d.grid import Raster, raster_shape
-from pc3d.point_classes import GROUND, KEPT, NOISE, UNUSED, WATER
+from pc3d.point_classes import GROUND, KEPT, NOISE, WATER
 from pc3d.profile import Profile
+from pc3d.stages.noise.stage import Strays
 from pc3d.stages.terrain.ground import FILTERS, Terrain, complete_terrain, filter_ground
 from pc3d.stages.terrain.surface import Surface, fit_surface
 from pc3d.stages.thinning import VoxelCloud
@@ -63,7 +64,7 @@ class FindTerrain(TileStage):
     def find_terrain(self, tile: Tile) -> Terrain:
         """Return a tile's terrain, with a guess wherever no ground is near."""
         cloud = tile.get(VoxelCloud)
-        is_usable = cloud.roles != UNUSED
+        is_usable = tile.get(Strays).may_be_ground
         bottoms = tile.points.xyz.take(cloud.voxels.bottom[is_usable], axis=0)
         surface = self.find_surface(tile, bottoms, cloud.voxels.weight[is_usable])
         return complete_terrain(surface, bottoms, tile)

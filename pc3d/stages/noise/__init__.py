@@ -1,0 +1,1 @@
+"""Noise: stray points, and bodies that float over the forest."""
