@@ -135,14 +135,39 @@ def is_faulty_point(line: str, separator: str, width: int) -> bool:
     """Return whether a line without three numbers is still meant as a point, and not as a title."""
     cells = split_line(line, separator)
     numeric = [bool(NUMBER_START.match(cell)) for cell in cells]
+    if sum(numeric) == 1:
+        return len(cells) == width and not is_remark(cells)
     has_shape = len(cells) == width or all(map(NUMBER.fullmatch, cells))
     return sum(numeric) > 1 and has_shape and not _COMMENT.match(line)
+
+
+def is_remark(cells: Sequence[str]) -> bool:
+    """Return whether cells with at most one number are a remark, and not what is left of a point.
+
+    A remark has no number, is marked as a comment, or names a whole number, as `Strip 2` does.
+    """
+    first, numbers = cells[0], [cell for cell in cells if NUMBER.fullmatch(cell)]
+    if not numbers or _COMMENT.match(first):
+        return True
+    return first[:1].isalpha() and not is_blank(first) and parse_number(numbers[0]) % 1 == 0
 
 
 def find_decimal_mark(lines: list[str], separator: str) -> str:
     """Return the decimal mark that some lines of numbers use."""
     text = "\n".join(lines)
     return "," if separator != "," and "," in text and not re.search(r"\d\.\d", text) else "."
+
+
+def doubtful_thousands(cells: Sequence[str], separator: str) -> int | None:
+    """Return the index of a cell such as 1.250, if the column suggests that it may mean 1250.
+
+    That is so where no cell has a certain decimal point, and others read 830 or 830,5.
+    """
+    pointed = [index for index, cell in enumerate(cells) if re.fullmatch(r"-?\d*\.\d+", cell)]
+    are_grouped = all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cells[index]) for index in pointed)
+    has_others = any(re.fullmatch(r"-?(\d{3}|[\d.]+,\d+)", cell) for cell in cells)
+    may_have_commas = separator not in ("", ",")
+    return pointed[0] if pointed and are_grouped and has_others and may_have_commas else None
 
 
 def is_blank(cell: str) -> bool:

@@ -9,6 +9,7 @@ from pc3d.io.formats.text import read as read_text_cloud
 from tests.helpers import CORNER, TREES, cones
 
 XYZ = cones(density=5)[0].round(3)
+SCANS = XYZ[:100], XYZ[100:]
 
 
 def lines(template, xyz=XYZ):
@@ -34,6 +35,8 @@ def check_trees(path, folder, xyz=XYZ):
         ("a.XYZ", lambda: lines("  {:14.3f}\t{:14.3f}  {:9.3f} \r\n") + "\r\n"),
         ("a.csv", lambda: '"Plot 7\nx,y,z,note\n' + lines('{},{},{},"a, b"\n')),
         ("a.pts", lambda: f"{len(XYZ)}\n" + lines("{} {} {} {}\n")),
+        ("a.pts", lambda: "".join(f"{len(xyz)}\n" + lines("{} {} {}\n", xyz) for xyz in SCANS)),
+        ("a.txt", lambda: "".join("Strip 2\n# 0.5\n" + lines("{} {} {}\n", xyz) for xyz in SCANS)),
         ("a.txt", lambda: "//X,Y,Z,Intensity\n" + lines("{}, {}, {}, {}\n")),
         ("a.txt", lambda: "# from the scanner\n" + lines("{} {} {}\n").replace(".", ",")),
         ("a.csv", lambda: '\ufeff"X","Y","Z"\n' + lines("{},{},{},\n") + ",,\n"),
@@ -79,6 +82,11 @@ def test_other_columns_are_written_back(tmp_path):
         ("x,y,z\n1,2,3\n1,2,tall\n", "line 3: z 'tall' is not a number"),
         ("x,y,z\n1,2,tall\n1,2,3\n", "line 2: z 'tall' is not a number"),
         ("1,2,tall\n1,2,3\n", "line 1: z 'tall' is not a number"),
+        ("x,y,z\n1,2,3\n1.5,lost,lost\n4,5,6\n", "line 3: y 'lost' is not a number"),
+        ("x,y,z\n1,2,3\nlost,lost,3.5\n4,5,6\n", "line 3: x 'lost' is not a number"),
+        ("x,y,z\n1,2,3\n,,3\n4,5,6\nend\n", "line 3: a coordinate is missing"),
+        ("x,y,z\n1,2,3\n7,,\n4,5,6\n", "line 3: a coordinate is missing"),
+        ("x,y,z\nNA,2,NA\n4,5,6\n", "line 2: a coordinate is missing"),
         ("Plot 7\n1.5 2.5\n1 2 3\n", "line 2: a coordinate is missing"),
         ('x,y,z,a\n1,2,3,b\n1,2,3,"\n4,5,6,"\n7,8,9,b\n', "line 3: a quotation mark"),
         ('x,y,z,a\n1,2,3,b\n1,2,3,"c\n4,5,6,b\n', "line 3: a quotation mark"),
@@ -86,6 +94,8 @@ def test_other_columns_are_written_back(tmp_path):
         ('x,y,z\n"1,000.5","2,000.5",3\n', "without thousands separators"),
         (lines("9.{4:05} {0} {1} {2}\n", XYZ[:9]), "first column"),
         (lines("{4} {0} {1} {2}\n", XYZ[:9]), "first column counts the rows"),
+        ("1.000,5;2.000,5;3\n" * 2, "without thousands separators"),
+        ("#DIV/0!,2,3,4\n" + lines("{},{},{},{}\n", XYZ[:9]), "line 1: x '#DIV/0!' is not"),
         ("1 2 3" + " 4" * 300, "the limit is 250"),
     ],
 )

@@ -17,6 +17,7 @@ _HEAD_LINES = 200  # how many of those lines are examined
 _ID_ROWS = 20  # how many rows are examined for a first column of ids or times
 _TIME_STEP_RATIO = 0.01  # times advance less, over those rows, than this share of one step in x
 _BATCH_CELLS = 2_000_000
+_THOUSANDS = re.compile(r"\d[.,\s'’]\d{3}[.,]\d")  # as in 500,031.85
 _OVERFLOW = "\0"  # the name of a spare column, which takes a separator at the end of a line
 
 
@@ -27,7 +28,8 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
     above = [line.lstrip(delimited.COMMENT_MARKS) for line in reversed(lines[:start])]
     rows = [delimited.split_line(line, separator) for line in lines[start:] if line.strip()]
     columns, lines_below_header = _named_columns(above)
-    if not columns and not rows:
+    has_thousands = any(_THOUSANDS.search(line) for line in lines[1:])
+    if not (columns or rows or has_thousands):
         raise DamagedError(
             f"{name}: the file is not a point cloud, which needs columns x, y and z. "
             f"Its first line is {lines[0].strip()[:80]!r}"
@@ -45,11 +47,12 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
     if columns[-1] == f"column_{last}" and not any(any(row[last - 1 :]) for row in rows):
         columns.pop()  # every line ends with a separator
     decimal_mark = delimited.find_decimal_mark(lines[start:], separator)
+    has_counts = start > 0 and lines[start - 1].strip().isdecimal()  # as PTS has, above each scan
     for index in range(start - lines_below_header, start) if rows else ():
         if delimited.is_faulty_point(lines[index], separator, len(rows[0])):
             start = index  # so that the line is judged like any later row
             break
-    return None, _read_batches(name, path, columns, start, separator, decimal_mark)
+    return None, _read_batches(name, path, columns, start, separator, decimal_mark, has_counts)
 
 
 def _named_columns(lines: list[str]) -> tuple[list[str], int]:
@@ -85,8 +88,9 @@ def _check_starts_with_xyz(name: str, line_above: list[str], rows: list[list[str
     rows = [row for row in rows[:_ID_ROWS] if len(row) > 3 and delimited.NUMBER.fullmatch(row[1])]
     if len(rows) < 4:  # too few to show a pattern
         return
-    if all(delimited.NUMBER.fullmatch(row[0]) for row in rows):
-        values = [[delimited.parse_number(cell) for cell in row[:2]] for row in rows]
+    numeric = [row for row in rows if delimited.NUMBER.fullmatch(row[0])]
+    if len(numeric) > len(rows) / 2:  # the others are faulty points, which are named later
+        values = [[delimited.parse_number(cell) for cell in row[:2]] for row in numeric]
         steps, next_steps = np.diff(values, axis=0).T
         is_count = (steps == 1).all()
         is_time = (steps >= 0).all() and 0 < steps.sum() < _TIME_STEP_RATIO * abs(next_steps).mean()
@@ -99,7 +103,13 @@ def _check_starts_with_xyz(name: str, line_above: list[str], rows: list[list[str
 
 
 def _read_batches(
-    name: str, path: Path, columns: list[str], skipped_lines: int, separator: str, decimal_mark: str
+    name: str,
+    path: Path,
+    columns: list[str],
+    skipped_lines: int,
+    separator: str,
+    decimal_mark: str,
+    has_counts: bool,
 ) -> Iterator[PointColumns]:
     numeric: list[str] = []  # the first batch decides which columns are kept
     try:
@@ -120,7 +130,7 @@ def _read_batches(
             for table in filter(len, tables):
                 table.index += skipped_lines + 1
                 _check_quotes(name, table, separator)
-                xyz = _coordinates(name, table, separator)
+                xyz = _coordinates(name, table, separator, has_counts)
                 numeric = numeric or [*table[columns].select_dtypes("number"), "x"]
                 others = table.loc[xyz.index, [column for column in numeric if column not in xyz]]
                 points = xyz.join(others.apply(pd.to_numeric, errors="coerce"))
@@ -145,7 +155,7 @@ def _check_quotes(name: str, table: pd.DataFrame, separator: str) -> None:
                 raise DamagedError(f"{name}, line {line}: {delimited.STRAY_QUOTE}")
 
 
-def _coordinates(name: str, table: pd.DataFrame, separator: str) -> pd.DataFrame:
+def _coordinates(name: str, table: pd.DataFrame, separator: str, has_counts: bool) -> pd.DataFrame:
     """Return x, y and z of the rows that are points, and not remarks, headers or point counts."""
     line = table[_OVERFLOW].first_valid_index()
     if line is not None and re.match(r"[-+]?\d", str(table.loc[line, "x"])):
@@ -164,10 +174,13 @@ def _coordinates(name: str, table: pd.DataFrame, separator: str) -> pd.DataFrame
     xyz = table[["x", "y", "z"]]
     if len(xyz.select_dtypes("number").columns) < 3:
         xyz = xyz.astype(object).where(xyz.notna(), "").astype(str)
-        xyz = xyz[xyz.apply(lambda cells: cells.str.match(delimited.NUMBER_START)).sum(axis=1) > 1]
+        numbers = xyz.apply(lambda cells: cells.str.match(delimited.NUMBER_START)).sum(axis=1)
+        lone = xyz[numbers == 1]
+        remarks = [line for line, *cells in lone.itertuples() if delimited.is_remark(cells)]
+        xyz = xyz[numbers > 0].drop(remarks)
         xyz = pd.DataFrame({axis: np.fromiter(parse(xyz[axis]), float) for axis in xyz}, xyz.index)
     present = np.isfinite(xyz).sum(axis=1)
     is_point_count = (present == 1) & (xyz["x"] % 1 == 0) & (xyz.index < table.index[-1])
-    if (incomplete := present.between(1, 2) & ~is_point_count).any():
+    if (incomplete := present.between(1, 2) & ~(is_point_count & has_counts)).any():
         raise DamagedError(f"{name}, line {incomplete.idxmax()}: a coordinate is missing")
     return xyz[present == 3]
