@@ -53,7 +53,7 @@ _COLUMNS = {
     "health": (_TEXT, "health label status plantstatus damage condition class"),
     "plot_id": (_TEXT, _PLOT_NAMES),
 }
-_NOT_NAMEABLE = "z", "bare_radius", "file", "mask", "site", "health"  # of clouds and of training
+_NOT_NAMEABLE = "z", "bare_radius"  # of text clouds, and of the check for a radius without a unit
 
 
 @dataclass(frozen=True, kw_only=True)

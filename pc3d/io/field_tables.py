@@ -43,21 +43,26 @@ class Attributes:
 
 
 def read_table(
-    path: Path, column_sets: Sequence[Sequence[str]], optional: Sequence[str] = ()
-) -> dict[str, np.ndarray]:
-    """Return the named columns of a table, which must have one of the `column_sets` in full."""
-    records, required = read_records(path, column_sets, optional)
-    return parse_records(path, records, [*required, *optional]).columns
+    path: Path,
+    column_sets: Sequence[Sequence[str]],
+    optional: Sequence[str] = (),
+    named: Named = (),
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Return the columns of a table that has one of the `column_sets`, and notes on its reading."""
+    records, required = read_records(path, column_sets, optional, named)
+    attributes = parse_records(path, records, [*required, *optional], named)
+    return attributes.columns, describe_columns(path, attributes) + records.notes
+
+
+def has_columns(path: Path, columns: Sequence[str], named: Named = ()) -> bool:
+    """Return whether a table's header has all of these columns. Its rows are not checked."""
+    return delimited.find_header(_candidates(path), [columns], (), named) is not None
 
 
 def read_records(
     path: Path, column_sets: Sequence[Sequence[str]], optional: Sequence[str], named: Named = ()
 ) -> tuple[Records, Sequence[str]]:
     """Return the records of a table, and the first of the `column_sets` that it has in full."""
-    if (megabytes := path.stat().st_size / 1e6) > _MAX_MEGABYTES:
-        raise Pc3dError(
-            f"{path}: the table has {megabytes:,.0f} MB, and the limit is {_MAX_MEGABYTES} MB"
-        )
     try:
         if table := delimited.find_header(_candidates(path), column_sets, optional, named):
             return _select_records(path, table), table.required
@@ -66,7 +71,7 @@ def read_records(
     except csv.Error as error:
         raise Pc3dError(f"{path}, {error}") from error
     expected = " or ".join(f"({', '.join(columns)})" for columns in column_sets)
-    if ["x", "y"] in column_sets:
+    if any(columns[0] in ("x", "file") for columns in column_sets):
         expected += ", so rename them or name them with --columns"
     raise Pc3dError(
         f"{path}: the table has no usable columns; it needs the columns {expected}. "
@@ -93,6 +98,13 @@ def parse_records(
     for column, (index, factor) in matches.items():
         if any((cells[twin] != cells[index]).any() for twin in _indexes(filled, headings[index])):
             raise Pc3dError(f"{path}: two columns are named {headings[index]!r}; rename one")
+        row = delimited.doubtful_thousands(cells[index], records.separator)
+        if row is not None and not is_text(column):
+            raise Pc3dError(
+                f"{path}, {records.places[row]}: {headings[index]} {cells[index][row]!r} has a "
+                "point that could mark thousands or decimals; save the table without marks for "
+                "thousands, and with one decimal mark"
+            )
         values = [
             _parse_cell(f"{path}, {place}: {headings[index]}", column, cell, factor, records)
             for place, cell in zip(records.places, cells[index], strict=True)
@@ -104,6 +116,19 @@ def parse_records(
         if heading and heading not in used.values():
             others[f"{heading} ({index + 1})" if heading in others else heading] = cells[index]
     return Attributes(columns, others, used)
+
+
+def describe_columns(path: Path, attributes: Attributes) -> list[str]:
+    """Return a note that says which column served as what, and which columns are not used."""
+    used = [
+        column if heading == column else f"{heading!r} as {column}"
+        for column, heading in attributes.headings.items()
+        if column != "bare_radius"
+    ]
+    text = f"From {path.name}, pc3d reads {', '.join(used) or 'only the shapes'}."
+    if unused := [*map(repr, attributes.others)]:
+        text += f" It does not use {list_some(unused)}; --columns can name them."
+    return [text] if used or unused else []
 
 
 def list_some(items: Sequence[str]) -> str:
@@ -140,13 +165,20 @@ def _parse_cell(where: str, column: str, cell: str, factor: float, records: Reco
     if with_unit and (typed_factor := unit_factor(column, with_unit[2])):
         number, factor = with_unit[1], typed_factor
     try:
-        return factor * delimited.parse_number(number, records.separator)
+        value = factor * delimited.parse_number(number, records.separator)
     except ValueError as error:
         raise Pc3dError(f"{where} {cell!r} {error}") from None
+    if np.isinf(value):
+        raise Pc3dError(f"{where} {cell!r} is not a finite number")
+    return value
 
 
 def _candidates(path: Path) -> Iterator[tuple[str, delimited.Rows]]:
     """Yield each sheet of a spreadsheet, or a text file as each usual separator splits it."""
+    if (megabytes := path.stat().st_size / 1e6) > _MAX_MEGABYTES:
+        raise Pc3dError(
+            f"{path}: the table has {megabytes:,.0f} MB, and the limit is {_MAX_MEGABYTES} MB"
+        )
     if path.suffix.lower() not in SPREADSHEET_SUFFIXES:
         text = delimited.read_text(str(path), path)
         yield from ((mark, delimited.split_rows(text, mark)) for mark in delimited.SEPARATORS)
@@ -190,7 +222,8 @@ def _select_records(path: Path, table: delimited.Table) -> Records:
                     record[index] += unit.lower() if record[index][-1:].isdigit() else ""
         else:
             unplaced.append(place)
-    notes = note_left_out(path, "for lack of coordinates", unplaced)
+    lacking = f"a {keys[0]}" if is_text(keys[0]) else "coordinates"
+    notes = note_left_out(path, f"for lack of {lacking}", unplaced)
     notes += note_left_out(path, "as a total or a mean", totals)
     return Records(headings, [*records.values()], [*records], notes, table.separator)
 

@@ -122,7 +122,7 @@ def read_layer(
     missing = {*columns} - attributes.columns.keys() - dict(named).keys()
     if "plot_id" in missing:
         attributes = _with_plot_names(attributes)
-    notes = _describe_columns(path, attributes) + records.notes
+    notes = field_tables.describe_columns(path, attributes) + records.notes
     layer = Layer(str(path), shapes, attributes.columns, crs, others=attributes.others, notes=notes)
     if "height_m" in missing and not layer.has_polygons:
         _check_no_heights(layer)
@@ -148,19 +148,6 @@ def _with_plot_names(attributes: Attributes) -> Attributes:
                 attributes.headings | {"plot_id": heading},
             )
     return attributes
-
-
-def _describe_columns(path: Path, attributes: Attributes) -> list[str]:
-    """Return a note that says which column served as what, and which columns are not used."""
-    used = [
-        column if heading == column else f"{heading!r} as {column}"
-        for column, heading in attributes.headings.items()
-        if column != "bare_radius"
-    ]
-    text = f"From {path.name}, pc3d reads {', '.join(used) or 'only the shapes'}."
-    if unused := [*map(repr, attributes.others)]:
-        text += f" It does not use {field_tables.list_some(unused)}; --columns can name them."
-    return [text] if used or unused else []
 
 
 def _check_no_heights(stems: Layer) -> None:

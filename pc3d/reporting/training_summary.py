@@ -14,7 +14,7 @@ def describe_training(card: Mapping[str, Any], folder: str) -> list[str]:
     if "classes" in card:
         return _describe_classifier(card, folder)
     is_segmenter, before, after = card["kind"] == "segmenter", card["test_before"], card["test"]
-    lines, rows, notes = [], {}, []
+    lines, rows, notes = [], {}, [*card["notes"]]
     if after:
         stages = {"before": before, "after": after}
         groups = {f"{kind}, {stage}": stages[stage][kind] for kind in after for stage in stages}

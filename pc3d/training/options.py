@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from pc3d.io.column_names import ColumnOptions
 from pc3d.io.inputs import given_paths
 from pc3d.io.options import InputOptions
 from pc3d.options import OutputOptions, PathLike, option
@@ -25,7 +26,7 @@ def _pixel_size_option() -> Any:
 
 
 @dataclass(frozen=True)
-class TrainOptions(OutputOptions):
+class TrainOptions(ColumnOptions, OutputOptions):
     """The options that every kind of training has."""
 
     output: PathLike | None = option(None, "The folder for the model. This option is required.")

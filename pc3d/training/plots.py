@@ -18,6 +18,8 @@ from pc3d.evaluation.reference import (
     label_field,
     read_reference,
 )
+from pc3d.io.column_names import Named
+from pc3d.io.field_tables import list_some
 from pc3d.io.frame import Frame
 from pc3d.io.inputs import list_inputs
 from pc3d.io.las_reader import open_cloud, read_clouds
@@ -107,11 +109,13 @@ def read_vegetation(cloud: Path, options: InputOptions) -> Vegetation:
     return Vegetation(las, frame, xyz, points, terrain.classes[usable])
 
 
-def read_site(cloud: Path, reference_path: Path, options: InputOptions) -> Site:
+def read_site(cloud: Path, reference_path: Path, options: InputOptions, named: Named = ()) -> Site:
     """Read a cloud and its reference. Field stems label no points until a `Teacher` does so."""
     vegetation = read_vegetation(cloud, options)
     points, labels = vegetation.points, np.full(len(vegetation.points), UNLABELLED)
-    reference = read_reference(reference_path, "auto", vegetation.frame, boxes_first=True)
+    reference = read_reference(
+        reference_path, "auto", vegetation.frame, boxes_first=True, named=named
+    )
     if reference.points:
         distance, nearest = KDTree(reference.points.xyz).query(vegetation.xyz)
         labels = np.where(distance < SAME_POINT, reference.points.labels[nearest], UNLABELLED)
@@ -129,3 +133,17 @@ def read_site(cloud: Path, reference_path: Path, options: InputOptions) -> Site:
     is_structure = np.isin(vegetation.classes, [*_STRUCTURE_CLASSES & {*options.ignore_classes}])
     labels[is_structure & (labels == UNLABELLED)] = NOT_TREE
     return Site(cloud, vegetation.cloud, reference, points, labels.astype(np.int32))
+
+
+def reference_notes(sites: list[Site]) -> list[str]:
+    """Return the notes on how the references were read. Files with the same note share one."""
+    files: dict[tuple[str, str], list[str]] = {}
+    for site in sites:
+        name = Path(site.reference.name).name
+        for note in site.reference.notes:
+            before, file, after = note.partition(name)
+            files.setdefault((before, after), []).append(file)
+    return [
+        before + list_some([*filter(None, names)]) + after
+        for (before, after), names in files.items()
+    ]

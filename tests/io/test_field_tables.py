@@ -12,7 +12,7 @@ from pc3d.io.tables import append_csv
 
 def read(tmp_path, text, encoding="utf-8"):
     (path := tmp_path / "stems.csv").write_bytes(text.encode(encoding))
-    return read_table(path, [["x", "y"]], ["height_m"])
+    return read_table(path, [["x", "y"]], ["height_m"])[0]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,9 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("x,y,h\n1,2,tall\n", "line 2: h 'tall' is not a number"),
         ("x,y\n1,5,2,5\n", "line 2: there are more values than headings"),
         ('x,y\n"1,234",2\n', "thousands or decimals"),
+        ("x;y\n830,5;2\n1.250;2\n", "line 3: x '1.250' has a point that could mark thousands"),
+        ("x;y\n1.250;2\n830;2\n", "line 2: x '1.250' has a point that could mark thousands"),
+        ("x,y,h\n1,2,inf\n", "line 2: h 'inf' is not a finite number"),
         ("x,y\nE12,N34\n", "line 2: x 'E12' is not a number"),
         ("x,y\n1.2.3,2\n", "not a number"),
         ("x,y,h,h\n1,2,3,4\n", "two columns are named 'h'"),
@@ -70,7 +73,7 @@ def test_a_spreadsheet_gives_what_its_csv_would(tmp_path):
     sheet.append(["=A", 3, 4, "31 cm"])
     sheet["A6"].data_type = "s"
     book.save(tmp_path / "stems.xlsx")
-    table = read_table(tmp_path / "stems.xlsx", [["x", "y"]], ["dbh_cm", "plot_id"])
+    table, _ = read_table(tmp_path / "stems.xlsx", [["x", "y"]], ["dbh_cm", "plot_id"])
     assert {name: values.tolist() for name, values in table.items()} == {
         "x": [1.234, 3],
         "y": [20.5, 4],
@@ -82,9 +85,15 @@ def test_a_spreadsheet_gives_what_its_csv_would(tmp_path):
         read_table(tmp_path / "stems.xlsx", [["x", "y"]])
 
 
+def test_three_decimals_are_not_taken_for_thousands(tmp_path):
+    table = read(tmp_path, "x;y;h\n1.250;1.250;7,5\n12.125;830;8\n0;2.5;9\n")
+    assert table["x"].tolist() == [1.25, 12.125, 0] and table["y"].tolist() == [1.25, 830, 2.5]
+
+
 def test_a_row_that_lacks_only_its_file_is_refused(tmp_path):
     (path := tmp_path / "labels.csv").write_text("file,species,note\na.png,oak,\n,,a remark\n")
-    assert read_table(path, [["file", "species"]])["file"].tolist() == ["a.png"]
+    table, notes = read_table(path, [["file", "species"]])
+    assert table["file"].tolist() == ["a.png"] and "left out for lack of a file: line 3" in notes[1]
     path.write_text("file,species\na.png,oak\n,ash\n")
     with pytest.raises(pc3d.Pc3dError, match="line 3: file is missing"):
         read_table(path, [["file", "species"]])

@@ -44,6 +44,18 @@ def drawn(tmp_path):
     return write_ortho(tmp_path / "a.tif", rgb), layer
 
 
+def test_the_columns_of_a_table_of_labels_can_be_named_and_its_faults_are_named(tmp_path):
+    Image.fromarray(PHOTO).save(tmp_path / "a.png")
+    Image.fromarray(MASK).save(tmp_path / "m.png")
+    (table := tmp_path / "labels.csv").write_text("Foto,Maske,Ort\na.png,m.png,x\n,,a remark\n")
+    _, annotations = dataset_of(table, columns="file=Foto,mask=Maske")
+    assert "'Foto' as file, 'Maske' as mask. It does not use 'Ort'" in annotations.notes[0]
+    assert "1 row is left out for lack of a file: line 3" in annotations.notes[1]
+    table.write_text('file,label\n"a.png,oak\nb.png,ash\n')
+    with pytest.raises(pc3d.Pc3dError, match="line 2: a quotation mark"):
+        pc3d.train("species", table, tmp_path / "model")
+
+
 @pytest.mark.parametrize("form", ["0/1", "0/255", "bilevel", "palette", "colour", "alpha", "jpeg"])
 def test_masks_and_tables_as_people_save_them(tmp_path, form):
     (tmp_path / "in").mkdir()

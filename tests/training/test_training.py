@@ -20,6 +20,7 @@ from pc3d.io.options import InputOptions
 from pc3d.methods.learned import features, outputs
 from pc3d.methods.learned.network import StoredSegmenter
 from pc3d.methods.learned.seeds import find_seeds
+from pc3d.reporting.training_summary import describe_training
 from pc3d.training import loop, plots, splits
 from pc3d.training.segmenter import fine_tuning, fitting, outlines, samples, teacher
 from pc3d.training.segmenter.network import SegmenterNetwork, _disagreement
@@ -165,8 +166,10 @@ def test_training_on_stems_gains_where_the_model_was_wrong(tmp_path):
         east = np.array([1000 * number, 0, 0])
         write_las(tmp_path / f"{number}.laz", xyz + east)
         stems = pd.DataFrame(places + (CORNER + east)[:2], columns=["x", "y"])
-        stems.assign(height_m=heights).to_csv(tmp_path / f"{number}.reference.csv", index=False)
-    card = pc3d.train("segmenter", tmp_path, tmp_path / "model", steps=150)
+        stems.assign(Top=heights).to_csv(tmp_path / f"{number}.reference.csv", index=False)
+    card = pc3d.train("segmenter", tmp_path, tmp_path / "model", steps=150, columns="height_m=Top")
+    note = "From 0.reference.csv, 1.reference.csv, pc3d reads x, y, 'Top' as height_m."
+    assert note in " ".join(" ".join(describe_training(card, "model")).split())
     assert card["test"]["stems"]["f1"] > card["test_before"]["stems"]["f1"] + 0.05
 
 

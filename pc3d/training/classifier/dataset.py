@@ -11,7 +11,8 @@ import numpy as np
 
 from pc3d import progress
 from pc3d.errors import OptionError, Pc3dError
-from pc3d.io.field_tables import read_table
+from pc3d.io.column_names import Named
+from pc3d.io.field_tables import has_columns, read_table
 from pc3d.io.layers import BOX_COLUMNS, TABLE_SUFFIXES
 from pc3d.io.photos import PHOTO_SUFFIXES
 from pc3d.stages.classification.chips import read_chip, read_picture, shrink
@@ -63,12 +64,9 @@ def join_names(names: list[str], most: int = 6) -> str:
     return f"{text} and {len(names) - most:,} more" if len(names) > most else text
 
 
-def lists_files(table: Path) -> bool:
+def lists_files(table: Path, named: Named) -> bool:
     """Return whether a file is a table with a `file` column."""
-    try:
-        return table.suffix.lower() in TABLE_SUFFIXES and bool(read_table(table, [["file"]]))
-    except Pc3dError:
-        return False
+    return table.suffix.lower() in TABLE_SUFFIXES and has_columns(table, ["file"], named)
 
 
 def read_file_tables(paths: list[Path], options: ClassifierOptions) -> TreeDataset:
@@ -76,9 +74,12 @@ def read_file_tables(paths: list[Path], options: ClassifierOptions) -> TreeDatas
     kind, label_column = options.kind, options.label or options.kind
     trees: dict[tuple[object, ...], LabelledTree] = {}  # by file and box, so that none is repeated
     sizes = []  # of the pictures that are used whole
+    notes: list[str] = []
     cached_picture = lru_cache(1)(read_picture)
     for path in paths:
-        table = read_table(path, [["file", label_column]], ["site", *BOX_COLUMNS])
+        required, optional = ["file", label_column], ["site", *BOX_COLUMNS]
+        table, table_notes = read_table(path, [required], optional, options.named_columns)
+        notes += table_notes
         sides = [table[side] for side in BOX_COLUMNS if side in table]
         if 0 < len(sides) < len(BOX_COLUMNS):
             raise Pc3dError(f"{path}: a box needs all of the columns {', '.join(BOX_COLUMNS)}")
@@ -106,7 +107,7 @@ def read_file_tables(paths: list[Path], options: ClassifierOptions) -> TreeDatas
                 trees[key] = replace(trees[key], place=sample.points[0, :2].tolist())
     if not trees:
         raise Pc3dError(f"{paths[0]}: no row has a label")
-    dataset = TreeDataset([*trees.values()], options.pixel_size)
+    dataset = TreeDataset([*trees.values()], options.pixel_size, notes)
     only_pictures = len(sizes) == len(trees)
     if options.pictures == "photos":
         if not only_pictures:
@@ -114,7 +115,7 @@ def read_file_tables(paths: list[Path], options: ClassifierOptions) -> TreeDatas
         return replace(dataset, whole_photos=True)
     if options.pictures == "auto" and kind == HEALTH and only_pictures and _are_photos(sizes):
         note = "The pictures seem to be whole photos. If each is one crown, add --pictures crowns."
-        return replace(dataset, whole_photos=True, notes=[note])
+        return replace(dataset, whole_photos=True, notes=[*notes, note])
     return dataset
 
 

@@ -44,7 +44,8 @@ def read_field_table(table: Path, clouds: list[Path], options: ClassifierOptions
     label_column = options.label or options.kind
     columns = label_column, "site", "height_m", "dbh_cm"
     forms = [layers.POINT_COLUMNS, layers.BOX_COLUMNS, layers.LON_LAT]
-    layer = layers.read_layer(table, columns, ("stems", "crowns", "trees"), forms)
+    named = options.named_columns
+    layer = layers.read_layer(table, columns, ("stems", "crowns", "trees"), forms, named)
     if label_column not in layer.columns:
         raise Pc3dError(
             f"{table}: the table has no column of {label_column}. Name the column with --label"

@@ -68,7 +68,7 @@ def _read(data: list[Path], options: ClassifierOptions) -> dataset.TreeDataset:
     if not tables:
         tables = [table for folder in data for table in sorted(folder.glob("*.csv"))]
         tables = [table for table in tables if table.name == "labels.csv"] or tables
-        if all(map(dataset.lists_files, tables)):
+        if all(dataset.lists_files(table, options.named_columns) for table in tables):
             clouds = []
     if not tables or (clouds and len(tables) > 1):
         raise Pc3dError(
@@ -77,10 +77,10 @@ def _read(data: list[Path], options: ClassifierOptions) -> dataset.TreeDataset:
         )
     if clouds:
         return read_field_table(tables[0], clouds, options)
-    if not dataset.lists_files(tables[0]):
+    if not dataset.lists_files(tables[0], options.named_columns):
         raise Pc3dError(
             f"{tables[0]}: the table has no `file` column. If it is a table of field stems or "
-            "crowns, also give the clouds that it belongs to"
+            "crowns, also give the clouds that it belongs to. Otherwise give --columns file=HEADING"
         )
     return dataset.read_file_tables(tables, options)
 

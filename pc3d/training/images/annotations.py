@@ -82,7 +82,8 @@ def read_annotations(data: list[Path], options: _Options) -> Annotations:
     layers = [path for path in files if path.suffix.lower() in label_suffixes]
     if others := {*files} - {*images, *layers}:
         raise Pc3dError(f"{min(others)}: this is no picture, table or layer. {_ACCEPTED_INPUTS}")
-    if layers and ((not images and _are_tables(layers)) or all(map(lists_files, layers))):
+    list_images = (lists_files(path, options.named_columns) for path in layers)
+    if layers and ((not images and _are_tables(layers)) or all(list_images)):
         return _read_tables(layers, options)
     if not layers:
         endings = [infix + suffix for infix in ("", ".reference") for suffix in sidecar_suffixes]
@@ -103,9 +104,10 @@ def _open_header(path: Path, options: _Options) -> RasterImage:
 
 def _read_tables(paths: list[Path], options: _Options) -> Annotations:
     """Read tables in which each row names an image, and either a mask or a box in its pixels."""
-    images, errors, stray_boxes, forms = [], [], [], set()
+    images, errors, stray_boxes, forms, notes = [], [], [], set(), []
     for path in paths:
-        table = _read_label_table(path, options.label)
+        table, table_notes = _read_label_table(path, options)
+        notes += table_notes
         forms.add("masks" if "mask" in table else "boxes")
         files = table.groupby("file", sort=False)
         for done, (name, rows) in enumerate(files):
@@ -142,21 +144,22 @@ def _read_tables(paths: list[Path], options: _Options) -> Annotations:
     if not images:
         raise Pc3dError(f"{paths[0]}: the table lists no pictures")
     note = f"These boxes lie outside their pictures, and were left out: {join_names(stray_boxes)}."
-    annotations = Annotations(images, forms.pop(), [note] if stray_boxes else [])
+    annotations = Annotations(images, forms.pop(), [*notes, note] if stray_boxes else notes)
     return _name_values(annotations, options.classes) if "mask" in table else annotations
 
 
-def _read_label_table(path: Path, label: str | None) -> pd.DataFrame:
-    """Return the columns `file`, `site` and `label`, and either `mask` or those of a box."""
-    columns = read_table(path, [["file"]], ["mask", *BOX_COLUMNS]).keys()
+def _read_label_table(path: Path, options: _Options) -> tuple[pd.DataFrame, list[str]]:
+    """Return the columns `file`, `site` and `label`, and `mask` or those of a box, with notes."""
+    label, named = options.label, options.named_columns
+    columns = read_table(path, [["file"]], ["mask", *BOX_COLUMNS], named)[0].keys()
     if "mask" not in columns and not columns >= {*BOX_COLUMNS}:
         raise Pc3dError(f"{path}: the table has no `mask` column and no boxes. {_ACCEPTED_INPUTS}")
     needed = ["file"] if "mask" in columns else ["file", *BOX_COLUMNS]
-    table = read_table(path, [needed], ["mask", "site", label or "species"])
+    table, notes = read_table(path, [needed], ["mask", "site", label or "species"], named)
     if "mask" not in table and label and label not in table:
         raise Pc3dError(f"{path}: the table has no column {label}. Check --label.")
     optional = {"site": table.get("site", ""), "label": table.get(label or "species", "")}
-    return pd.DataFrame(table | optional)
+    return pd.DataFrame(table | optional), notes
 
 
 def _listed_path(table: Path, name: str) -> Path:
@@ -207,8 +210,8 @@ def _name_values(annotations: Annotations, classes: str | None) -> Annotations:
 def _read_layers(image_paths: list[Path], paths: list[Path], options: _Options) -> Annotations:
     """Lay the polygons or boxes of map layers on orthophotos."""
     label = options.label or "species"
-    columns = label, "site"
-    layers = [read_layer(path, columns, ("crowns", "polygons"), [BOX_COLUMNS]) for path in paths]
+    columns, layer_names, named = (label, "site"), ("crowns", "polygons"), options.named_columns
+    layers = [read_layer(path, columns, layer_names, [BOX_COLUMNS], named) for path in paths]
     area = read_layer(options.area, (), ("area",), [BOX_COLUMNS]) if options.area else None
     for layer in [*layers, area] if area else layers:
         if not layer.has_polygons:

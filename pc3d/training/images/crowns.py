@@ -22,7 +22,7 @@ from pc3d.training.images.crops import CropConfig
 from pc3d.training.images.dataset import TrainingImage, fill_gaps
 from pc3d.training.images.targets import FULL_WEIGHT, balance_by_size, paint, paint_targets
 from pc3d.training.options import CrownsOptions, orthos_for
-from pc3d.training.plots import Site, find_files, read_site
+from pc3d.training.plots import Site, find_files, read_site, reference_notes
 from pc3d.training.splits import SitePart, describe_split, score_parts, split_sites
 from pc3d.vision.picture import CELL
 from pc3d.vision.proposals import GRAPH, KIND
@@ -50,14 +50,14 @@ def train_crowns(data: list[Path], options: CrownsOptions, checkpoints: Path) ->
                 "give --ortho."
             )
         progress.report("Reading plots", len(sites) / len(files))
-        sites.append(read_site(cloud, reference, options))
+        sites.append(read_site(cloud, reference, options, options.named_columns))
         if sites[-1].reference.shapes is None:
             raise Pc3dError(
                 f"{reference}: a crown model learns from boxes or polygons, and this file holds "
                 "points or stems"
             )
     how, train, test = split_sites(sites, options.seed)
-    details = {"split": describe_split(how, train, test)}
+    details = {"split": describe_split(how, train, test), "notes": reference_notes(sites)}
     model = fit_crown_model(train, options, checkpoints / "crowns", details)
     progress.report("Testing", 0)
     with tempfile.TemporaryDirectory() as folder:

@@ -15,12 +15,18 @@ import numpy as np
 from pc3d import progress
 from pc3d.errors import Pc3dError
 from pc3d.io.models import Model, open_model
-from pc3d.io.options import InputOptions
 from pc3d.methods.learned import KIND, HeatMapSegmenter, Learned, load_segmenter
 from pc3d.methods.learned.confidence import ConfidenceModel
 from pc3d.methods.learned.network import FLOAT_ENCODER
 from pc3d.training.options import SegmenterOptions
-from pc3d.training.plots import Site, find_files, has_labels, read_site, read_vegetation
+from pc3d.training.plots import (
+    Site,
+    find_files,
+    has_labels,
+    read_site,
+    read_vegetation,
+    reference_notes,
+)
 from pc3d.training.segmenter.samples import TrainingPlot, corner_of, local_plot
 from pc3d.training.segmenter.simulated import simulate_plot, simulate_plots
 from pc3d.training.segmenter.teacher import Teacher
@@ -75,6 +81,7 @@ def fine_tune(data: list[Path], options: SegmenterOptions, checkpoints: Path) ->
         credits=base.card.get("credits", []),
         split=describe_split(how, train, test),
         unlabelled={"files": [cloud.name for cloud in unlabelled], "windows": len(windows)},
+        notes=reference_notes(sites),
     )
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
@@ -115,11 +122,13 @@ def _train(
     return fitting.package(network, confidence, [*plots, *windows, *simulated], details)
 
 
-def _read_sites(files: list[tuple[Path, Path]], base: Model, options: InputOptions) -> list[Site]:
+def _read_sites(
+    files: list[tuple[Path, Path]], base: Model, options: SegmenterOptions
+) -> list[Site]:
     teacher, sites = Teacher(base), []
     for number, (cloud, reference) in enumerate(files):
         progress.report("Reading plots", number / len(files))
-        site = read_site(cloud, reference, options)
+        site = read_site(cloud, reference, options, options.named_columns)
         sites.append(teacher.label_by_stems(site) if site.reference.kind == "stems" else site)
     return sites
 
