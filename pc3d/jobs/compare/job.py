@@ -24,6 +24,7 @@ from pc3d.evaluation.scores import score_matching
 from pc3d.io.frame import METRE, Frame
 from pc3d.io.inputs import Source
 from pc3d.io.mosaic import Mosaic
+from pc3d.io.paths import move
 from pc3d.io.rasters import write_raster
 from pc3d.io.records import FORMAT_VERSION
 from pc3d.io.staging import (
@@ -245,4 +246,4 @@ def _write(
         raster_written.result()
     for side in SIDES:
         for path in sorted(filter(Path.is_file, (work / side).rglob("*"))):
-            path.replace(staging.path_for(path.relative_to(work).as_posix()))
+            move(path, staging.path_for(path.relative_to(work).as_posix()))
