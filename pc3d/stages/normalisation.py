@@ -8,7 +8,8 @@ from cuda_ops.kernel import serial
 from pc3d.engine.stage import TileStage
 from pc3d.engine.tile import Tile
 from pc3d.point_classes import FREE, GROUND, GROUND_CLASS, KEPT, NOISE, OTHER, UNUSED
-from pc3d.stages.noise.outliers import find_floating
+from pc3d.stages.noise.floating import find_floating
+from pc3d.stages.noise.stage import Strays
 from pc3d.stages.terrain.ground import Terrain
 from pc3d.stages.terrain.stage import GroundRules
 from pc3d.stages.thinning import VoxelCloud
@@ -30,7 +31,7 @@ class NormalisedCloud:
 
 @dataclass
 class Normalise(TileStage):
-    """Puts a `NormalisedCloud`, in which birds and haze are marked as noise."""
+    """Puts a `NormalisedCloud`, in which strays, birds and fog are marked as noise."""
 
     timer = "noise"
     min_height: float = 2.0  # of a tree, in metres
@@ -38,9 +39,12 @@ class Normalise(TileStage):
     def process_tile(self, tile: Tile) -> None:
         cloud = tile.get(VoxelCloud)
         points = tile.points.xyz.take(cloud.voxels.top, axis=0)
+        elevations = points[:, 2].copy()
         points[:, 2] -= tile.get(Terrain).z.bilinear(points)
-        weights = np.where(cloud.roles == UNUSED, np.float32(0), cloud.voxels.weight)
-        is_noise = find_floating(points, weights, tile.extent, tile.profile.spacing)
+        is_stray = tile.get(Strays).is_stray & (points[:, 2] > _LOWEST_FOLIAGE)
+        weights = np.where((cloud.roles == UNUSED) | is_stray, np.float32(0), cloud.voxels.weight)
+        is_noise = find_floating(points, elevations, weights, tile.extent, tile.profile.spacing)
+        is_noise |= is_stray
         is_free = cloud.roles == FREE
         if tile.get(GroundRules).ignores_ground_class:
             is_free |= cloud.roles == GROUND
