@@ -22,7 +22,16 @@ from pc3d.io.frame import Frame
 from pc3d.io.las_reader import Cloud, batch_size_for, open_cloud
 from pc3d.io.las_writer import PointStatistics
 from pc3d.io.options import InputOptions
-from pc3d.point_classes import FREE, GROUND, GROUND_CLASS, UNUSED, WATER, WATER_CLASS
+from pc3d.point_classes import (
+    FREE,
+    GROUND,
+    GROUND_CLASS,
+    TOWER,
+    TOWER_CLASSES,
+    UNUSED,
+    WATER,
+    WATER_CLASS,
+)
 
 # The files that a scan leaves in its folder.
 POINTS_FILE, RUNS_FILE, CLASSES_FILE, _SUMMARY_FILE = "points", "runs", "classes", "summary.json"
@@ -208,6 +217,8 @@ class FileScanner:
 
 def _roles_by_class(options: InputOptions) -> np.ndarray:
     roles = np.full(256, FREE, np.uint8)
+    if set(options.ignore_classes) == set(InputOptions().ignore_classes):
+        roles[list(TOWER_CLASSES)] = TOWER
     roles[list(options.ignore_classes)] = UNUSED
     # Ground and water show where the terrain is, even when they cannot be trees.
     roles[GROUND_CLASS] = GROUND if roles[GROUND_CLASS] == FREE else WATER

@@ -22,6 +22,7 @@ from pc3d.jobs.options import GroundOptions
 from pc3d.options import with_source_and_options
 from pc3d.result import Ground
 from pc3d.stages.noise.stage import FindStrays
+from pc3d.stages.noise.towers import JudgeTowers
 from pc3d.stages.normalisation import LabelPoints, Normalise
 from pc3d.stages.reading import ReadSurvey, read_area
 from pc3d.stages.terrain.external import ReadTerrain
@@ -50,6 +51,7 @@ def ground_stages(options: GroundOptions, reader: ReadSurvey | None = None) -> l
     """Return the stages of the `ground` job."""
     return [
         reader or ReadSurvey(read_area(options.area)),
+        JudgeTowers(),
         Thin(),
         FindStrays(),
         terrain_stage(options),

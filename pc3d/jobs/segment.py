@@ -16,7 +16,8 @@ from pc3d.stages.classification.classifier import HEALTH, SPECIES
 from pc3d.stages.classification.stage import ClassifyHealthIfVisible, ClassifyTrees
 from pc3d.stages.imagery.crown_views import MeasureColours
 from pc3d.stages.imagery.stage import ReadImagery, RefineCrowns
-from pc3d.stages.noise.stage import FindStrays
+from pc3d.stages.noise.stage import CheckNoise, FindStrays
+from pc3d.stages.noise.towers import JudgeTowers
 from pc3d.stages.normalisation import LabelPoints, Normalise
 from pc3d.stages.plots.stage import SummarisePlots
 from pc3d.stages.reading import ReadSurvey, read_area
@@ -54,8 +55,10 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
     named = options.named_columns
     stages = [
         ReadSurvey(read_area(options.area) or area),
+        JudgeTowers(),
         Thin(),
         FindStrays(),
+        CheckNoise(),
         terrain_stage(options),
         imagery,
         Normalise(min_height),

@@ -19,7 +19,7 @@ from pc3d.errors import Pc3dError
 from pc3d.grid import lowest_in_cells
 from pc3d.io.models import open_model, portable_name
 from pc3d.options import PathLike
-from pc3d.point_classes import FREE
+from pc3d.point_classes import FREE, TOWER
 from pc3d.stages.attributes.stage import CrownMap
 from pc3d.stages.classification.classifier import HEALTH, Classifier
 from pc3d.stages.classification.samples import INTENSITY, SHAPE, intensity_quantiles
@@ -188,5 +188,5 @@ def _foliage_intensities(store: Store, corners: np.ndarray) -> Sequence[float] |
         lowest = lowest_in_cells(xyz, xyz[:, 2], (SQUARE_SIDE, SQUARE_SIDE), _GROUND_CELL)
         columns, rows = (xyz[:, :2] // _GROUND_CELL).astype(int).T
         is_high = xyz[:, 2] > xyz[lowest[rows, columns], 2] + _FOLIAGE_HEIGHT
-        intensities.append(points.extras[is_high & (points.roles == FREE), 3])
+        intensities.append(points.extras[is_high & np.isin(points.roles, (FREE, TOWER)), 3])
     return intensity_quantiles(np.concatenate(intensities))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pc3d.engine.sampling import sample_blocks
-from pc3d.engine.stage import Job, TileStage
+from pc3d.engine.stage import Job, Stage, TileStage
 from pc3d.engine.store import USABLE
 from pc3d.engine.tile import Tile
 from pc3d.errors import Pc3dError
@@ -55,7 +55,7 @@ class FindStrays(TileStage):
             columns, rates = sort_into_columns(points, extent), background.nearest(points)
             spacings = histogram.measure_spacing(background).nearest(points)
             is_stray[usable] = unsupported = find_unsupported(columns, rates, spacings)
-            echoes, surface = find_false_echoes(columns, np.maximum(rates, self.echo_rate))
+            echoes, surface = find_false_echoes(columns, np.maximum(rates, self.echo_rate), spacing)
             kept = surface | ~(echoes | unsupported)
             usable = usable[kept]
             histogram = Histogram(points[kept], weights[kept], extent, spacing)
@@ -66,10 +66,13 @@ class FindStrays(TileStage):
         may_be_ground[usable] = ~(is_isolated | find_sunken(histogram, is_isolated))
         tile.put(Strays(may_be_ground, is_stray))
 
+
+class CheckNoise(Stage):
+    """Refuses a cloud whose crowns have too few points to be told from its noise."""
+
     def merge(self, job: Job) -> None:
-        """Refuse a cloud whose crowns have too few points to be told from its noise."""
         heights, classes = job.merged.sample
-        if not job.merged.tree_count:
+        if not job.survey.profile.shows_crowns or not len(classes):
             return
         is_noise = classes == NOISE
         real = np.mean(~is_noise)

@@ -5,6 +5,7 @@ stronger the background is, the closer the neighbours of a real point must there
 """
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from cuda_ops.kernel import serial
 from pc3d.grid import Extent, cell_indices, raster_shape
 
 _CELL = 1  # metres; the points are sorted into columns of this width
-_MAX_NEIGHBOURS = 400  # a point with more than these needs no test
+_MAX_NEIGHBOURS = 1000  # that are gathered around a point
 
 # Foliage is tested in an upright ellipsoid, since the tips of trees are upright.
 _FOLIAGE_RADIUS = 0.52  # times the geometric mean of the spacings of the points and of the strays
@@ -28,9 +29,12 @@ _GROUND_CHANCE = 0.5  # background points that the disc holds on average
 _GROUND_NEIGHBOURS = 5
 _HALF_THICKNESS = 0.25  # metres
 _UNDERSIDE = 1.25  # metres under the disc, within which points count against it
-_MAX_GROUND_RADIUS = 5  # metres
+_GROUND_SPACINGS = 12  # the disc needs no larger radius, in point spacings
+_GROUND_RADII = 1.5, 5  # metres: the limits of that largest radius
 _MAX_SLOPE = 1.0  # rise over run, eastwards and northwards
-_TILTS = 6  # steps from level to that slope
+_SLOPES = np.linspace(-_MAX_SLOPE, _MAX_SLOPE, 13)
+# The search ends at the first tilt that fits, and gentle tilts fit most often.
+_TILTS = np.array(sorted(product(_SLOPES, _SLOPES), key=lambda tilt: math.hypot(*tilt)))
 _MAX_OFF_CENTRE = 0.55  # radii from the point to its neighbours' centre; a half disc has 0.42
 
 
@@ -54,7 +58,7 @@ def sort_into_columns(points: np.ndarray, extent: Extent) -> Columns:
 
 def find_unsupported(columns: Columns, rates: np.ndarray, spacings: np.ndarray) -> np.ndarray:
     """Return a mask of the points that a background of `rates` points per m3 explains."""
-    stray_spacings = np.cbrt(1 / rates.clip(1e-9))
+    stray_spacings = np.cbrt(1 / rates.clip(1e-9), dtype=float)
     radii = _FOLIAGE_RADIUS * np.sqrt(stray_spacings * spacings.clip(_MIN_SPACING))
     unsupported = rates > 0
     scratch = np.empty((_MAX_NEIGHBOURS, 3), np.float32)
@@ -62,10 +66,13 @@ def find_unsupported(columns: Columns, rates: np.ndarray, spacings: np.ndarray) 
     return unsupported
 
 
-def find_false_echoes(columns: Columns, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_false_echoes(
+    columns: Columns, rates: np.ndarray, spacing: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Return masks of the points under the lowest surface, and of the points in that surface."""
-    areas = _GROUND_CHANCE / (2 * _HALF_THICKNESS * rates.clip(1e-9))
-    radii = np.sqrt(areas / np.pi).clip(max=_MAX_GROUND_RADIUS)
+    areas = _GROUND_CHANCE / (2 * _HALF_THICKNESS * rates.clip(1e-9).astype(float))
+    widest = np.clip(_GROUND_SPACINGS * spacing, *_GROUND_RADII)
+    radii = np.sqrt(areas / np.pi).clip(max=widest)
     echoes, surface = np.zeros((2, len(rates)), np.bool_)
     scratch = np.empty((_MAX_NEIGHBOURS, 3), np.float32)
     _test_ground(columns, rates > 0, radii, scratch, echoes, surface)
@@ -82,13 +89,16 @@ def _gather(
     west, east = max(int((x - radius) / _CELL), 0), min(int((x + radius) / _CELL) + 1, width)
     north = min(int((y + radius) / _CELL) + 1, len(starts) // width)
     for row in range(max(int((y - radius) / _CELL), 0), north):
-        for j in range(starts[row * width + west], starts[row * width + east]):
-            dx, dy, dz = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
-            if -down < dz < up and dx * dx + dy * dy < radius * radius and j != i:
-                offsets[count, 0], offsets[count, 1], offsets[count, 2] = dx, dy, dz
-                count += 1
-                if count == len(offsets):
-                    return count
+        for column in range(row * width + west, row * width + east):
+            for j in range(starts[column + 1] - 1, starts[column] - 1, -1):
+                dx, dy, dz = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
+                if dz <= -down:
+                    break
+                if dz < up and dx * dx + dy * dy < radius * radius and j != i:
+                    offsets[count, 0], offsets[count, 1], offsets[count, 2] = dx, dy, dz
+                    count += 1
+                    if count == len(offsets):
+                        return count
     return count
 
 
@@ -101,12 +111,15 @@ def _test_foliage(
         if not unsupported[index]:
             continue
         radius, height = radii[index], _ELONGATION * radii[index]
-        around = overhead = 0
-        for j in range(_gather(columns, i, radius, height, 2 * _SHELTER * height, offsets)):
+        overhead = offsets[:_SHELTER_NEIGHBOURS]
+        if _gather(columns, i, radius, 0.0, 2 * _SHELTER * height, overhead) == len(overhead):
+            unsupported[index] = False
+            continue
+        around = 0
+        for j in range(_gather(columns, i, radius, height, height, offsets)):
             dx, dy, dz = offsets[j, 0], offsets[j, 1], offsets[j, 2] / _ELONGATION
             around += dx * dx + dy * dy + dz * dz < radius * radius
-            overhead += dz > 0
-        unsupported[index] = around < _FOLIAGE_NEIGHBOURS and overhead < _SHELTER_NEIGHBOURS
+        unsupported[index] = around < _FOLIAGE_NEIGHBOURS
 
 
 @serial
@@ -140,9 +153,8 @@ def _lies_in_surface(offsets: np.ndarray, radius: float) -> bool:
     """
     if len(offsets) < _GROUND_NEIGHBOURS:
         return False
-    for tilt in range((2 * _TILTS + 1) ** 2):
-        east = _MAX_SLOPE * (tilt % (2 * _TILTS + 1) / _TILTS - 1)
-        north = _MAX_SLOPE * (tilt // (2 * _TILTS + 1) / _TILTS - 1)
+    for tilt in range(len(_TILTS)):
+        east, north = _TILTS[tilt, 0], _TILTS[tilt, 1]
         within = under = 0
         sum_x = sum_y = 0.0
         for j in range(len(offsets)):
