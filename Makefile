@@ -6,7 +6,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get -qq
 # Modules are compiled as they are first used, which is a minute less than compiling all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-pdal test-wheel docs benchmark
+.PHONY: demo test lint test-pdal test-wheel test-windows docs benchmark
 
 demo: .venv/base
 	$(BIN)/pc3d demo --overwrite
@@ -34,6 +34,15 @@ else
 test-pdal:
 	@echo "Skipping the PDAL tests: they need micromamba, mamba or conda."
 endif
+
+# The tests of files, surveys and commands, with Windows' Python under Wine. They are slow,
+# so the tests that kill and restart Dask's processes against a deadline are left out.
+WINDOWS_TESTS ?= tests/io tests/engine tests/cli tests/jobs tests/reporting/test_report.py \
+	tests/test_released.py tests/test_windows.py -k 'not (test_cluster and killed)'
+test-windows: .venv/base
+	(command -v wine && command -v x86_64-w64-mingw32-gcc) >/dev/null || ($(APT) update && \
+		$(APT) install -y --no-install-recommends wine wine64 gcc-mingw-w64-x86-64-win32)
+	$(BIN)/python tools/wine.py -u -m pytest -q -rfEs $(WINDOWS_TESTS)
 
 docs: .venv/docs
 	$(BIN)/python tools/reference.py

@@ -1,8 +1,13 @@
 """The errors that pc3d raises on purpose. Each message is one line, written for the user."""
 
+import errno
+import os
+import sys
 from typing import Any
 
 MOSAIC_ADVICE = "Join the raster's tiles first, for example with `gdalbuildvrt all.vrt *.tif`"
+
+_MAX_WINDOWS_FOLDER = 247  # characters in a path, unless long paths are on; a file may have 259
 
 
 class Pc3dError(Exception):
@@ -33,13 +38,22 @@ class IncompleteError(Pc3dError):
 
 def cause_of(error: OSError) -> str:
     """Return the operating system's reason for an error, ready to stand inside a sentence."""
+    if sys.platform == "win32":
+        length = max(len(str(name or "")) for name in (error.filename, error.filename2))
+        if error.errno == errno.ENOENT and length > _MAX_WINDOWS_FOLDER:
+            return "the path is too long for Windows; use a folder with a shorter path"
+        if error.errno == errno.ENOENT:
+            return os.strerror(error.errno).lower()
+        if error.errno == errno.EACCES:
+            return "access is denied, or another program has the file open"
     return (error.strerror or str(error)).lower()
 
 
 def missing_extra(feature: str, extra: str) -> Pc3dError:
     """Return the error for a feature whose optional packages are not installed."""
     return Pc3dError(
-        f"{feature} needs more packages; in pc3d's source folder, run: pip install '.[{extra}]'"
+        f"{feature} needs more packages; in pc3d's source folder, run: "
+        f'pip install ".[{extra}]"'  # cmd.exe knows only double quotes
     )
 
 

@@ -16,7 +16,7 @@ def data():
     folder = Path(os.environ.get("PC3D_DATA", Path(__file__).parents[2] / "shared/data"))
     if not folder.is_dir() and not os.environ.get("CI"):
         pytest.skip("no reference data; set PC3D_DATA")
-    return folder
+    return folder.absolute()  # on Windows, a test may change to another drive
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,13 @@
 """Small scenes with known answers, for all the tests."""
 
+import sys
+
 import laspy
 import numpy as np
 import pandas as pd
 import pyogrio.raw
 import pyproj
+import pytest
 import rasterio
 import shapely
 from scipy.spatial import KDTree
@@ -105,6 +108,12 @@ def write_layer(path, shapes, crs="EPSG:32632", **fields):
 def moved(shapes, crs, source="EPSG:32632"):
     change = pyproj.Transformer.from_crs(source, crs, always_xy=True)
     return shapely.transform(shapes, change.transform, interleaved=False)
+
+
+def with_colon(name):
+    """A test's parameter that is a file name with a colon."""
+    skip = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such names")
+    return pytest.param(name, marks=skip)
 
 
 def contents(folder):

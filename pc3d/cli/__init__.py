@@ -8,7 +8,7 @@ import sys
 import click
 
 from pc3d import __version__
-from pc3d.cli.start import prepare_process
+from pc3d.cli.start import expand_wildcards, prepare_process
 
 COMMANDS = {
     "segment": "Find and measure the trees in a point cloud or a survey.",
@@ -64,6 +64,6 @@ def run() -> None:
     """Run the `pc3d` program."""
     prepare_process()
     try:
-        main()
+        main(expand_wildcards(sys.argv[1:]) if sys.platform == "win32" else None)
     finally:
         gc.freeze()  # so that Python does not search for reference cycles as it exits

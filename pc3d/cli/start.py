@@ -1,6 +1,7 @@
 """Settings for a process that runs one command and ends. The library never applies them."""
 
 import gc
+import glob
 import os
 import sys
 import traceback
@@ -38,3 +39,18 @@ def prepare_process() -> None:
     os.environ.setdefault("CPL_LOG", os.devnull)  # pc3d reports GDAL's errors in its own words
     sys.meta_path.insert(0, _UnusedImportBlocker())
     tune_allocator(tight=False)
+
+
+def expand_wildcards(words: list[str]) -> list[str]:
+    """Expand `*`, `?` and `~`, which the shells of Windows leave to the program.
+
+    click would also expand brackets and variables, and so take `plot[1].laz` for `plot1.laz`.
+    """
+    expanded = []
+    for word in words:
+        if word[:2] in ("~", "~/", "~\\"):
+            word = os.path.expanduser(word)  # noqa: PTH111
+        is_pattern = "*" in word or "?" in word
+        matches = glob.glob(word.replace("[", "[[]"), recursive=True) if is_pattern else []  # noqa: PTH207
+        expanded += sorted(matches) or [word]
+    return expanded

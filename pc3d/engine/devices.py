@@ -3,7 +3,7 @@
 import importlib.util
 
 from cuda_ops.kernel import Cpu, Device
-from pc3d.errors import Pc3dError
+from pc3d.errors import Pc3dError, missing_extra
 
 # Starting CUDA and compiling for it takes seconds, so a shorter job gains nothing.
 _MIN_SECONDS_FOR_GPU = 15
@@ -12,7 +12,7 @@ _MIN_SECONDS_FOR_GPU = 15
 def why_no_gpu() -> str | None:
     """Return the reason why no GPU can be used, or None if one can."""
     if not importlib.util.find_spec("numba_cuda_mlir"):
-        return "CUDA support is not installed; in pc3d's source folder, run: pip install \".[cuda]\""
+        return str(missing_extra("CUDA support", "cuda"))
     from cuda_ops import gpu
 
     return None if gpu.is_present() else "no CUDA GPU was found; use --device cpu or auto"

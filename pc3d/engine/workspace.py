@@ -20,6 +20,7 @@ import numpy as np
 
 from pc3d import __version__
 from pc3d.errors import Pc3dError, StoppedError
+from pc3d.io.paths import change_time, move
 from pc3d.io.staging import UNFINISHED_PREFIX, clear_staging, writing_in
 from pc3d.options import PathLike
 
@@ -100,24 +101,25 @@ def file_stamp(path: PathLike) -> list[Any]:
 
 
 def _stamp(file: Path) -> tuple[Any, ...]:
-    # Programs can set a file's time of modification, but not its `ctime`. On Windows the `ctime`
-    # is the time of creation, so the content is sampled too. To read all of it would take too long.
-    status, checksum = file.stat(), 0
+    # Some drives, such as memory cards, keep no change time, so the content is sampled too. To read
+    # all of it would take too long.
+    status, changed, checksum = file.stat(), 0, 0
     with contextlib.suppress(OSError), file.open("rb", buffering=0) as stream:
+        changed = change_time(file)
         for start in range(0, status.st_size, max(status.st_size // _SAMPLES, _SAMPLE_BYTES)):
             stream.seek(start)
             checksum = zlib.crc32(stream.read(_SAMPLE_BYTES), checksum)
-    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, checksum
+    return str(file), status.st_size, status.st_mtime_ns, changed, checksum
 
 
 @contextlib.contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a draft path, whose file or folder becomes `target` if the block succeeds."""
-    draft = target.with_name(f"draft-{uuid.uuid4().hex}")
+    draft = target.with_name(f"draft-{uuid.uuid4().hex[:12]}")  # Windows limits a path
     try:
         yield draft
         try:
-            draft.replace(target)
+            move(draft, target)
         except OSError:
             if not target.exists():  # if it exists, a second run of this task was quicker
                 raise

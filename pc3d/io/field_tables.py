@@ -12,6 +12,7 @@ import numpy as np
 from pc3d.errors import Pc3dError
 from pc3d.io import delimited
 from pc3d.io.column_names import Named, is_text, match_columns, unit_factor
+from pc3d.io.paths import check_readable
 
 SPREADSHEET_SUFFIXES = ".xlsx", ".xlsm", ".xls", ".ods"
 
@@ -175,6 +176,7 @@ def _parse_cell(where: str, column: str, cell: str, factor: float, records: Reco
 
 def _candidates(path: Path) -> Iterator[tuple[str, delimited.Rows]]:
     """Yield each sheet of a spreadsheet, or a text file as each usual separator splits it."""
+    check_readable(path)
     if (megabytes := path.stat().st_size / 1e6) > _MAX_MEGABYTES:
         raise Pc3dError(
             f"{path}: the table has {megabytes:,.0f} MB, and the limit is {_MAX_MEGABYTES} MB"

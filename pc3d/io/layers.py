@@ -17,7 +17,7 @@ from pc3d.io.column_names import Named, could_be_height
 from pc3d.io.crs import check_datum_shift, make_transformer
 from pc3d.io.field_tables import SPREADSHEET_SUFFIXES, Attributes, Records
 from pc3d.io.frame import Frame, describe_box
-from pc3d.io.paths import call_pyogrio
+from pc3d.io.paths import call_pyogrio, check_readable
 from pc3d.options import PathLike
 
 LAYER_SUFFIXES = ".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".zip"
@@ -108,6 +108,7 @@ def read_layer(
         cause = "this is a folder, but a file is needed here" if path.is_dir() else "no such file"
         raise Pc3dError(f"{path}: {cause}")
     if path.suffix.lower() in LAYER_SUFFIXES:
+        check_readable(path)
         shapes, crs, records = _read_vector_layer(path, layer_names)
         attributes = field_tables.parse_records(path, records, columns, named)
     elif path.suffix.lower() in TABLE_SUFFIXES:

@@ -19,6 +19,7 @@ from pc3d.io.checked_writes import checked_writes
 from pc3d.io.crs import make_transformer, units_of
 from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
 from pc3d.io.mosaic import Mosaic, Patch
+from pc3d.io.paths import check_readable
 from pc3d.options import PathLike
 
 _NO_DATA = -9999.0
@@ -160,4 +161,5 @@ def open_raster(path: PathLike, placed: bool = True) -> Iterator[rasterio.Datase
     except RasterioError as error:
         if Path(path).is_dir():
             raise Pc3dError(f"{path}: this is a folder. {MOSAIC_ADVICE}") from error
+        check_readable(Path(path))
         raise Pc3dError(f"{path}: the file is not a raster, or it is damaged") from error

@@ -6,13 +6,15 @@ import json
 import os
 import re
 import shutil
+import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pc3d.errors import Pc3dError, StoppedError, cause_of
+from pc3d.io.paths import move
 from pc3d.options import PathLike
 
 RUN_FILE = "run.json"
@@ -137,9 +139,10 @@ def _remove_empty(folders: Iterable[Path]) -> None:
             folder.rmdir()
 
 
-def _file_id(path: Path) -> tuple[int, int]:
+def _file_id(path: Path) -> Hashable:
     status = path.stat()
-    return status.st_dev, status.st_ino
+    # Some network drives of Windows give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
 def _staging_folders(folder: Path, last: str) -> list[Path]:
@@ -168,14 +171,28 @@ def _swap(staging: Staging, old: list[str], new: list[str]) -> None:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(source):  # where case is ignored, two names may be one file
-                source.replace(target)
+                move(source, target)
         except OSError as error:
-            raise StoppedError(
-                f"{target if source.parent == hidden else source}: the file cannot be replaced "
-                f"({cause_of(error)}), so nothing was changed; close any program that has it open"
-            ) from error
+            path = target if source.parent == hidden else source
+            raise _unreplaceable(path, error) from error
     (hidden / _SWAP_FILE).unlink()
     _remove_empty(folder / parent for name in old for parent in Path(name).parents[:-1])
+
+
+def _unreplaceable(path: Path, error: OSError) -> StoppedError:
+    return StoppedError(
+        f"{path}: the file cannot be replaced ({cause_of(error)}), so nothing was changed; "
+        "close any program that has it open"
+    )
+
+
+def _check_not_open(path: Path) -> None:
+    """Refuse a file that Windows would not let the swap move. Its own name is a harmless target."""
+    try:
+        if sys.platform == "win32":
+            move(path, path)
+    except OSError as error:
+        raise _unreplaceable(path, error) from error
 
 
 def _undo_swap(hidden: Path) -> None:
@@ -185,7 +202,7 @@ def _undo_swap(hidden: Path) -> None:
     old, new = (list(filter(_is_inside, names)) for names in swap)
     for source, target in reversed(_moves(hidden, old, new)):
         if os.path.lexists(target) and not os.path.lexists(source):
-            target.replace(source)
+            move(target, source)
     (hidden / _SWAP_FILE).unlink()
 
 
@@ -195,7 +212,7 @@ def _files_to_replace(
     earlier: set[str],
     last: str,
     overwrite: bool,
-    input_ids: set[tuple[int, int]],
+    input_ids: set[Hashable],
 ) -> list[str]:
     """Return the files of the `earlier` result, with `last` first, if they may all be replaced."""
     names = sorted(wanted | earlier, key=lambda name: (name != last, name))
@@ -211,6 +228,8 @@ def _files_to_replace(
             raise Pc3dError(
                 f"{path}: the results would replace this input; choose another folder with -o"
             )
+    for name in existing + sidecars if overwrite else ():
+        _check_not_open(folder / name)
     own = {name.casefold() for name in earlier}
     for name in existing:
         if name.casefold() not in own or (folder / name).is_dir():

@@ -16,7 +16,7 @@ import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from pc3d.io.paths import call_pyogrio
+from pc3d.io.paths import call_pyogrio, move
 
 _INCOMPLETE = "the GeoPackage was not written completely; the disk may be full"
 _FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*$))")
@@ -75,7 +75,7 @@ def write_layer(
     """Write WKB shapes and their columns as a layer of a GeoPackage, or add them to the layer."""
     draft = path.with_name("unfinished.gpkg")  # GDAL complains of any other suffix
     if path.exists():
-        path.replace(draft)
+        move(path, draft)
     try:
         expected_rows = len(shapes) + (_count_rows(draft, layer) if append else 0)
         # The summary has this warning already. A filter is thread-safe, unlike `catch_warnings`.
@@ -98,7 +98,7 @@ def write_layer(
             raise OSError(_INCOMPLETE)
     except (DataLayerError, DataSourceError, sqlite3.Error) as error:
         raise OSError(_INCOMPLETE) from error
-    draft.replace(path)
+    move(draft, path)
 
 
 @lru_cache

@@ -15,6 +15,7 @@ from torch import nn, optim
 
 from pc3d import progress
 from pc3d.errors import Pc3dError
+from pc3d.io.paths import move
 
 Sample = dict[str, np.ndarray]
 
@@ -124,7 +125,7 @@ def _save(
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(".part")
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, unfinished, metadata)
-    unfinished.replace(path)
+    move(unfinished, path)
 
 
 def _resume(

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from pc3d.cli import COMMANDS, main
+from pc3d.cli.start import expand_wildcards
 
 
 def test_segment(run, plot):
@@ -77,12 +78,23 @@ def test_help(run, command):
     ("words", "unwanted"), [(["--help"], "numpy"), (["segment", "plot.laz"], "torch")]
 )
 def test_nothing_slow_is_imported_without_need(plot, words, unwanted):
-    command = [sys.executable, "-X", "importtime", "-m", "pc3d", *words]
+    script = "import atexit, sys, pc3d.cli; atexit.register(lambda: print(*sys.modules))"
+    command = [sys.executable, "-c", f"{script}; pc3d.cli.run()", *words]
     result = subprocess.run(command, cwd=plot.parent, capture_output=True, text=True, check=True)
-    assert " click\n" in result.stderr and f" {unwanted}\n" not in result.stderr
+    modules = result.stdout.splitlines()[-1].split()
+    assert "click" in modules and unwanted not in modules
 
 
 def test_a_name_that_the_code_page_lacks_is_escaped(plot, tmp_path):
     words = ["ground", str(plot.rename(tmp_path / "łąka.laz")), "-o", str(tmp_path / "łąka")]
     result = CliRunner(charset="cp1252").invoke(main, words)
     assert result.exit_code == 0 and r"\u0142\u0105ka" in result.stdout
+
+
+def test_only_the_wildcards_of_windows_are_expanded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "plot1.laz", "plot[1].laz":
+        Path(name).touch()
+    assert expand_wildcards(["p*.laz", "plot[?].laz"]) == ["plot1.laz", *["plot[1].laz"] * 2]
+    literal = ["plot[1].laz", "$PATH", "Is it oak?", "~plot.laz"]
+    assert expand_wildcards([*literal, "~"]) == [*literal, str(Path.home())]

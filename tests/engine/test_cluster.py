@@ -1,6 +1,7 @@
 """With real scheduler, worker and client processes, on loopback."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -26,7 +27,10 @@ def until(condition):
 
 class Cluster:
     def __init__(self, folder):
-        self.folder, self.processes, file = folder, [], folder / "scheduler.json"
+        self.folder, self.processes = folder, []
+
+    def start_scheduler(self):
+        file = self.folder / "scheduler.json"
         self.scheduler = self.start(
             *("-m", "dask", "scheduler", "--host", "127.0.0.1", "--port", "0", "--no-dashboard"),
             *("--dashboard-address", "127.0.0.1:0", "--scheduler-file", file),
@@ -55,10 +59,13 @@ class Cluster:
 @pytest.fixture
 def dask(tmp_path_factory):
     started = Cluster(tmp_path_factory.mktemp("cluster"))
-    yield started
-    for process in started.processes:
-        process.kill()
-        process.communicate()
+    try:
+        started.start_scheduler()
+        yield started
+    finally:
+        for process in started.processes:
+            process.kill()
+            process.communicate()
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +80,7 @@ def test_workers_give_what_threads_do_and_the_client_reads_no_points(
     monkeypatch.setattr("laspy.LasReader", None)
     monkeypatch.setattr("pc3d.engine.store.read_into", None)
     monkeypatch.setattr("pc3d.engine.point_labels.read_into", None)
-    (tmp_path / "tiles").symlink_to(survey)  # a path that holds only in the client's folder
+    shutil.copytree(survey, tmp_path / "tiles")  # a path that holds only in the client's folder
     file = dask.folder / "scheduler.json"
     assert not run("segment", "tiles", "--scheduler", file, "--tile-size", TILE).exit_code
     assert contents(tmp_path / "tiles_pc3d") == calm
@@ -134,5 +141,5 @@ def test_what_a_cluster_cannot_do_is_refused(plot, tmp_path, monkeypatch):
     with pytest.raises(pc3d.OptionError, match="output folder"):
         pc3d.segment(plot, scheduler="tcp://127.0.0.1:1")
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(pc3d.Pc3dError, match=r"pip install '\.\[dask\]'"):
+    with pytest.raises(pc3d.Pc3dError, match=r'pip install "\.\[dask\]"'):
         pc3d.segment(plot, tmp_path / "out", scheduler="tcp://127.0.0.1:1")

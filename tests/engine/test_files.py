@@ -164,7 +164,7 @@ def test_small_chunks_and_a_tight_disk_change_nothing(survey, tmp_path, monkeypa
     assert contents(tmp_path / "tight") == contents(tmp_path / "roomy")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and Wine adds its own memory")
 def test_the_memory_budget_is_kept(tmp_path):
     xyz = cones(density=160)[0]
     steps = [np.array([48 * (at % 4), 48 * (at // 4), 0]) for at in range(16)]
@@ -202,11 +202,13 @@ def test_an_input_rewritten_with_its_size_and_time_is_read_again(tmp_path, monke
     failing_after(monkeypatch, 3, KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):
         pc3d.segment(path, tmp_path / "out", tile_size=30, workers=1)
-    write_las(path, cones()[0] * [1, 1, 1.2])
+    las = laspy.read(path)
+    las.Z[400] += 1  # between the samples of the content
+    las.write(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
     result = pc3d.segment(path, tmp_path / "out", tile_size=30)
-    assert result.trees["height_m"].max() > 29 and not result.run["resumed_tiles"]
+    assert not result.run["resumed_tiles"]
 
 
 @pytest.mark.parametrize(

@@ -109,15 +109,16 @@ def write_with_open3d(path, xyz, **keywords):
     open3d = pytest.importorskip("open3d")
     cloud = open3d.t.geometry.PointCloud(xyz)
     cloud.point.colors = np.full((len(xyz), 3), [10, 200, 30], np.uint8)
-    assert open3d.t.io.write_point_cloud(str(path), cloud, **keywords)
-    return path
+    plain = path.with_stem("plain")  # on Windows, Open3D garbles an accent in a name
+    assert open3d.t.io.write_point_cloud(str(plain), cloud, **keywords)
+    return plain.rename(path)
 
 
 @pytest.mark.parametrize("keywords", [{}, {"write_ascii": True}, {"compressed": True}])
 @pytest.mark.parametrize("suffix", [".ply", ".pcd"])
 def test_ply_and_pcd(tmp_path, suffix, keywords, capfd):
     xyz = XYZ - CORNER if keywords else XYZ
-    path = write_with_open3d(tmp_path / f"forêt{suffix}", xyz, **keywords)
+    path = write_with_open3d(tmp_path / f"forêt łąka{suffix}", xyz, **keywords)
     assert (check_trees(path, tmp_path, xyz).green == 200).all()
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(pc3d.Pc3dError, match="cut short"):
@@ -134,7 +135,7 @@ def test_a_claim_is_refused_before_open3d_is_needed(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "open3d", None)
     header = "ply\nformat binary_little_endian 1.0\nelement vertex {}\n{}end_header\n" + "0" * 12
     fields = "".join(f"property float {axis}\n" for axis in "xyz")
-    for count, message in (10**12, "no room for"), (1, r"pip install '\.\[open3d\]'"):
+    for count, message in (10**12, "no room for"), (1, r'pip install "\.\[open3d\]"'):
         (path := tmp_path / "a.ply").write_text(header.format(count, fields))
         with pytest.raises(pc3d.Pc3dError, match=message):
             pc3d.info(path)

@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ import pc3d
 from pc3d.engine import run as engine
 from pc3d.io.models import BUILT_IN_MODELS
 from pc3d.stages.writers import memory, points
-from tests.helpers import write_layer
+from tests.helpers import with_colon, write_layer
 
 
 def test_the_files_tell_one_story(segmented):
@@ -104,8 +103,8 @@ def test_a_report_a_comparison_and_labels_never_replace_their_inputs(plot, tmp_p
     assert plot.read_bytes() == before and (compared / "first/run.json").read_bytes() == record
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such names")
-@pytest.mark.parametrize("name", ["new!", "zip:x"])  # `zip:` is parsed as `s3:` is, but is local
+# `zip:` is parsed as `s3:` is, but is local.
+@pytest.mark.parametrize("name", ["łąka #1 100%;new!", with_colon("zip:x")])
 def test_an_odd_folder_name_is_a_local_path(run, plot, name):
     assert run("segment", plot, "-o", name).exit_code == 0
     given = "--dtm", f"{name}/dtm.tif", "--area", f"{name}/area.gpkg"

@@ -1,16 +1,16 @@
 import json
-import os
 import stat
 from pathlib import Path
 
+import numpy as np
 import pyogrio.raw
 import pytest
 import shapely
 
 import pc3d
-from pc3d.io import staging
+from pc3d.io import staging, tables
 from pc3d.io.paths import call_pyogrio
-from tests.helpers import write_layer
+from tests.helpers import with_colon, write_layer
 
 OLD = "trees.csv", "plots.csv", "crowns.gpkg", "chm.tif", "points/a.laz"
 NEW = "trees.csv", "crowns.gpkg", "chm.tif", "points.laz"
@@ -34,12 +34,13 @@ def fail_at_move(monkeypatch, number, error):
     moves, replace = [], Path.replace
 
     def failing(source, target):
-        moves.append(source)
-        if len(moves) == number:
-            raise error
+        if source != target:  # as it is in the check for open files
+            moves.append(source)
+            if len(moves) == number:
+                raise error
         return replace(source, target)
 
-    monkeypatch.setattr(Path, "replace", failing)
+    monkeypatch.setattr(staging, "move", failing)
 
 
 @pytest.mark.parametrize("name", ["crowns.gpkg-wal", "chm.tif.ovr", "points/a.lax"])
@@ -121,8 +122,9 @@ def test_results_are_staged_with_the_folders_rights(tmp_path):
     assert len(modes) == 1
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no such names")
-@pytest.mark.parametrize("name", ["s3:x/a.gpkg", "new!/a.gpkg", "x/a!b.shp", "x/a;b.gpkg"])
+@pytest.mark.parametrize(
+    "name", [with_colon("s3:x/a.gpkg"), "new!/a.gpkg", "x.zip!/a!b.shp", "x.zip!/a;b.gpkg"]
+)
 def test_a_layer_with_an_odd_path_is_a_local_file(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     Path(name).parent.mkdir()
@@ -131,5 +133,7 @@ def test_a_layer_with_an_odd_path_is_a_local_file(tmp_path, monkeypatch, name):
         file.rename(Path(name).with_suffix(file.suffix))
     assert not plain.exists() and call_pyogrio(pyogrio.raw.read, name)[3][0] == ["A"]
     written = Path(name).with_stem("new!").with_suffix(".gpkg")
-    call_pyogrio(write_layer, written, [shapely.Point(1, 2)], plot=["B"])
-    assert call_pyogrio(pyogrio.raw.read, written)[3][0] == ["B"] and not written.is_symlink()
+    point = shapely.to_wkb([shapely.Point(1, 2)])
+    for append in False, True:
+        tables.write_layer(written, "a", "Point", point, {"n": np.ones(1)}, None, append)
+    assert call_pyogrio(pyogrio.raw.read, written)[3][0].tolist() == [1, 1]

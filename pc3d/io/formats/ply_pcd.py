@@ -1,7 +1,11 @@
 """PLY and PCD files are read with Open3D."""
 
+import locale
 import re
+import sys
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +22,8 @@ _MAX_LZF_RATIO = 10  # the compression of PCD packs no tighter than this
 _COLUMNS = {"positions": "xyz", "colors": ("red", "green", "blue"), "normals": ("nx", "ny", "nz")}
 _PLY_BYTES = {"char": 1, "int8": 1, "short": 2, "int16": 2, "double": 8, "float64": 8}  # else 4
 
+_locale_lock = threading.Lock()  # all threads share the locale
+
 
 def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
     """Return no coordinate system, since these formats state none, and the batches of points."""
@@ -30,7 +36,7 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
         raise Pc3dError(f"{name}: Open3D lacks a system library: {error}") from error
     if not count:
         return None, iter([])
-    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
+    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error), _utf8_names():
         try:
             fields = open3d.t.io.read_point_cloud(str(path), path.suffix[1:].lower()).point
         except RuntimeError:
@@ -45,6 +51,21 @@ def read(name: str, path: Path) -> tuple[None, Iterator[PointColumns]]:
         numbered = [field, *(f"{field}_{index}" for index in range(1, values.shape[1]))]
         columns |= zip(_COLUMNS.get(field, numbered), values.T, strict=False)
     return None, _split_batches(columns, count)
+
+
+@contextmanager
+def _utf8_names() -> Iterator[None]:
+    """Let Open3D open any name on Windows, where it would know only the code page's letters."""
+    if sys.platform != "win32":
+        yield
+        return
+    with _locale_lock:
+        previous = locale.setlocale(locale.LC_CTYPE)
+        locale.setlocale(locale.LC_CTYPE, ".UTF8")
+        try:
+            yield
+        finally:
+            locale.setlocale(locale.LC_CTYPE, previous)
 
 
 def _split_batches(columns: PointColumns, count: int) -> Iterator[PointColumns]:
