@@ -17,6 +17,7 @@ from pc3d.stages.classification.stage import ClassifyHealthIfVisible, ClassifyTr
 from pc3d.stages.imagery.crown_views import MeasureColours
 from pc3d.stages.imagery.stage import ReadImagery, RefineCrowns
 from pc3d.stages.noise.stage import CheckNoise, FindStrays
+from pc3d.stages.noise.structures import DropStructures
 from pc3d.stages.noise.towers import JudgeTowers
 from pc3d.stages.normalisation import LabelPoints, Normalise
 from pc3d.stages.plots.stage import SummarisePlots
@@ -65,6 +66,7 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
         ModelCanopy(),
         FindTrunks() if stems else None,
         SegmentTrees(method, min_height),
+        DropStructures(),
         RefineCrowns(imagery, options.crowns, min_height) if options.crowns != "none" else None,
         MeasureTrees(),
         stems,

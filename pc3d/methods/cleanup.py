@@ -41,6 +41,11 @@ class Segments:
     confidence: np.ndarray  # (m,) NaN from a method that cannot tell
     fringe: np.ndarray | None = None  # (n,) whether a point may be left out of its tree's outline
 
+    def select(self, is_tree: np.ndarray) -> "Segments":
+        """Return only the chosen trees."""
+        labels = _renumber(self.labels, is_tree)
+        return Segments(labels, self.tops[is_tree], self.confidence[is_tree], self.fringe)
+
 
 def clean_up(canopy: Canopy, raw: Labels, min_height: float) -> Segments:
     """Return the trees among a method's segments.
@@ -65,12 +70,16 @@ def clean_up(canopy: Canopy, raw: Labels, min_height: float) -> Segments:
     is_tree = (heights >= min_height) & (returns >= min_returns)
     if not raw.excludes_roofs:
         is_tree &= ~_are_roofs(canopy, labels, count)
-    labels = take_or(np.where(is_tree, np.cumsum(is_tree, dtype=np.int32) - 1, -1), labels, -1)
+    labels = _renumber(labels, is_tree)
 
     # On a slope, the point highest over the ground is on the crown's downhill side, not its top.
     in_top_zone = z >= take_or(np.maximum(_TOP_ZONE * heights[is_tree], min_height), labels, np.inf)
     tops = group_argmax(np.where(in_top_zone, labels, -1), is_tree.sum(), canopy.elevations)
     return Segments(labels, tops, confidence[is_tree], raw.fringe)
+
+
+def _renumber(labels: np.ndarray, is_tree: np.ndarray) -> np.ndarray:
+    return take_or(np.where(is_tree, np.cumsum(is_tree, dtype=np.int32) - 1, -1), labels, -1)
 
 
 def _join_parts(

@@ -130,3 +130,15 @@ def test_class_15_is_a_tower_unless_it_is_widespread():
 
     xyz, labels = cones(np.array([(x, y, 20, 4) for x in range(5, 48, 9) for y in range(5, 48, 9)]))
     assert len(pc3d.segment(make_las(xyz, classification=np.where(labels, 15, 2))).trees) == 25
+
+
+@pytest.mark.parametrize("method", ["learned", "watershed"])
+def test_a_rough_roof_and_a_draped_wire_are_no_trees(method):
+    rng, (xyz, _) = np.random.default_rng(0), cones(size=64, density=30)
+    x, y = (xyz - CORNER)[:, :2].T
+    roof = (abs(x - 54) < 2.5) & (abs(y - 20) < 8)
+    xyz[roof, 2] = CORNER[2] + slope(54, 20) + 9 - 0.6 * abs(x[roof] - 54)
+    xyz[roof, 2] += rng.normal(0, 0.4, roof.sum())
+    wire = abs(y - 45 - 0.2 * x) < 0.3
+    xyz[wire, 2] += rng.uniform(0, 10, wire.sum())
+    assert len(pc3d.segment(xyz, method=method, units="m").trees) == len(TREES)
