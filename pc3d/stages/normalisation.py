@@ -42,7 +42,7 @@ class Normalise(TileStage):
         elevations = points[:, 2].copy()
         points[:, 2] -= tile.get(Terrain).z.bilinear(points)
         is_stray = tile.get(Strays).is_stray & (points[:, 2] > _LOWEST_FOLIAGE)
-        weights = np.where((cloud.roles == UNUSED) | is_stray, np.float32(0), cloud.voxels.weight)
+        weights = cloud.voxels.weight * ((cloud.roles != UNUSED) & ~is_stray)
         is_noise = find_floating(points, elevations, weights, tile.extent, tile.profile.spacing)
         is_noise |= is_stray
         is_free = cloud.roles == FREE

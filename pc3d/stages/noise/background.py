@@ -35,24 +35,29 @@ class Histogram:
         self.shape = raster_shape(extent, self.cell)
         self.columns = cell_indices(points, self.shape, self.cell)
         self.counts = np.zeros((*self.shape, _SLICES), np.uint16)
-        self.totals = np.zeros(self.shape, np.float32)
-        _count(points, self.columns, weights, self.counts.reshape(-1, _SLICES), self.totals.ravel())
+        self._bins = self.counts.reshape(-1, _SLICES)
+        stats = np.full((3, len(self._bins)), [[0], [np.inf], [-np.inf]], np.float32)
+        _count(points, self.columns, weights, self._bins, stats)
+        self._totals, self._lowest, self._highest = stats
 
-    def find_isolated(self) -> np.ndarray:
-        """Return a mask of the points that have almost no other points near them."""
-        isolated = np.empty(len(self.points), np.bool_)
-        _mark_isolated(self.counts, self.points, self.columns, isolated)
-        return isolated
+    def find_isolated(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a mask of the points with almost none near them, and the floor of each column.
+
+        The floor is the elevation of the lowest point that is not isolated, or NaN.
+        """
+        isolated, floors = np.empty(len(self.points), np.bool_), np.full_like(self._totals, np.inf)
+        _mark_isolated(self._bins, self.shape[1], self.points, self.columns, isolated, floors)
+        return isolated, np.where(floors < np.inf, floors, np.nan).reshape(self.shape)
 
     def measure_background(self) -> Raster:
         """Return the points per m3 in the air around each place."""
-        least = np.maximum(_SOLID_SHARE * self.totals.ravel(), _MIN_SOLID)
-        canopy = np.full(self.shape, -np.inf, np.float32)
-        bins = self.counts.reshape(-1, _SLICES)
-        _find_canopy(bins, self.points, self.columns, least, canopy.ravel())
-        air = dilate(canopy, math.ceil(_CANOPY_REACH / self.cell)).ravel() + np.float32(_TIP_LENGTH)
+        least, canopy = np.maximum(_SOLID_SHARE * self._totals, _MIN_SOLID), self._highest.copy()
+        _lower_to_solid(self._bins, least, self._lowest, canopy)
+        reach = math.ceil(_CANOPY_REACH / self.cell)
+        air = dilate(canopy.reshape(self.shape), reach).ravel() + np.float32(_TIP_LENGTH)
         sums = np.zeros((3, len(air)), np.float32)
-        _sum_air(bins, self.points, self.columns, air, sums)
+        if (self._highest > air).any():
+            _sum_air(self._bins, self.points, self.columns, air, sums)
         count, lone, heights = map(self._sum_around, sums)
         area = self._area()
         volume = area * np.maximum(2 * heights / count.clip(1), _AIR_DEPTHS[0])
@@ -64,16 +69,14 @@ class Histogram:
 
     def measure_spacing(self, background: Raster) -> Raster:
         """Return the metres between the points around each place, without the `background`."""
-        low, high = np.full((2, self.totals.size), [[np.inf], [-np.inf]], np.float32)
-        np.minimum.at(low, self.columns, self.points[:, 2])
-        np.maximum.at(high, self.columns, self.points[:, 2])
-        strays = background.values * self._sum_around((high - low).clip(0)) * self.cell**2
-        count = self._sum_around(self.totals).clip(1)
+        spans = (self._highest - self._lowest).clip(0)
+        strays = background.values * self._sum_around(spans) * self.cell**2
+        count = self._sum_around(self._totals).clip(1)
         real = np.maximum(count - strays, _MIN_REAL_SHARE * count)
         return Raster(np.sqrt(self._area() / real), background.cell)
 
     def _area(self) -> np.ndarray:
-        return self._sum_around((self.totals > 0) * np.float32(self.cell**2)).clip(1)
+        return self._sum_around((self._totals > 0) * np.float32(self.cell**2)).clip(1)
 
     def _sum_around(self, values: np.ndarray) -> np.ndarray:
         """Return, for each cell of the background, the sum of the columns' values around it."""
@@ -96,32 +99,41 @@ def _count(
     points: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
-    counts: np.ndarray,
-    totals: np.ndarray,
+    bins: np.ndarray,
+    stats: np.ndarray,
 ) -> None:
-    """Add each point's weight to its column, and to its bin up to the most that 16 bits hold."""
+    """Fill the 16-bit bins, and find each column's total weight, lowest z and highest z."""
+    totals, lowest, highest = stats[0], stats[1], stats[2]
     for i in range(len(points)):
-        column, level = columns[i], slice_of(points[i, 2])
-        counts[column, level] = min(counts[column, level] + int(weights[i]), 0xFFFF)
+        column, z = columns[i], points[i, 2]
+        bins[column, slice_of(z)] = min(bins[column, slice_of(z)] + int(weights[i]), 0xFFFF)
         totals[column] += weights[i]
+        lowest[column], highest[column] = min(lowest[column], z), max(highest[column], z)
 
 
 @serial
 def _mark_isolated(
-    counts: np.ndarray, points: np.ndarray, cells: np.ndarray, isolated: np.ndarray
+    bins: np.ndarray,
+    width: int,
+    points: np.ndarray,
+    columns: np.ndarray,
+    isolated: np.ndarray,
+    floors: np.ndarray,
 ) -> None:
     """Mark the points whose bin and its 26 neighbours hold less than a cluster."""
-    rows, columns, _ = counts.shape
-    for i in range(len(cells)):
-        row, column, own = cells[i] // columns, cells[i] % columns, slice_of(points[i, 2])
-        neighbours = int(counts[row, column, own])
+    for i in range(len(points)):
+        column, z = columns[i], points[i, 2]
+        neighbours = int(bins[column, slice_of(z)])
         if neighbours < _MIN_CLUSTER:
-            neighbours = 0
-            for r in range(max(row - 1, 0), min(row + 2, rows)):
-                for c in range(max(column - 1, 0), min(column + 2, columns)):
-                    for level in range(own - 1, own + 2):
-                        neighbours += counts[r, c, level & (_SLICES - 1)]
+            neighbours = _count_beside(bins, column, z)
+        if neighbours < _MIN_CLUSTER:
+            neighbours, north, east = 0, column // width, column % width
+            for r in range(max(north - 1, 0), min(north + 2, len(bins) // width)):
+                for c in range(max(east - 1, 0), min(east + 2, width)):
+                    neighbours += _count_beside(bins, r * width + c, z)
         isolated[i] = neighbours < _MIN_CLUSTER
+        if neighbours >= _MIN_CLUSTER:
+            floors[column] = min(floors[column], z)
 
 
 @serial
@@ -132,14 +144,17 @@ def _count_beside(counts: np.ndarray, column: int, z: float) -> int:
 
 
 @serial
-def _find_canopy(
-    counts: np.ndarray, points: np.ndarray, columns: np.ndarray, least: np.ndarray, tops: np.ndarray
+def _lower_to_solid(
+    bins: np.ndarray, least: np.ndarray, lowest: np.ndarray, tops: np.ndarray
 ) -> None:
-    """Find the elevation of each column's highest point in a solid bin."""
-    for i in range(len(points)):
-        column, z = columns[i], points[i, 2]
-        if z > tops[column] and _count_beside(counts, column, z) >= least[column]:
-            tops[column] = z
+    """Lower each column's top to its highest solid bin, or to minus infinity if it has none."""
+    for column in range(len(bins)):
+        z, tops[column] = tops[column], -np.inf
+        for drop in range(int(min(z - lowest[column], _SLICES)) + 1 if z > -np.inf else 0):
+            is_solid = _count_beside(bins, column, z - drop) >= least[column]
+            if is_solid and bins[column, slice_of(z - drop)]:
+                tops[column] = z - drop
+                break
 
 
 @serial

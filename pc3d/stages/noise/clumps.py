@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from cuda_ops.kernel import serial
-from pc3d.grid import group_argmax, take_or
 from pc3d.stages.noise.background import Histogram, slice_of
 
 _DISTANCES = 2, 4, 8, 12  # metres to the columns that predict the ground
@@ -26,13 +25,11 @@ _MAX_UNDER_SHEET = 0.2  # times the sheet's points, in the slice under the sheet
 _DIRECTIONS = (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)
 
 
-def find_sunken(histogram: Histogram, is_isolated: np.ndarray) -> np.ndarray:
+def find_sunken(histogram: Histogram, floors: np.ndarray) -> np.ndarray:
     """Return a mask of the histogram's points that lie under a sheet of ground."""
     if histogram.cell > _MAX_COLUMN:
-        return np.zeros(len(is_isolated), bool)
-    z, size = histogram.points[:, 2], histogram.totals.size
-    lowest = group_argmax(np.where(is_isolated, np.int32(-1), histogram.columns), size, -z)
-    floors = ground = take_or(z, lowest, np.nan).reshape(histogram.shape)
+        return np.zeros(len(histogram.points), bool)
+    z, ground = histogram.points[:, 2], floors
     steps = np.unique([math.ceil(distance / histogram.cell) for distance in _DISTANCES])
     tolerances = _TOLERANCE + _TOLERANCE_PER_METRE * histogram.cell * steps
     margin, predictions = 2 * steps[-1], np.empty(2 * len(_DIRECTIONS), np.float32)

@@ -34,7 +34,7 @@ def find_floating(
 ) -> np.ndarray:
     """Return a mask of the noise among (n, 3) normalised points. A weight of 0 leaves one out."""
     is_noise = points[:, 2] > MAX_TREE_HEIGHT
-    weights = np.where(is_noise, np.float32(0), weights)
+    weights = weights * ~is_noise
     layers = find_layers(points, weights, extent, spacing)
     stays = _add_held(layers, np.zeros(layers.bodies.max(initial=-1) + 1, bool))
     if stays.all():

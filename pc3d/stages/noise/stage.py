@@ -45,9 +45,9 @@ class FindStrays(TileStage):
 
     def process_tile(self, tile: Tile) -> None:
         cloud, extent, spacing = tile.get(VoxelCloud), tile.extent, tile.profile.spacing
-        usable = np.flatnonzero(cloud.roles != UNUSED)
-        points = tile.points.xyz.take(cloud.voxels.bottom.take(usable), axis=0)
-        weights = cloud.voxels.weight.take(usable)
+        usable = cloud.roles != UNUSED
+        points = tile.points.xyz.take(cloud.voxels.bottom[usable], axis=0)
+        weights = cloud.voxels.weight[usable]
         histogram = Histogram(points, weights, extent, spacing)
         background = histogram.measure_background()
         is_stray = np.zeros(len(cloud.roles), bool)
@@ -57,14 +57,13 @@ class FindStrays(TileStage):
             is_stray[usable] = unsupported = find_unsupported(columns, rates, spacings)
             echoes, surface = find_false_echoes(columns, np.maximum(rates, self.echo_rate), spacing)
             kept = surface | ~(echoes | unsupported)
-            usable = usable[kept]
+            usable[usable] = kept
             histogram = Histogram(points[kept], weights[kept], extent, spacing)
-        is_isolated = histogram.find_isolated()
+        is_isolated, floors = histogram.find_isolated()
         if is_isolated.all():  # a handful of points are all the ground that there is
             is_isolated[:] = False
-        may_be_ground = np.zeros_like(is_stray)
-        may_be_ground[usable] = ~(is_isolated | find_sunken(histogram, is_isolated))
-        tile.put(Strays(may_be_ground, is_stray))
+        usable[usable] = ~(is_isolated | find_sunken(histogram, floors))
+        tile.put(Strays(may_be_ground=usable, is_stray=is_stray))
 
 
 class CheckNoise(Stage):
