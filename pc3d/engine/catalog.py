@@ -112,6 +112,7 @@ def read_header(item: Input, options: InputOptions, work_folder: Path) -> FileHe
             with atomic_path(converted) as draft:
                 formats.convert(item.name, item.path, draft)
         item = Input(item.name, converted)
+    item = replace(item, up=options.up)
     with open_cloud(item, batch=100) as cloud:
         header, first = cloud.header, next(cloud.batches, None)
     xy = np.zeros((1, 2)) if first is None else np.column_stack([first.x, first.y])

@@ -16,9 +16,8 @@ from pyproj.crs.coordinate_operation import UTMConversion
 from pyproj.exceptions import CRSError, ProjError
 
 from pc3d.errors import OptionError, Pc3dError
-from pc3d.io.frame import DEGREE, FOOT, METRE, US_FOOT, Frame, Unit
+from pc3d.io.frame import DEGREE, FOOT, METRE, OPTION_UNITS, US_FOOT, Frame, Unit
 
-_OPTION_UNITS = {"m": METRE, "ft": FOOT, "us-ft": US_FOOT}
 _EPSG_UNITS = {9001: METRE, 9002: FOOT, 9003: US_FOOT, 9005: Unit("Clarke's foot", 0.3047972654)}
 
 # These are the GeoTIFF keys of a LAS header that laspy does not name.
@@ -247,8 +246,8 @@ def _parse_frame(
     crs = declared.crs if user_crs is None else parse_crs(user_crs)
     crs_xy, crs_z = units_of(crs)
     user_xy, user_z = (None, None) if user_crs is None else (crs_xy, crs_z)
-    xy = _OPTION_UNITS.get(units) or user_xy or declared.xy or METRE
-    z = _OPTION_UNITS.get(z_units) or _OPTION_UNITS.get(units) or user_z
+    xy = OPTION_UNITS.get(units) or user_xy or declared.xy or METRE
+    z = OPTION_UNITS.get(z_units) or OPTION_UNITS.get(units) or user_z
     # A header that is wrong about the unit of x and y may be wrong about Z in the same way.
     expected = {FOOT, US_FOOT} if xy in (FOOT, US_FOOT) else {_implied_z_unit(xy)}
     if not z and declared.z and declared.z == declared.xy and declared.z not in expected:

@@ -31,6 +31,15 @@ FOOT = Unit("foot", 0.3048)
 US_FOOT = Unit("US survey foot", 1200 / 3937)
 DEGREE = Unit("degree", 111_000.0)  # roughly, from south to north
 
+OPTION_UNITS = {  # by the value of --units or --z-units
+    "m": METRE,
+    "ft": FOOT,
+    "us-ft": US_FOOT,
+    "dm": Unit("decimetre", 0.1),
+    "cm": Unit("centimetre", 0.01),
+    "mm": Unit("millimetre", 0.001),
+}
+
 
 @dataclass(frozen=True)
 class Frame:

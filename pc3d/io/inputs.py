@@ -35,6 +35,7 @@ class Input:
 
     name: str  # what messages call the cloud
     source: Path | laspy.LasData  # a path is absolute, so that any worker can open it
+    up: str = "z"  # the file's axis that is read as Z
 
     @property
     def path(self) -> Path | None:

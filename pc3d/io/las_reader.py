@@ -4,7 +4,7 @@ import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -16,6 +16,7 @@ from laspy.vlrs.vlrlist import VLRList
 
 from pc3d.errors import DamagedError, Pc3dError, cause_of
 from pc3d.io import formats
+from pc3d.io.axes import turn_upright
 from pc3d.io.inputs import Input, Source, list_inputs
 
 _MAX_POINTS = 10**12  # in one file
@@ -63,6 +64,15 @@ def batch_size_for(record_size: int) -> int:
 @contextmanager
 def open_cloud(cloud_input: Input, batch: int = 0) -> Iterator[Cloud]:
     """Open a cloud of any format, to read `batch` points at a time, or a suitable number if 0."""
+    with _open_as_stored(cloud_input, batch) as cloud:
+        if cloud_input.up in ("z", "auto"):
+            yield cloud
+        else:
+            yield Cloud(cloud.path, *turn_upright(cloud.header, cloud.batches, cloud_input.up))
+
+
+@contextmanager
+def _open_as_stored(cloud_input: Input, batch: int) -> Iterator[Cloud]:
     name, source = cloud_input.name, cloud_input.source
     if isinstance(source, laspy.LasData):
         header = source.header.copy()
@@ -84,10 +94,10 @@ def open_cloud(cloud_input: Input, batch: int = 0) -> Iterator[Cloud]:
         yield Cloud(path, reader.header, _read_batches(name, stream, reader, chunks, step))
 
 
-def read_clouds(source: Source) -> Iterator[laspy.LasData]:
+def read_clouds(source: Source, up: str = "z") -> Iterator[laspy.LasData]:
     """Yield each cloud of a source with all of its points in memory."""
     for cloud_input in list_inputs(source):
-        with open_cloud(cloud_input) as cloud:
+        with open_cloud(replace(cloud_input, up=up)) as cloud:
             point_format = cloud.header.point_format
             arrays = [np.empty(0, point_format.dtype()), *(batch.array for batch in cloud.batches)]
         points = laspy.PackedPointRecord(np.concatenate(arrays), point_format)

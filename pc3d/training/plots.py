@@ -100,7 +100,8 @@ class Vegetation:
 def read_vegetation(cloud: Path, options: InputOptions) -> Vegetation:
     """Find a cloud's ground, and return the points that could belong to trees."""
     with progress.muted():
-        terrain, (las,) = ground(cloud, **options.subset(InputOptions)), read_clouds(cloud)
+        terrain = ground(cloud, **options.subset(InputOptions))
+    (las,) = read_clouds(cloud, options.up)
     frame = Frame.from_json(terrain.run["frame"])
     skipped = np.isin(terrain.classes, _SKIPPED_CLASSES) | np.asarray(las.withheld, bool)
     usable = (terrain.heights > _MIN_HEIGHT) & ~skipped

@@ -111,6 +111,7 @@ def open_compared_input(source: Source, ordinal: str) -> ComparedInput:
     clouds = [Path(entry["file"] or "") for entry in stored.inputs]
     if not _is_unchanged_input(clouds, stored):
         clouds = [stored.folder / (entry["output"] or "") for entry in stored.inputs]
+        reading.pop("up", None)  # the written points are upright
     if not all(cloud.is_file() for cloud in clouds):
         raise Pc3dError(
             f"{stored.folder}: the result has no points file, and its input has changed or is "

@@ -67,7 +67,7 @@ def shrink(rgba: np.ndarray) -> np.ndarray:
 
 def _read_points(path: Path, options: InputOptions) -> tuple[np.ndarray, float]:
     """Return a tree's (n, 4) x, y, z and intensity, and its height."""
-    (las,) = read_clouds(path)
+    (las,) = read_clouds(path, options.up)
     frame = cached_frame(las.header, options.crs, options.units, options.z_units)
     is_ground = np.asarray(las.classification) == GROUND_CLASS
     is_ignored = np.isin(las.classification, options.ignore_classes)
