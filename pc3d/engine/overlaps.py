@@ -29,8 +29,8 @@ class VerticalOffset:
     metres: float  # that the second lies above the first
 
 
-def shared_blocks(store: Store) -> dict[tuple[int, int], Store]:
-    """Return some of the blocks that overlapping files share, by pair of file numbers."""
+def shared_blocks(store: Store, most: int | None = _MAX_BLOCKS) -> dict[tuple[int, int], Store]:
+    """Return some or all of the blocks that overlapping files share, by pair of file numbers."""
     if len(store.files) < 2:
         return {}
     runs = store.runs  # by block, and within a block by file
@@ -46,7 +46,7 @@ def shared_blocks(store: Store) -> dict[tuple[int, int], Store]:
     shared = {}
     for pair in np.argsort(-np.bincount(pair_of), kind="stable")[:_MAX_PAIRS]:
         blocks = overlaps[pair_of == pair]
-        stride = math.ceil(len(blocks) / _MAX_BLOCKS)
+        stride = math.ceil(len(blocks) / most) if most else 1
         rows = (runs[starts[block] : stops[block + 1]] for block in blocks[::stride])
         shared[tuple(pairs[pair].tolist())] = store.subset(np.concatenate([*rows]))
     return shared

@@ -21,6 +21,7 @@ from pc3d.io.staging import RUN_FILE
 from pc3d.jobs.options import GroundOptions
 from pc3d.options import with_source_and_options
 from pc3d.result import Ground
+from pc3d.stages.checks.stage import CheckForest
 from pc3d.stages.noise.stage import FindStrays
 from pc3d.stages.noise.towers import JudgeTowers
 from pc3d.stages.normalisation import LabelPoints, Normalise
@@ -50,7 +51,7 @@ def ground(source: Source, options: GroundOptions) -> Ground:
 def ground_stages(options: GroundOptions, reader: ReadSurvey | None = None) -> list[Stage]:
     """Return the stages of the `ground` job."""
     return [
-        reader or ReadSurvey(read_area(options.area)),
+        *([reader] if reader else [ReadSurvey(read_area(options.area)), CheckForest()]),
         JudgeTowers(),
         Thin(),
         FindStrays(),

@@ -14,6 +14,7 @@ from pc3d.io.options import InputOptions
 from pc3d.methods import DEFAULT_METHOD
 from pc3d.options import with_source_and_options
 from pc3d.parallel import count_cores
+from pc3d.stages.checks.stage import find_fault
 from pc3d.stages.reading import DEGREES_REFUSAL, describe_input
 from pc3d.stages.segmentation import describe_sparseness
 from pc3d.stages.terrain.stage import choose_ground
@@ -26,6 +27,7 @@ def info(source: Source, options: InputOptions) -> dict[str, Any]:
     with open_workspace(None) as workspace, thread_runner(count_cores(), None) as runner:
         catalog = build_catalog(source_name(source), inputs, options, workspace, runner)
         survey = scan_survey(catalog, workspace, runner)
+        refusal = DEGREES_REFUSAL if survey.in_degrees else find_fault(survey, options, runner)
     profile, files = survey.profile, [*survey.files.values()]
     plan: dict[str, Any] = {
         "ground": choose_ground(profile),
@@ -46,7 +48,7 @@ def info(source: Source, options: InputOptions) -> dict[str, Any]:
         "classes": {str(code): int(count) for code, count in enumerate(class_counts) if count},
         **survey.describe(),
         **plan,
-        "refusal": DEGREES_REFUSAL if survey.in_degrees else None,
+        "refusal": refusal,
         "failed": [*survey.failures.values()],
         "notes": notes,
     }

@@ -12,6 +12,7 @@ from pc3d.result import Segmentation
 from pc3d.stages.allometry.equations import parse_allometries
 from pc3d.stages.allometry.stage import ApplyAllometry, FitAllometry
 from pc3d.stages.attributes.stage import MeasureTrees, SummariseTrees
+from pc3d.stages.checks.stage import CheckForest
 from pc3d.stages.classification.classifier import HEALTH, SPECIES
 from pc3d.stages.classification.stage import ClassifyHealthIfVisible, ClassifyTrees
 from pc3d.stages.imagery.crown_views import MeasureColours
@@ -56,6 +57,7 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
     named = options.named_columns
     stages = [
         ReadSurvey(read_area(options.area) or area),
+        CheckForest(),
         JudgeTowers(),
         Thin(),
         FindStrays(),

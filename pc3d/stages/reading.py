@@ -21,7 +21,6 @@ DEGREES_REFUSAL = (
 _LONG_JOB = 20_000_000  # points; the work on so many is kept even after a refusal
 _MIN_AREA = 50  # m2; a smaller area may lie between the points by chance
 _MAX_SEAM = 60  # metres of elevation between two files that touch; no cliff follows a file's edge
-_MAX_OFFSET = 1  # metres of elevation between two files that overlap
 _NOTED_OFFSET = 0.3  # metres
 _NEAR_GROUND = 3  # metres; many canopy height models leave out what is under 2 m
 
@@ -107,7 +106,7 @@ def describe_input(survey: Survey) -> list[str]:
             "other files."
         )
     if survey.offset and abs(survey.offset.metres) > _NOTED_OFFSET:
-        notes.append(f"{_describe_offset(survey)}, so heights may be off by that much.")
+        notes.append(f"{describe_offset(survey)}, so heights may be off by that much.")
     lowest = survey.corners[0, 2] * frame.z.metres
     if survey.profile.normalised and lowest > _NEAR_GROUND:
         notes.append(
@@ -131,12 +130,6 @@ def _check(survey: Survey) -> None:
             "files are in different coordinate systems"
         )
     _check_seams(survey)
-    if survey.offset and abs(survey.offset.metres) > _MAX_OFFSET:
-        raise Pc3dError(
-            f"{_describe_offset(survey)}, so one file is normalised or on another vertical datum. "
-            "Bring the files to one level to segment them together, or use `pc3d compare`, which "
-            "measures the shift"
-        )
 
 
 def _check_seams(survey: Survey) -> None:
@@ -156,7 +149,8 @@ def _check_seams(survey: Survey) -> None:
             )
 
 
-def _describe_offset(survey: Survey) -> str:
+def describe_offset(survey: Survey) -> str:
+    """Return the words for the vertical offset between two files of a survey."""
     assert survey.offset
     first, second = survey.files[survey.offset.first].name, survey.files[survey.offset.second].name
     side = "above" if survey.offset.metres > 0 else "below"

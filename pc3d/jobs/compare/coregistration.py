@@ -20,6 +20,7 @@ from pc3d.io.frame import Frame, describe_box
 from pc3d.io.layers import Layer
 from pc3d.io.mosaic import Mosaic
 from pc3d.profile import Profile
+from pc3d.stages.checks.stage import refuse_unless_forest
 from pc3d.stages.reading import ReadSurvey
 from pc3d.stages.terrain.datum import estimate_datum
 
@@ -70,6 +71,7 @@ class ReadCoregistered(ReadSurvey):
         if not (nearby := catalog.near(unshifted)).headers:
             raise self._no_overlap(catalog.name, frame, catalog.bounds.tolist())
         survey = self.scan(job, nearby)
+        refuse_unless_forest(job, survey)  # before a fault is mistaken for a shift
         self._check_levels(survey)
         if not len(survey.store.runs_under((extent if is_known else unshifted).bounds)):
             raise self._no_overlap(catalog.name, frame, survey.bounds)

@@ -1,0 +1,1 @@
+"""Checks that a survey can be a forest as its files declare it."""
