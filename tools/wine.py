@@ -30,10 +30,11 @@ WINDOWS_ONLY = "colorama", "tzdata"
 EXTRAS = "dask", "open3d"
 TEST_TOOLS = "openpyxl", "pip", "pytest", "setuptools"
 
-SITE_CUSTOMIZE = """import sys, time, _winapi
+SITE_CUSTOMIZE = """import ctypes, sys, time, _winapi
 sys.modules["_wmi"] = None  # Wine 8 lacks this, and CopyFile2
 del _winapi.CopyFile2
 time.time = lambda clock=time.time: clock() * 64 // 1 / 64  # Dask waits for Windows' coarse ticks
+ctypes.windll.user32.GetDesktopWindow()  # if a child started the desktop, that would keep its pipes
 """
 # Rust libraries such as lazrs need this function, which Wine 8 lacks too.
 RANDOM_BYTES = """#include <windows.h>
