@@ -61,7 +61,6 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
         JudgeTowers(),
         Thin(),
         FindStrays(),
-        CheckNoise(),
         terrain_stage(options),
         imagery,
         Normalise(min_height),
@@ -73,6 +72,7 @@ def segment_stages(options: SegmentOptions, area: Layer | None = None) -> list[S
         MeasureTrees(),
         stems,
         LabelPoints(),
+        CheckNoise(),  # after the checks of the terrain, since a wrong terrain makes noise too
         species,
         _health_stage(options, imagery),
         MeasureColours(imagery),
