@@ -140,6 +140,11 @@ def test_a_lying_cloud_is_refused_with_its_axis(stand, up):
     assert pc3d.info(lying, up="z", units="m")["refusal"] is None
 
 
+def test_a_long_lying_survey_is_not_taken_for_a_stretched_one(stand):
+    survey = np.concatenate([np.add(stand, [0, 64 * row, 3 * row]) for row in range(10)])
+    assert "Y is up" in pc3d.info(survey[:, [0, 2, 1]] * [1, 1, -1])["refusal"]
+
+
 @pytest.mark.parametrize("form", ["columns swapped", "put on the map while lying"])
 def test_a_turned_cloud_has_the_same_trees_in_the_same_places(tmp_path, form):
     xyz = cones()[0]

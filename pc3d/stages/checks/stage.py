@@ -16,7 +16,7 @@ from pc3d.io.frame import FOOT, OPTION_UNITS, US_FOOT, Frame
 from pc3d.io.options import InputOptions
 from pc3d.stages.checks.alignment import find_misalignment
 from pc3d.stages.checks.stretch import find_tall_trees
-from pc3d.stages.checks.upright import UPRIGHT, find_up
+from pc3d.stages.checks.upright import UPRIGHT, find_up, has_floor
 
 _SQUARES = 2  # that show the unit and the axes
 _DENSITY = 40  # points per m2, which are enough to show the floor of a small plot
@@ -73,7 +73,8 @@ def _wrong_frame(
     ups = _agreed_up(map(_cube, squares, stores, boxes)) if options.up == "auto" else UPRIGHT
     if stretched and ups and ups != UPRIGHT:  # a slice of a stretched cloud can seem to lie
         squeeze = np.array([1, 1, _USUAL_HEIGHT / stretched.height], np.float32)
-        if _agreed_up(xyz * squeeze for xyz in squares) == UPRIGHT:
+        squeezed = [xyz * squeeze for xyz in squares]
+        if any(map(has_floor, squeezed)) or (len(ups) > 1 and _agreed_up(squeezed) == UPRIGHT):
             ups = UPRIGHT
     if ups and ups != UPRIGHT:
         return _describe_axis(ups)

@@ -69,6 +69,11 @@ def find_up(xyz: np.ndarray) -> list[str]:
     return UPRIGHT if upright.sheet > _FLOOR or along_z < _PLAINLY_EVEN else []
 
 
+def has_floor(xyz: np.ndarray) -> bool:
+    """Return whether the points plainly stand on a floor, with Z up."""
+    return bool(_View(xyz[:: len(xyz) // _MAX_POINTS + 1], "z").floor > _OPEN_GROUND)
+
+
 class _View:
     """What the points show if one axis is taken to be up. The figures are shares of the cells."""
 
