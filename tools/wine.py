@@ -28,7 +28,7 @@ ENVIRONMENT = os.environ | {
 # pip reads the conditions of a dependency for the system that pip runs on, and so misses these.
 WINDOWS_ONLY = "colorama", "tzdata"
 EXTRAS = "dask", "open3d"
-TEST_TOOLS = "openpyxl", "pip", "pytest", "setuptools"
+TEST_TOOLS = "onnx", "openpyxl", "pip", "pytest", "setuptools"
 
 SITE_CUSTOMIZE = """import ctypes, sys, time, _winapi
 sys.modules["_wmi"] = None  # Wine 8 lacks this, and CopyFile2

@@ -13,7 +13,8 @@ from tests.helpers import HOSTILE, cones, write_las
 @pytest.fixture(scope="session")
 def shared_five_trees(tmp_path_factory):
     folder = tmp_path_factory.mktemp("private place")
-    cloud = write_las(folder / "<b>plot&.laz", cones()[0])
+    name = "plot&.laz" if os.name == "nt" else "<b>plot&.laz"  # Windows has no such names
+    cloud = write_las(folder / name, cones()[0])
     return pc3d.segment(cloud, folder / "results", method="watershed").folder
 
 
