@@ -17,6 +17,7 @@ from pc3d.io.options import InputOptions
 from pc3d.stages.checks.alignment import find_misalignment
 from pc3d.stages.checks.stretch import find_tall_trees
 from pc3d.stages.checks.upright import UPRIGHT, find_up, has_floor
+from pc3d.stages.noise.echoes import measure_echo_rate
 
 _SQUARES = 2  # that show the unit and the axes
 _DENSITY = 40  # points per m2, which are enough to show the floor of a small plot
@@ -51,9 +52,13 @@ def find_fault(
     _, corners = sample_squares(store, runs, _SQUARES)
     boxes = [tuple(box) for box in np.c_[corners, corners + SQUARE_SIDE].tolist()]
     wide = [store.subset(store.runs_in(buffer_box(box, _CUBE_REACH))) for box in boxes]
-    if fault := runner.run(partial(_wrong_frame, wide, boxes, survey.frame, options)):
+    fault = runner.run(partial(_wrong_frame, wide, boxes, survey.frame, options))
+    if fault and fault != _describe_axis(["-z"]):
         return fault
-    return None if options.allow_misaligned else find_misalignment(survey, runs, runner)
+    if not fault and not options.allow_misaligned:
+        fault = find_misalignment(survey, runs, runner)
+    # False echoes under the ground look like a second ground, or like trees that hang from it.
+    return fault if fault and not measure_echo_rate(survey, runner) else None
 
 
 def _wrong_frame(

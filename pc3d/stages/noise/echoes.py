@@ -5,15 +5,19 @@ That sheet may be foliage. The points under it are false echoes only if they lie
 neither ground nor plants do.
 """
 
+from functools import partial
+
 import numpy as np
 
-from pc3d.engine.store import Store, block_corners
+from pc3d.engine.runners import Runner
+from pc3d.engine.sampling import sample_blocks
+from pc3d.engine.store import USABLE, Store, block_corners
+from pc3d.engine.survey import Survey
 from pc3d.grid import power_of_two
 from pc3d.point_classes import UNUSED
 from pc3d.voxels import BLOCK
 
-SQUARES = 32  # that are searched at most
-
+_SQUARES = 32  # that are searched at most
 _CLEAN_SHEETS = 14  # if so many sheets have no echoes under them, the search ends
 _MIN_NOISY = 4, 0.15  # the number and the share of the sheets that must have echoes under them
 _SQUARE_SPACINGS = 16  # the side of a square, in point spacings
@@ -30,8 +34,16 @@ _BINS = 3  # along a square's side, in which pairs of echoes are counted; a bin 
 _MAX_CLUMPING = 1.4  # times the pairs that points at random would have
 
 
-def measure_echo_rate(store: Store, spacing: float) -> float:
+def measure_echo_rate(survey: Survey, runner: Runner) -> float:
     """Return the usual number of points per m3 under the ground, which is 0 in a clean survey."""
+    store = survey.store
+    if not len(runs := store.runs[store.runs[:, USABLE] > 0]):
+        return 0.0
+    sample = store.subset(sample_blocks(runs, 0, _SQUARES, _SQUARES))
+    return runner.run(partial(_rate_of_sample, sample, survey.profile.spacing))
+
+
+def _rate_of_sample(store: Store, spacing: float) -> float:
     side = int(power_of_two(_SQUARE_SPACINGS * spacing, 8, BLOCK))
     offsets = np.mgrid[:BLOCK:side, :BLOCK:side].reshape(2, -1).T
     corners = (np.unique(block_corners(store.runs), axis=0)[:, None] + offsets).reshape(-1, 2)
@@ -44,7 +56,7 @@ def measure_echo_rate(store: Store, spacing: float) -> float:
         searched += 1
         if (depths := _depths_under_sheet(xyz)) is not None:
             rates.append(_rate_if_random(xyz, depths, side))
-        if searched == SQUARES or (len(rates) == _CLEAN_SHEETS and not any(rates)):
+        if searched == _SQUARES or (len(rates) == _CLEAN_SHEETS and not any(rates)):
             break
     noisy = [rate for rate in rates if rate]
     is_noisy = len(noisy) >= max(_MIN_NOISY[0], _MIN_NOISY[1] * len(rates))

@@ -1,19 +1,16 @@
 """The stage that finds stray points, before they can mislead the search for the ground."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
-from pc3d.engine.sampling import sample_blocks
 from pc3d.engine.stage import Job, Stage, TileStage
-from pc3d.engine.store import USABLE
 from pc3d.engine.tile import Tile
 from pc3d.errors import Pc3dError
 from pc3d.point_classes import NOISE, UNUSED
 from pc3d.stages.noise.background import Histogram
 from pc3d.stages.noise.clumps import find_sunken
-from pc3d.stages.noise.echoes import SQUARES, measure_echo_rate
+from pc3d.stages.noise.echoes import measure_echo_rate
 from pc3d.stages.noise.support import find_false_echoes, find_unsupported, sort_into_columns
 from pc3d.stages.thinning import VoxelCloud
 from pc3d.tree_table import MAX_TREE_HEIGHT
@@ -38,10 +35,7 @@ class FindStrays(TileStage):
     echo_rate: float = field(default=0.0, init=False)  # points per m3 under the ground
 
     def prepare(self, job: Job) -> None:
-        store, spacing = job.survey.store, job.survey.profile.spacing
-        if len(runs := store.runs[store.runs[:, USABLE] > 0]):
-            sample = store.subset(sample_blocks(runs, 0, SQUARES, SQUARES))
-            self.echo_rate = job.runner.run(partial(measure_echo_rate, sample, spacing))
+        self.echo_rate = measure_echo_rate(job.survey, job.runner)
 
     def process_tile(self, tile: Tile) -> None:
         cloud, extent, spacing = tile.get(VoxelCloud), tile.extent, tile.profile.spacing
