@@ -32,10 +32,12 @@ _WOODED = 0.15  # of the cells, that hold a tree; a wall or a cliff has fewer
 _LEAD = 2.2  # times what the rival view shows, that a view must show
 
 _EVEN_POINTS = 30  # in each cell in which evenness is measured
+_MIN_EVEN_POINTS = 2500  # in a cloud; a few scattered crowns may look even from any side
 _MAX_CELLS_ACROSS = 20
-_EVEN = 3.5  # a full cell has at most so many times the points of a thin cell, seen from above
+_EVEN = 3.0  # a full cell has at most so many times the points of a thin cell, seen from above
 _PLAINLY_EVEN = 1.8  # no view from the side is so even
 _EVEN_LEAD = 1.5  # times as uneven, that the view along Z must be
+_LAYERS = 8  # in which points are counted along an axis
 _MIN_PLOT = 20  # metres across; a smaller cloud may be one crown, which is even from any side
 
 
@@ -52,7 +54,14 @@ def find_up(xyz: np.ndarray) -> list[str]:
         axis = min("xy", key=lambda up: _unevenness(views[up].xy))
         view = views[axis]
         is_even = _unevenness(view.xy) < min(_EVEN, along_z / _EVEN_LEAD)
-        if is_even and view.width > _MIN_PLOT and view.wooded > _WOODED:
+        # Crowns without their ground are uneven from above too, but they still form a layer in Z.
+        is_even &= _layering(cube[:, "xy".index(axis)]) > _LEAD * _layering(cube[:, 2])
+        if (
+            is_even
+            and len(cube) > _MIN_EVEN_POINTS
+            and view.width > _MIN_PLOT
+            and view.wooded > _WOODED
+        ):
             worse, better = sorted([axis, f"-{axis}"], key=lambda up: views[up].floor)
             is_clear = views[better].floor > max(_HIDDEN_FLOOR, _LEAD * views[worse].floor)
             return [better] if is_clear else [axis, f"-{axis}"]
@@ -102,6 +111,12 @@ def _quarters(xyz: np.ndarray, cells: np.ndarray, cell: float, count: int) -> np
     """Return how many quarters of each cell hold points. A lying stem fills no more than two."""
     quarters = (2 * xyz[:, :2] / cell).astype(np.int32) % 2 @ [1, 2]
     return (np.bincount(4 * cells + quarters, minlength=4 * count).reshape(-1, 4) > 0).sum(1)
+
+
+def _layering(values: np.ndarray) -> float:
+    """Return how unevenly the points are spread along one axis."""
+    counts = np.histogram(values, _LAYERS, np.percentile(values, [0.2, 99.8]))[0]
+    return float(counts.std() / counts.mean())
 
 
 def _unevenness(xy: np.ndarray) -> float:
