@@ -67,7 +67,7 @@ class Raster:
 
     def slope(self) -> "Raster":
         """Return the slope of each cell, as rise over run."""
-        padded = np.pad(self.values, 1, mode="edge")
+        padded = _repeat_edges(self.values)
         east, north = padded[1:-1, 2:] - padded[1:-1, :-2], padded[2:, 1:-1] - padded[:-2, 1:-1]
         return Raster(np.sqrt(east * east + north * north) / (2 * self.cell), self.cell)
 
@@ -123,7 +123,7 @@ def lowest_in_cells(points: np.ndarray, z: np.ndarray, extent: Extent, cell: flo
 def smooth(values: np.ndarray, passes: int = 1) -> np.ndarray:
     """Blur a grid with a 1-2-1 filter. Each pass adds half a square cell of variance."""
     for _ in range(passes):
-        padded = np.pad(values, 1, mode="edge")
+        padded = _repeat_edges(values)
         rows = padded[:-2] + padded[2:] + 2 * padded[1:-1]
         values = (rows[:, :-2] + rows[:, 2:] + 2 * rows[:, 1:-1]) / 16
     return values
@@ -132,10 +132,19 @@ def smooth(values: np.ndarray, passes: int = 1) -> np.ndarray:
 def dilate(values: np.ndarray, passes: int = 1) -> np.ndarray:
     """Return a grid with the highest value within `passes` cells of each cell, in a square."""
     for _ in range(passes):
-        padded = np.pad(values, 1, mode="edge")
+        padded = _repeat_edges(values)
         rows = np.maximum(np.maximum(padded[:-2], padded[2:]), padded[1:-1])
         values = np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1])
     return values
+
+
+def _repeat_edges(values: np.ndarray) -> np.ndarray:
+    """Pad a grid by one cell. On a tile's small grids, `np.pad` takes several times as long."""
+    padded = np.empty((len(values) + 2, values.shape[1] + 2), values.dtype)
+    padded[1:-1, 1:-1] = values
+    padded[0], padded[-1] = padded[1], padded[-2]
+    padded[:, 0], padded[:, -1] = padded[:, 1], padded[:, -2]
+    return padded
 
 
 @serial
