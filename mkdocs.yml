@@ -61,6 +61,6 @@ nav:
       - reference.md
       - glossary.md
       - measurements.md
-      - Built-in models: [models/segmenter/README.md, models/health/README.md, models/crowns/README.md]
+      - Built-in models: [models/segmenter/README.md, models/health/README.md, models/crowns/README.md, models/terrain/README.md]
       - CHANGELOG.md
   - Programming: [python.md, api.md, architecture.md, extend.md]

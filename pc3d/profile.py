@@ -21,6 +21,8 @@ class Profile:
     multiple_returns: bool  # the sensor is a laser, which sees through foliage
     ground_class: bool  # the files have a ground class that can be relied on
     normalised: bool  # Z is already height above ground
+    lattice: bool = False  # the points are the cells of a raster
+    last_returns: bool = False  # the files tell a pulse's last return from its earlier returns
 
     @property
     def spacing(self) -> float:

@@ -12,9 +12,9 @@ COLUMNS = {
     "`--method stems`, the top of a flat or broken crown lies on the crown's fitted axis.",
     "y": "The northing of the tree's top.",
     "height_m": "The height of the tree's top above the terrain under the top. It is blank "
-    "where no ground was seen nearby.",
-    "ground_z": "The elevation of the terrain under the tree's top. It is blank where no "
-    "ground was seen nearby.",
+    "where the terrain may be more than 2 m wrong.",
+    "ground_z": "The elevation of the terrain under the tree's top. It is blank where the "
+    "terrain may be more than 2 m wrong.",
     "crown_area_m2": "The area of the crown's polygon.",
     "crown_diameter_m": "The diameter of a circle with the same area as the crown.",
     "crown_base_m": "The height below which a tenth of the tree's points lie. With `--method "

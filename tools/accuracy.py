@@ -28,7 +28,7 @@ from pc3d.jobs.ranking import was_trained_on
 from pc3d.methods import METHODS
 from pc3d.point_classes import GROUND_CLASS
 from pc3d.reporting.training_summary import describe_training
-from pc3d.stages.terrain.ground import FILTERS
+from pc3d.stages.terrain.filters import FILTERS
 from pc3d.training.plots import find_files
 from tools.benchmark import EXISTING_PATH
 from tools.sites import score_sites

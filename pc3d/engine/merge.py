@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,14 @@ class TileIds:
     def read(self) -> np.ndarray:
         """Return the ids, with 0 for a tree that is not in the tree table."""
         return np.fromfile(self.ids_path, np.int32, self.count, offset=4 * self.start)
+
+
+class PointSample(NamedTuple):
+    """The results for some points, by which the stages check a job as a whole."""
+
+    heights: np.ndarray  # NaN where there is no terrain
+    classes: np.ndarray
+    is_guess: np.ndarray  # the height is blank in the outputs, because it may be wrong
 
 
 class MergedTiles:
@@ -100,10 +109,11 @@ class MergedTiles:
         return sum(tile.summary.columns.get(column, 0) for tile in self.tiles)
 
     @cached_property
-    def sample(self) -> list[np.ndarray]:
-        """The heights and the classes of some points from all over the survey."""
-        samples = [tile.read("sampled_heights", "sampled_classes") for tile in self.tiles]
-        return [np.concatenate(arrays) for arrays in zip([np.empty(0)] * 2, *samples, strict=True)]
+    def sample(self) -> PointSample:
+        """Some points from all over the survey."""
+        names = "sampled_heights", "sampled_classes", "sampled_guesses"
+        samples = [[np.empty(0, bool)] * 3, *(tile.read(*names) for tile in self.tiles)]
+        return PointSample(*map(np.concatenate, zip(*samples, strict=True)))
 
     @property
     def seconds(self) -> Counter[str]:

@@ -5,15 +5,28 @@ from functools import partial
 
 import numpy as np
 
-from pc3d.engine.lattice import is_canopy_height_model
+from pc3d.engine.lattice import is_canopy_height_model, is_lattice
+from pc3d.engine.level_cut import could_be_cut, is_cut_level
 from pc3d.engine.runners import Runner
 from pc3d.engine.sampling import block_keys, sample_blocks
-from pc3d.engine.store import COLUMN, COVER, GROUND_POINTS, ROW, START, STOP, USABLE, Store
+from pc3d.engine.store import (
+    COLUMN,
+    COVER,
+    GROUND_POINTS,
+    ROW,
+    START,
+    STOP,
+    USABLE,
+    Points,
+    Store,
+    block_corners,
+)
 from pc3d.point_classes import GROUND, UNUSED
 from pc3d.profile import Profile
 from pc3d.voxels import BLOCK
 
 _SAMPLED_POINTS = 150_000
+_SAMPLE_SIDE = 100  # blocks along the side of the square into which the sample is moved
 _REGION = 32  # blocks: about half a kilometre
 _MAX_STRAYS = 100  # points in a region and its neighbours that can be strays
 _POINTS_PER_CELL = 4  # cells that hold so many points on average are seldom empty by chance
@@ -43,7 +56,7 @@ def measure_profile(store: Store, multiple_returns: bool, runner: Runner) -> Pro
     runs = store.runs[store.runs[:, USABLE] > 0]
     if not len(runs):
         return Profile(1.0, 0.0, multiple_returns, ground_class=False, normalised=False)
-    sample = store.subset(sample_blocks(runs, _SAMPLED_POINTS, 6, 10_000))
+    sample = store.subset(sample_blocks(runs, _SAMPLED_POINTS, 6, _SAMPLE_SIDE**2))
     count, area = int(runs[:, USABLE].sum()), _covered_area(runs)
     profile = runner.run(partial(_profile_of_sample, sample, count, area, multiple_returns))
     is_everywhere = _has_ground_everywhere(runs, profile.spacing)
@@ -51,7 +64,8 @@ def measure_profile(store: Store, multiple_returns: bool, runner: Runner) -> Pro
 
 
 def _profile_of_sample(sample: Store, count: int, area: float, multiple_returns: bool) -> Profile:
-    xyz, roles = _fetch_side_by_side(sample)
+    points = _fetch_side_by_side(sample)
+    xyz, roles = points.xyz[points.roles != UNUSED], points.roles[points.roles != UNUSED]
     hashes = xyz.view(np.uint32) @ np.array([1, 2**21 + 7, 2**43 + 5], np.uint64)
     density = count * len(np.unique(hashes)) / len(xyz) / area  # duplicates do not count
 
@@ -60,7 +74,8 @@ def _profile_of_sample(sample: Store, count: int, area: float, multiple_returns:
     z = xyz[:, 2]
     lowest = _cell_minima(cells, z)
     normalised = _lies_on_zero(lowest, _cell_minima(cells, abs(z)))
-    if not normalised and not multiple_returns:
+    lattice = not multiple_returns and is_lattice(xyz[:, :2])
+    if lattice and not normalised:
         highest = -_cell_minima(cells, -z)
         normalised = is_canopy_height_model(xyz, np.bincount(cells), lowest, highest)
 
@@ -68,7 +83,12 @@ def _profile_of_sample(sample: Store, count: int, area: float, multiple_returns:
     ground_tops = -_cell_minima(cells, np.where(roles == GROUND, -z, np.float32("inf")))
     depths = (ground_tops - lowest)[np.isfinite(ground_tops)]
     ground_class = bool(len(depths) and (depths < 2 + cell).mean() > _GROUND_AT_BOTTOM)
-    return Profile(float(density), area, multiple_returns, ground_class, normalised)
+    if not normalised and not ground_class and could_be_cut(z):
+        normalised = is_cut_level(_move_back(xyz, sample), lowest[cells])
+    last_returns = multiple_returns and bool(points.went_on.any())
+    return Profile(
+        float(density), area, multiple_returns, ground_class, normalised, lattice, last_returns
+    )
 
 
 def _lies_on_zero(lowest: np.ndarray, distance_to_zero: np.ndarray) -> bool:
@@ -97,14 +117,20 @@ def _covered_area(runs: np.ndarray) -> float:
     return float(len(cover) * BLOCK**2)
 
 
-def _fetch_side_by_side(store: Store) -> tuple[np.ndarray, np.ndarray]:
-    """Return the usable points and their roles, with the scattered blocks moved together."""
+def _fetch_side_by_side(store: Store) -> Points:
+    """Return a store's points, with the scattered blocks moved together."""
     runs = store.runs.copy()
     _, block_of_run = np.unique(block_keys(runs), return_inverse=True)
-    runs[:, ROW], runs[:, COLUMN] = np.divmod(block_of_run, 100)
-    points = store.fetch(runs, (0, 0, 100 * BLOCK, 100 * BLOCK), np.zeros(2, np.int64))
-    is_usable = points.roles != UNUSED
-    return points.xyz[is_usable], points.roles[is_usable]
+    runs[:, ROW], runs[:, COLUMN] = np.divmod(block_of_run, _SAMPLE_SIDE)
+    side = _SAMPLE_SIDE * BLOCK
+    return store.fetch(runs, (0, 0, side, side), np.zeros(2, np.int64))
+
+
+def _move_back(xyz: np.ndarray, store: Store) -> np.ndarray:
+    """Return the points of `_fetch_side_by_side` at their places in the survey."""
+    corners = block_corners(store.runs[np.unique(block_keys(store.runs), return_index=True)[1]])
+    places, within = np.divmod(xyz[:, :2], BLOCK)
+    return np.c_[corners[places.astype(int) @ [1, _SAMPLE_SIDE]] + within, xyz[:, 2]]
 
 
 def _has_ground_everywhere(runs: np.ndarray, spacing: float) -> bool:

@@ -181,8 +181,11 @@ class FileScanner:
         """Sort one thread's part of a batch. Return the part's runs, classes and statistics."""
         part, frame = batch[start : start + _POINTS_PER_THREAD], self.frame
         xyz, classes = _coordinates(part), np.ascontiguousarray(part.classification)
-        returns = np.bincount(part.return_number, minlength=16)
-        split_pulses = np.count_nonzero(np.asarray(part.number_of_returns) > 1)
+        numbers, pulse_sizes = np.asarray(part.return_number), np.asarray(part.number_of_returns)
+        returns, split_pulses = (
+            np.bincount(numbers, minlength=16),
+            np.count_nonzero(pulse_sizes > 1),
+        )
         colours = [band for band in ("red", "green", "blue") if band in part.array.dtype.names]
         statistics = {
             "low": xyz.min(1),
@@ -212,7 +215,8 @@ class FileScanner:
             extras = np.zeros((len(part), 4), np.uint16)
             for column, field in (*enumerate(colours), (3, "intensity")):
                 extras[:, column] = part.array[field]
-        return sorter.add(offset + start, xyz, roles, extras), classes, statistics
+        went_on = (numbers > 0) & (numbers < pulse_sizes)
+        return sorter.add(offset + start, xyz, roles, went_on, extras), classes, statistics
 
 
 def _roles_by_class(options: InputOptions) -> np.ndarray:

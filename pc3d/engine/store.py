@@ -29,6 +29,7 @@ OFFSET_BITS = 22  # for a point's offset in its chunk
 CHUNK_BITS = 21  # for a chunk's number in its file; a chunk's key has the file's number above them
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
 
+_ROLE_MASK, _WENT_ON = 0b0111, 0b1000  # a point's flags, which are stored above its offset
 _STEPS_PER_METRE = 1024
 _BLOCK_STEPS = BLOCK * _STEPS_PER_METRE
 
@@ -39,6 +40,7 @@ class Points:
 
     xyz: np.ndarray  # (n, 3) float32
     roles: np.ndarray
+    went_on: np.ndarray  # whether the point's pulse gave a later return
     index: np.ndarray  # each point's offset in its chunk; the higher bits index `chunks`
     chunks: np.ndarray  # the keys of the chunks
     extras: np.ndarray  # (n, 4) uint16: red, green, blue and intensity; or (n, 0)
@@ -72,13 +74,18 @@ class BlockSorter:
     """Sorts one file's points into blocks, and writes them chunk by chunk."""
 
     def __init__(self, size: int, extras: bool = False) -> None:
-        words = 5 if extras else 3  # x and y; z; offset and role; two for colour and intensity
+        words = 5 if extras else 3  # x and y; z; offset and flags; two for colour and intensity
         self._unsorted = np.empty((size, words), np.uint32)
         self._sorted = np.empty((1 << 18, words), np.uint32)
         self._written = self._chunks = 0
 
     def add(
-        self, start: int, xyz: np.ndarray, roles: np.ndarray, extras: np.ndarray | None = None
+        self,
+        start: int,
+        xyz: np.ndarray,
+        roles: np.ndarray,
+        went_on: np.ndarray,
+        extras: np.ndarray | None = None,
     ) -> np.ndarray:
         """Add (3, n) points to the chunk from offset `start`, and return their runs."""
         count = len(roles)
@@ -88,7 +95,8 @@ class BlockSorter:
         runs = runs[: _find_runs(xyz, roles, table, runs, run_of)].copy()
         runs[:, START] = runs[:, STOP] = start + np.cumsum(runs[:, STOP]) - runs[:, STOP]
         as_floats = self._unsorted.view(np.float32)
-        _store_points(xyz, roles, words, start, run_of, runs, self._unsorted, as_floats)
+        flags = roles | went_on * np.uint8(_WENT_ON)
+        _store_points(xyz, flags, words, start, run_of, runs, self._unsorted, as_floats)
         return runs
 
     def flush(self, parts: list[np.ndarray], stream: BinaryIO) -> np.ndarray:
@@ -152,16 +160,17 @@ class Store:
         """Return the points of `runs` that lie within `box`, measured from `corner`."""
         records, runs = self._read(runs)
         chunks, runs[:, CHUNK] = np.unique(runs[:, CHUNK], return_inverse=True)
-        xyz, roles = np.empty((len(records), 3), np.float32), np.empty(len(records), np.uint8)
+        xyz, flags = np.empty((len(records), 3), np.float32), np.empty(len(records), np.uint8)
         index = np.empty(len(records), np.int64)
         limits = (box - np.tile(corner, 2)) * _STEPS_PER_METRE
         extras = np.empty((len(records), records.shape[1] - 3), np.uint32)
         as_floats = records.view(np.float32)
-        count = _decode_points(runs, corner, limits, records, as_floats, xyz, roles, index, extras)
+        count = _decode_points(runs, corner, limits, records, as_floats, xyz, flags, index, extras)
         is_16_bit = np.isin(chunks >> CHUNK_BITS, [*self.files_with_16_bit_colour])
         colour_shifts = np.where(is_16_bit, np.uint16(8), np.uint16(0))
         extras_16 = extras[:count].view(np.uint16)
-        return Points(xyz[:count], roles[:count], index[:count], chunks, extras_16, colour_shifts)
+        roles, went_on = flags[:count] & _ROLE_MASK, flags[:count] >= _WENT_ON
+        return Points(xyz[:count], roles, went_on, index[:count], chunks, extras_16, colour_shifts)
 
     def fetch_square(self, corner: np.ndarray, side: int) -> Points:
         """Return the points of a square, measured from its south-west corner."""
@@ -226,7 +235,7 @@ def _find_runs(
 @serial
 def _store_points(
     xyz: np.ndarray,
-    roles: np.ndarray,
+    flags: np.ndarray,
     extras: np.ndarray,
     start: int,
     run_of: np.ndarray,
@@ -234,13 +243,13 @@ def _store_points(
     records: np.ndarray,
     as_floats: np.ndarray,
 ) -> None:
-    for i in range(len(roles)):
+    for i in range(len(flags)):
         record = runs[run_of[i], STOP]
         runs[run_of[i], STOP] = record + 1
         x, y = _to_steps(xyz[0, i]), _to_steps(xyz[1, i])
         records[record, 0] = x % _BLOCK_STEPS | y % _BLOCK_STEPS << 16
         as_floats[record, 1] = xyz[2, i]
-        records[record, 2] = start + i | int(roles[i]) << OFFSET_BITS
+        records[record, 2] = start + i | int(flags[i]) << OFFSET_BITS
         for word in range(extras.shape[1]):
             records[record, 3 + word] = extras[i, word]
 
@@ -267,7 +276,7 @@ def _decode_points(
     records: np.ndarray,
     as_floats: np.ndarray,
     xyz: np.ndarray,
-    roles: np.ndarray,
+    flags: np.ndarray,
     index: np.ndarray,
     extras: np.ndarray,
 ) -> int:
@@ -282,7 +291,7 @@ def _decode_points(
             x, y = left + (packed_xy & 0xFFFF), bottom + (packed_xy >> 16)
             xyz[count, 0], xyz[count, 1] = x / _STEPS_PER_METRE, y / _STEPS_PER_METRE
             xyz[count, 2] = as_floats[record, 1]
-            roles[count] = packed_offset >> OFFSET_BITS
+            flags[count] = packed_offset >> OFFSET_BITS
             index[count] = chunk | packed_offset & OFFSET_MASK
             for word in range(extras.shape[1]):
                 extras[count, word] = records[record, 3 + word]

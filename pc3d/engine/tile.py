@@ -34,7 +34,8 @@ class Tile:
     area: shapely.Geometry | None = None  # in the survey's metres; None is the whole tile
 
     # The results for each point of the core:
-    heights: np.ndarray = field(init=False)  # NaN where the terrain is a guess
+    heights: np.ndarray = field(init=False)  # NaN where there is no terrain
+    is_guess: np.ndarray = field(init=False)  # the height may be wrong, so it is stored as NaN
     classes: np.ndarray = field(init=False)
     labels: np.ndarray = field(init=False)  # an index into `tops`, or -1
     # The index of each tree's highest point, for the trees of the buffer too.

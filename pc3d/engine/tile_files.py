@@ -78,6 +78,7 @@ def save_tile(tile: Tile, stride: int, device: str, seconds: dict[str, float]) -
         "owned": tile.owned,
         "sampled_heights": tile.heights[::stride],
         "sampled_classes": tile.classes[::stride],
+        "sampled_guesses": tile.is_guess[::stride],
         **_without_objects(tile.trees),
         **patches,
         **{str(key): labels for key, labels in labels_by_chunk.items()},
@@ -119,7 +120,7 @@ def _group_by_chunk(tile: Tile) -> tuple[dict[int, np.ndarray], np.ndarray]:
     sizes = np.bincount(index >> OFFSET_BITS, minlength=len(chunks))
     ends = np.cumsum(sizes)
     packed, counts = np.empty((len(index), 3), np.int32), np.zeros(len(tile.tops), np.int64)
-    heights = tile.heights.view(np.int32)
+    heights = np.where(tile.is_guess, np.float32("nan"), tile.heights).view(np.int32)
     _pack(index, heights, tile.classes, tile.labels, ends - sizes, packed, counts)
     parts = zip(chunks, np.split(packed, ends[:-1]), strict=True)
     return {key: part for key, part in parts if len(part)}, counts

@@ -120,6 +120,7 @@ _KINDS: dict[str, tuple[type, list[str]]] = {
     "crowns": (CrownsCard, ["crowns"]),
     "mask": (MaskCard, ["mask"]),
     "defects": (DefectsCard, ["detector", "outliner"]),
+    "terrain": (CardHeader, ["terrain"]),
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from cuda_ops.kernel import serial
 from pc3d.engine.stage import TileStage
 from pc3d.engine.tile import Tile
+from pc3d.grid import cell_indices
 from pc3d.point_classes import FREE, GROUND, GROUND_CLASS, KEPT, NOISE, OTHER, UNUSED
 from pc3d.stages.noise.floating import find_floating
 from pc3d.stages.noise.stage import Strays
@@ -66,14 +67,28 @@ class LabelPoints(TileStage):
         floor, count = normalised.floor, len(tile.core_points)
         tile.heights, tile.classes = np.empty(count, np.float32), np.empty(count, np.uint8)
         tile.labels = np.empty(count, np.int32)
+        tile.is_guess = np.empty(count, bool)
+        guessed_cells = np.isnan(terrain.known.values)
         for start in range(0, count, _BATCH_SIZE):
             batch = np.s_[start : start + _BATCH_SIZE]
             xyz = tile.points.xyz.take(tile.core_points[batch], axis=0)
             voxels = cloud.voxels.point_voxels.take(tile.core_points[batch])
             heights, classes, labels = tile.heights[batch], tile.classes[batch], tile.labels[batch]
-            heights[:], bands = xyz[:, 2] - terrain.z.bilinear(xyz), terrain.band.nearest(xyz)
+            cells = cell_indices(xyz, terrain.z.values.shape, terrain.z.cell)
+            heights[:], bands = xyz[:, 2] - terrain.z.bilinear(xyz), terrain.band.values.take(cells)
+            tile.is_guess[batch] = is_guess = guessed_cells.take(cells)
             _classify(
-                voxels, roles, is_noise, trees, bands, reclassify, floor, heights, classes, labels
+                voxels,
+                roles,
+                is_noise,
+                trees,
+                bands,
+                is_guess,
+                reclassify,
+                floor,
+                heights,
+                classes,
+                labels,
             )
 
 
@@ -84,16 +99,18 @@ def _classify(
     voxel_is_noise: np.ndarray,
     voxel_labels: np.ndarray,
     bands: np.ndarray,
+    is_guess: np.ndarray,
     reclassify: bool,
     floor: float,
     heights: np.ndarray,
     classes: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    """Fill in `classes` and `labels`, and blank the `heights` where the terrain is a guess."""
+    """Fill in `classes` and `labels`, and blank the `heights` that are far from any ground."""
     for i in range(len(voxels)):
         role, height, band = voxel_roles[voxels[i]], heights[i], bands[i]
-        is_noise = voxel_is_noise[voxels[i]] | (height < -2 * band - _LOW_NOISE_DEPTH)
+        is_sunken = (height < -2 * band - _LOW_NOISE_DEPTH) & (not is_guess[i])
+        is_noise = voxel_is_noise[voxels[i]] | is_sunken
         new_class = NOISE if is_noise else GROUND_CLASS if reclassify & (height < band) else OTHER
         classes[i] = KEPT if (role == UNUSED) | ((role == GROUND) & (not reclassify)) else new_class
         labels[i] = voxel_labels[voxels[i]] if (new_class == OTHER) & (height > floor) else -1

@@ -110,8 +110,9 @@ def describe_input(survey: Survey) -> list[str]:
     lowest = survey.corners[0, 2] * frame.z.metres
     if survey.profile.normalised and lowest > _NEAR_GROUND:
         notes.append(
-            f"No value is below {lowest:.0f} m, so the values look like heights of a closed "
-            "canopy. If they are elevations, pass a terrain model with --dtm."
+            f"No value is below {lowest:.0f} m, so the values are taken as heights above a "
+            "ground that the file leaves out. If they are elevations, pass a terrain model with "
+            "--dtm."
         )
     if survey.strays:
         notes.append(f"Points far from all the rest are taken for noise: {survey.strays:,}.")

@@ -19,7 +19,10 @@ def test_the_store_gives_back_any_rectangle(seed, tmp_path):
     with (tmp_path / "points").open("wb") as stream:
         for slab in np.split(xyz - [[NUDGE], [NUDGE], [0]], 3, axis=1):
             roles = np.zeros(1000, np.uint8)
-            parts = [sorter.add(at, slab[:, at : at + 1000].copy(), roles) for at in (0, 1000)]
+            parts = [
+                sorter.add(at, slab[:, at : at + 1000].copy(), roles, slab[2, at : at + 1000] > 0)
+                for at in (0, 1000)
+            ]
             runs.append(sorter.flush(parts, stream))
     store = Store({0: tmp_path / "points"}, sort_runs(np.concatenate(runs)))
     low = rng.integers(-80, 20, 2)
@@ -29,6 +32,7 @@ def test_the_store_gives_back_any_rectangle(seed, tmp_path):
     inside = ((box[:2] <= xyz[:2].T) & (box[2:] > xyz[:2].T)).all(1)
     assert sorted(2000 * slabs + places) == np.flatnonzero(inside).tolist()
     assert (points.xyz - [96, 96, 0] == xyz.T[2000 * slabs + places]).all()
+    assert (points.went_on == (points.xyz[:, 2] > 0)).all() and not points.roles.any()
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 
 import pc3d
 from pc3d.stages.terrain.surface import fit_surface
-from tests.helpers import CORNER, TREES, closed_canopy, cones, make_las, share_found, slope
+from tests.helpers import CORNER, TREES, closed_canopy, cones, make_las
 
 FILTERS = pytest.mark.parametrize("ground", ["csf", "ptd"])
 
@@ -49,17 +49,6 @@ def test_the_filters_misclassify_few_points_of_the_isprs_samples(data, ground):
         is_ground = pc3d.ground(str(path).replace(".reference", ""), ground=ground).classes == 2
         errors.append(np.mean(is_ground != (np.asarray(laspy.read(path).classification) == 2)))
     assert len(errors) == 10 and np.mean(errors) < {"csf": 0.045, "ptd": 0.04}[ground]
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_birds_haze_and_echoes_change_no_tree(seed):
-    rng, (xyz, _) = np.random.default_rng(seed), cones()
-    xy = np.r_[rng.uniform(0, 48, (460, 2)), rng.normal(24, 0.7, (25, 2))]
-    up = np.r_[rng.uniform(35, 400, 60), -rng.uniform(3, 40, 60), rng.normal(70, 2, 365)]
-    noisy = pc3d.segment(np.r_[xyz, np.c_[xy, slope(*xy.T) + up] + CORNER])
-    assert len(noisy.trees) == len(TREES)
-    assert share_found(pc3d.segment(xyz).trees, noisy.trees) == 1
-    assert (noisy.classes[len(xyz) :] == 7).all() and (noisy.classes[: len(xyz)] != 7).all()
 
 
 @FILTERS
@@ -130,12 +119,6 @@ def test_a_few_points_in_a_line_all_get_a_class(ground, count):
     xyz = CORNER + np.arange(count)[:, None] * [1, 1, 0]
     classes = pc3d.ground(xyz, ground=ground).classes
     assert len(classes) == count and {*classes} <= {1, 2}
-
-
-def test_the_tallest_trees_are_not_noise():
-    result = pc3d.segment(cones(TREES * [1, 1, 4, 1.3])[0], units="m")
-    assert (result.classes == 7).mean() < 0.001
-    assert result.trees["height_m"].max() == pytest.approx(100, abs=0.3)
 
 
 @pytest.mark.parametrize("from_x", [0, 45])

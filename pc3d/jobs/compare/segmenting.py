@@ -152,7 +152,7 @@ class _TerrainOfFirst(ReadTerrain):
         self.version = file_stamp(self.path)
 
     def merge(self, job: Job) -> None:
-        heights, _ = job.merged.sample
+        heights = job.merged.sample.heights
         if not len(heights := heights[~np.isnan(heights)]):
             return
         low, median = np.percentile(heights, [2, 50])

@@ -115,7 +115,7 @@ function drawProfiles(canvas, profiles) {
 
 function caption({ title, isAbsent, height, points }) {
   if (isAbsent) return `${title}: no tree`;
-  if (!height) return title ? `${title}: no height` : "No height, because no ground was seen";
+  if (!height) return title ? `${title}: no height` : "No height, because the terrain is unknown";
   if (title) return points.length ? title : `${title}: a sketch`;
   return points.length ? "The tree's points, seen from the south" : "A sketch from the tree's sizes";
 }

@@ -64,7 +64,7 @@ class CheckNoise(Stage):
     """Refuses a cloud whose crowns have too few points to be told from its noise."""
 
     def merge(self, job: Job) -> None:
-        heights, classes = job.merged.sample
+        heights, classes, _ = job.merged.sample
         if not job.survey.profile.shows_crowns or not len(classes):
             return
         is_noise = classes == NOISE

@@ -3,20 +3,20 @@
 import numpy as np
 
 from cuda_ops.kernel import serial
-from pc3d.grid import cell_indices, take_or
+from pc3d.grid import cell_indices
+from pc3d.stages.terrain.evidence import LowPoints
 
 _MAX_STEPS = 12  # cells for which smooth ground is followed
 _MAX_DEVIATION = 0.06  # metres that a cell may lie off the line between its two neighbours
 
 
-def extend_to_breaklines(
-    points: np.ndarray, lowest: np.ndarray, ground: np.ndarray, cell: float
-) -> np.ndarray:
-    """Return the indices of the cells' `lowest` points that are `ground` or in line with it."""
+def extend_to_breaklines(points: LowPoints, ground: np.ndarray) -> np.ndarray:
+    """Return the indices of the cells' lowest points that are `ground` or in line with it."""
+    lowest, cell = points.lowest, points.profile.terrain_cell
     steps = np.full(lowest.shape, _MAX_STEPS + 1, np.int8)
-    steps.put(cell_indices(points.take(ground, axis=0), lowest.shape, cell), 0)
+    steps.put(cell_indices(points.xyz.take(ground, axis=0), lowest.shape, cell), 0)
     queue = np.empty(lowest.size + 1, np.int32)
-    _follow_planes(take_or(points[:, 2], lowest, np.inf), steps, queue)
+    _follow_planes(points.lowest_z, steps, queue)
     return lowest[steps <= _MAX_STEPS]
 
 

@@ -20,8 +20,10 @@ from pc3d.io.frame import Frame, describe_box
 from pc3d.options import PathLike
 from pc3d.profile import Profile
 from pc3d.stages.terrain.datum import estimate_datum
+from pc3d.stages.terrain.evidence import LowPoints
 from pc3d.stages.terrain.stage import MIN_MEDIAN_HEIGHT, FindTerrain
-from pc3d.stages.terrain.surface import Surface, fit_surface
+from pc3d.stages.terrain.surface import Surface, fill_gaps
+from pc3d.stages.terrain.uncertainty import Assessment, Network, assess
 from pc3d.tree_table import MAX_TREE_HEIGHT
 from pc3d.voxels import BLOCK
 
@@ -50,10 +52,7 @@ class TerrainRaster:
 
         with open_raster(self.path) as raster:
             values = read_terrain(raster, self.frame, corner, raster_shape(extent, cell), cell)
-        z = Raster(self.to_metres(values) + np.float32(self.offset), cell)
-        has_data = np.isfinite(z.values)
-        filled = fit_surface(z.centres(np.flatnonzero(has_data)), extent, cell)
-        return Surface(Raster(np.where(has_data, z.values, filled.z.values), cell), filled.distance)
+        return fill_gaps(Raster(self.to_metres(values) + np.float32(self.offset), cell), extent)
 
     def to_metres(self, values: np.ndarray) -> np.ndarray:
         """Return the raster's values in metres, with NaN in the gaps."""
@@ -104,13 +103,15 @@ class ReadTerrain(FindTerrain):
             self.raster = replace(self.raster, offset=self.offset, is_offset_measured=False)
         self.version = file_stamp(self.raster.path)
 
-    def find_surface(self, tile: Tile, bottoms: np.ndarray, weights: np.ndarray) -> Surface:
-        if self.raster is None:
-            return super().find_surface(tile, bottoms, weights)
-        return self.raster.surface(tile.corner, tile.extent, tile.profile.terrain_cell)
+    def assess_terrain(self, tile: Tile, points: LowPoints, network: Network) -> Assessment:
+        if self.raster is None:  # the cloud has no usable points
+            return super().assess_terrain(tile, points, network)
+        surface = self.raster.surface(tile.corner, tile.extent, tile.profile.terrain_cell)
+        return assess(network, points, surface, "raster")
 
     def merge(self, job: Job) -> None:
-        if self.raster and not job.merged.valid_area("dtm"):
+        has_heights = job.merged.valid_area("dtm") or not np.isnan(job.merged.sample.heights).all()
+        if self.raster and not has_heights:
             raise Pc3dError(
                 f"{self._describe_miss(job.survey)}. Values below {_LAND[0]} m or above "
                 f"{_LAND[1]:,} m count as no data"

@@ -1,27 +1,21 @@
-"""Finds a tile's ground points, and turns a ground surface into the tile's terrain model."""
+"""Turns a judged ground surface into a tile's terrain model."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.engine.tile import Tile
-from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, smooth, take_or
-from pc3d.stages.terrain.breaklines import extend_to_breaklines
-from pc3d.stages.terrain.csf import cloth_simulation_filter
-from pc3d.stages.terrain.pits import find_pits
-from pc3d.stages.terrain.ptd import progressive_tin_densification
-from pc3d.stages.terrain.support import find_supported
-from pc3d.stages.terrain.surface import Surface, fit_surface
+from pc3d.grid import Extent, Raster, dilate, lowest_in_cells, raster_shape, smooth
+from pc3d.stages.terrain.evidence import LowPoints
+from pc3d.stages.terrain.surface import fit_surface
+from pc3d.stages.terrain.uncertainty import Assessment
 
-FILTERS = {"csf": cloth_simulation_filter, "ptd": progressive_tin_densification}
-
-_TRUSTED_DISTANCE = 15  # metres from real ground; farther away, the terrain is a guess
-_TRUSTED_CELLS = 4  # the same distance in cells, where that is farther
+_REACH = 15  # metres from ground points; farther away, the terrain is a guess however it looks
+_REACH_CELLS = 4  # the same distance in cells, where that is farther
 _BAND = 0.3  # metres from flat terrain within which a point is ground
-_BAND_PER_RISE = 1.5  # times the terrain's rise over one point spacing, added to the band
+_MAX_BAND_RUN = 3  # metres from a ground point; a greater distance widens the band no further
 _MAX_BAND_SPACING = 1  # metres; sparser points widen the band no further
 _MAX_BAND_SLOPE = 3  # rise over run; a steeper slope widens the band no further
-_BREAKLINE_RISE = 0.4  # cell widths by which a breakline stands over the smoothed terrain
+_BREAKLINE_RISE = 0.4  # times a cell or two point spacings: a breakline over the smoothed terrain
 _GUESSED_HEIGHT = 18  # metres that a closed canopy is taken to stand over unseen ground
 _CANOPY_CELL = 16  # metres; wide enough to smooth single crowns out of the canopy's surface
 _CANOPY_TOLERANCE = 15  # metres from that surface; farther points are birds or gaps
@@ -33,44 +27,49 @@ class Terrain:
 
     z: Raster  # elevation, defined under every point, if only by a guess
     distance: Raster  # metres to real ground
-    known: Raster  # `z`, with NaN where it is a guess
-    band: Raster  # metres from `z` within which a point is ground; NaN where `z` is a guess
+    known: Raster  # `z`, with NaN where it may be more than 2 m wrong
+    # Metres from `z` within which a point is ground: NaN far from any ground points, and minus
+    # infinity where `z` is surely wrong.
+    band: Raster
 
 
-def filter_ground(name: str, points: np.ndarray, weights: np.ndarray, tile: Tile) -> Surface:
-    """Return the surface through the ground that the filter called `name` finds in the points.
-
-    Noise under the ground is removed first, since the filter would hang from it. Afterwards,
-    canopy that passed for ground is removed, and the breaklines that the filter cut are restored.
-    """
-    extent, cell, spacing = tile.extent, tile.profile.terrain_cell, tile.profile.spacing
-    lowest = lowest_in_cells(points, points[:, 2], extent, cell)
-    usable = (lowest >= 0) & ~find_pits(take_or(points[:, 2], lowest, np.inf), cell, spacing)
-    minima = lowest[usable if usable.any() else lowest >= 0]
-    ground = minima[FILTERS[name](points.take(minima, axis=0), extent, cell, spacing, tile.device)]
-    if not tile.profile.multiple_returns:
-        ground = ground[find_supported(points.take(ground, axis=0), points, extent, cell, spacing)]
-    ground = extend_to_breaklines(points, lowest, ground, cell)
-    return fit_surface(points.take(ground, axis=0), extent, cell)
+def level_terrain(extent: Extent, cell: float) -> Terrain:
+    """Return the terrain of a cloud that is already normalised."""
+    zero = Raster(np.zeros(raster_shape(extent, cell), np.float32), cell)
+    return Terrain(zero, zero, zero, Raster(zero.values + np.float32(_BAND), cell))
 
 
-def complete_terrain(surface: Surface, points: np.ndarray, tile: Tile) -> Terrain:
+def complete_terrain(assessment: Assessment, points: LowPoints) -> Terrain:
     """Guess the terrain where no ground is near, so that crowns there can still be told apart."""
+    surface, profile = assessment.surface, points.profile
     z, distance, cell = surface.z.values, surface.distance.values, surface.z.cell
-    trusted = max(_TRUSTED_DISTANCE, _TRUSTED_CELLS * cell)
-    if surface.distance.nearest(points).max(initial=0) > trusted:
-        guess = _guess_terrain(points, surface.z, tile.extent)
-        blend = np.clip(distance / trusted - 1, 0, 1)
+    reach = max(_REACH, _REACH_CELLS * cell)
+    if ((distance > reach) & (points.lowest >= 0)).any():
+        guess = _guess_terrain(points.xyz, surface.z, points.extent)
+        blend = np.clip(distance / reach - 1, 0, 1)
         z = np.where(blend > 0, (1 - blend) * np.nan_to_num(z) + blend * guess, z)
     z = np.nan_to_num(z)  # under points that are not used, there may be nothing even to guess from
-    # A point on a slope is farther from the raster than a point on the flat, the more so if sparse.
-    slope = np.minimum(Raster(z, cell).slope().values, _MAX_BAND_SLOPE)
-    band = _BAND + _BAND_PER_RISE * min(tile.profile.spacing, _MAX_BAND_SPACING) * slope
-    # At the top of a cliff, the raster is part of the way down, so the band spans the step.
-    at_breakline = dilate(z - smooth(z, 2)) > _BREAKLINE_RISE * cell
-    band = np.where(at_breakline, np.maximum(band, dilate(z, 2) + dilate(-z) + _BAND), band)
-    known, band = (np.where(distance <= trusted, layer, np.float32("nan")) for layer in (z, band))
+    in_reach, nan = distance <= reach, np.float32("nan")
+    band = _ground_band(Raster(z, cell), distance, profile.spacing)
+    band = np.where(in_reach, np.where(assessment.may_be_ground(profile), band, -np.inf), nan)
+    known = np.where(in_reach & assessment.is_reliable(profile), z, nan)
     return Terrain(Raster(z, cell), surface.distance, Raster(known, cell), Raster(band, cell))
+
+
+def _ground_band(terrain: Raster, distance: np.ndarray, spacing: float) -> np.ndarray:
+    """Return the metres from the terrain within which a point is ground, for each cell.
+
+    Steep ground is rough, so it strays from the terrain, the more so between distant points.
+    """
+    slope = np.minimum(terrain.slope().values, _MAX_BAND_SLOPE)
+    run = terrain.cell / 2 + np.minimum(distance, _MAX_BAND_RUN)
+    band = _BAND + min(spacing, _MAX_BAND_SPACING) * slope * run
+    # At the top of a cliff, the raster is part of the way down, so the band spans the step.
+    z = terrain.values
+    is_edge = z - smooth(z, 2) > _BREAKLINE_RISE * max(terrain.cell, 2 * spacing)
+    if not is_edge.any():
+        return band
+    return np.where(dilate(is_edge), np.maximum(band, dilate(z, 2) + dilate(-z) + _BAND), band)
 
 
 def _guess_terrain(points: np.ndarray, grid: Raster, extent: Extent) -> np.ndarray:

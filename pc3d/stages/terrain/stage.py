@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pc3d.engine.model_cache import load_once
 from pc3d.engine.stage import Job, TileStage
 from pc3d.engine.store import GROUND_POINTS
 from pc3d.engine.tile import Tile
 from pc3d.errors import Pc3dError
-from pc3d.grid import Raster, raster_shape
 from pc3d.point_classes import GROUND, KEPT, NOISE, WATER
 from pc3d.profile import Profile
 from pc3d.stages.noise.stage import Strays
-from pc3d.stages.terrain.ground import FILTERS, Terrain, complete_terrain, filter_ground
-from pc3d.stages.terrain.surface import Surface, fit_surface
+from pc3d.stages.terrain.evidence import LowPoints, gather_low_points
+from pc3d.stages.terrain.filters import FILTERS, filter_ground
+from pc3d.stages.terrain.ground import Terrain, complete_terrain, level_terrain
+from pc3d.stages.terrain.uncertainty import KIND, Assessment, Network, assess_ground, load_network
 from pc3d.stages.thinning import VoxelCloud
 from pc3d.tree_table import MAX_TREE_HEIGHT
 
@@ -63,26 +65,29 @@ class FindTerrain(TileStage):
 
     def find_terrain(self, tile: Tile) -> Terrain:
         """Return a tile's terrain, with a guess wherever no ground is near."""
-        cloud = tile.get(VoxelCloud)
-        is_usable = tile.get(Strays).may_be_ground
-        bottoms = tile.points.xyz.take(cloud.voxels.bottom[is_usable], axis=0)
-        surface = self.find_surface(tile, bottoms, cloud.voxels.weight[is_usable])
-        return complete_terrain(surface, bottoms, tile)
+        if self.source == "none":
+            return level_terrain(tile.extent, tile.profile.terrain_cell)
+        voxels, is_usable = tile.get(VoxelCloud).voxels, tile.get(Strays).may_be_ground
+        bottoms = voxels.bottom[is_usable]
+        xyz, went_on = tile.points.xyz.take(bottoms, axis=0), tile.points.went_on.take(bottoms)
+        points = gather_low_points(
+            xyz, voxels.weight[is_usable], went_on, tile.extent, tile.profile
+        )
+        assessment = self.assess_terrain(tile, points, load_once(load_network, KIND))
+        return complete_terrain(assessment, points)
 
-    def find_surface(self, tile: Tile, bottoms: np.ndarray, weights: np.ndarray) -> Surface:
-        """Return the surface of the ground, given the lowest point and weight of each voxel."""
+    def assess_terrain(self, tile: Tile, points: LowPoints, network: Network) -> Assessment:
+        """Return the surface of the ground, as the terrain network judges it."""
         if self.source in FILTERS:
-            return filter_ground(self.source, bottoms, weights, tile)
-        cell, roles = tile.profile.terrain_cell, tile.points.roles
-        if self.source == "keep":
-            ground = tile.points.xyz.compress((roles == GROUND) | (roles == WATER), axis=0)
-            return fit_surface(ground, tile.extent, cell)
-        zero = Raster(np.zeros(raster_shape(tile.extent, cell), np.float32), cell)
-        return Surface(zero, zero)  # the cloud is normalised already
+            ground = filter_ground(self.source, points, tile.device)
+            return assess_ground(network, points, ground, "filter")
+        roles = tile.points.roles
+        ground = tile.points.xyz.compress((roles == GROUND) | (roles == WATER), axis=0)
+        return assess_ground(network, points, ground, "class")
 
     def merge(self, job: Job) -> None:
         """Refuse heights that no forest has, which mean a wrong terrain."""
-        heights, _ = job.merged.sample
+        heights = job.merged.sample.heights
         if len(known := heights[~np.isnan(heights)]):
             self.check_level(job, *np.percentile(known, [2, 50]))
 
@@ -96,19 +101,22 @@ class FindTerrain(TileStage):
 
     def finish(self, job: Job) -> None:
         job.record["settings"] |= {"ground": self.source, "dtm_offset": None}
-        (heights, classes), trees = job.merged.sample, job.merged.tree_count
+        (heights, classes, is_guess), trees = job.merged.sample, job.merged.tree_count
         is_dtm = self.source == "dtm"
         if not np.isnan(heights).all() and (noise := np.mean(classes == NOISE)) > _NOTED_NOISE:
             suspect = "the terrain model for gaps and for its datum" if is_dtm else "the result"
             job.notes.append(
                 f"{noise:.0%} of the points were taken for noise, which is a lot. Check {suspect}."
             )
-        advice = f"Pass a terrain model{' that covers them' if is_dtm else ''} with --dtm."
-        is_unknown = np.isnan(heights) & (classes != KEPT)
+        cause = "the ground was not seen clearly enough"
+        advice = "Pass a terrain model with --dtm."
+        if is_dtm:
+            cause = "the terrain model has a gap or disagrees with the cloud's ground"
+            advice = "Pass a better terrain model with --dtm."
+        is_unknown = (np.isnan(heights) | is_guess) & (classes != KEPT)
         if blank := trees - job.merged.valid_rows("height_m"):
             job.notes.append(
-                f"{blank:,} of {trees:,} trees have no height, because no ground was seen near "
-                f"them. {advice}"
+                f"{blank:,} of {trees:,} trees have no height, because {cause} under them. {advice}"
             )
         elif len(is_unknown) and (share := is_unknown.mean()) > _NOTED_UNKNOWN:
-            job.notes.append(f"No ground was seen near {share:.0%} of the points. {advice}")
+            job.notes.append(f"{share:.0%} of the points have no height, because {cause}. {advice}")

@@ -45,6 +45,13 @@ def fit_surface(points: np.ndarray, extent: Extent, cell: float) -> Surface:
     return Surface(Raster(fitted[0].copy(), cell), Raster(distance, cell))
 
 
+def fill_gaps(z: Raster, extent: Extent) -> Surface:
+    """Return the surface through a raster's values, which fills the cells that are NaN."""
+    has_data = np.isfinite(z.values)
+    filled = fit_surface(z.centres(np.flatnonzero(has_data)), extent, z.cell)
+    return Surface(Raster(np.where(has_data, z.values, filled.z.values), z.cell), filled.distance)
+
+
 @serial
 def _average_by_cell(points: np.ndarray, cell: float, slots: np.ndarray, means: np.ndarray) -> int:
     """Average (n, 4) weighted points by cell, and return the number of cells that have points.
