@@ -115,7 +115,7 @@ def _quarters(xyz: np.ndarray, cells: np.ndarray, cell: float, count: int) -> np
 
 def _layering(values: np.ndarray) -> float:
     """Return how unevenly the points are spread along one axis."""
-    counts = np.histogram(values, _LAYERS, np.percentile(values, [0.2, 99.8]))[0]
+    counts = np.histogram(values, _LAYERS, tuple(np.percentile(values, [0.2, 99.8])))[0]
     return float(counts.std() / counts.mean())
 
 
