@@ -34,7 +34,7 @@ _LEAD = 2.2  # times what the rival view shows, that a view must show
 _EVEN_POINTS = 30  # in each cell in which evenness is measured
 _MIN_EVEN_POINTS = 2500  # in a cloud; a few scattered crowns may look even from any side
 _MAX_CELLS_ACROSS = 20
-_EVEN = 3.0  # a full cell has at most so many times the points of a thin cell, seen from above
+_EVEN = 3.5  # a full cell has at most so many times the points of a thin cell, seen from above
 _PLAINLY_EVEN = 1.8  # no view from the side is so even
 _EVEN_LEAD = 1.5  # times as uneven, that the view along Z must be
 _LAYERS = 8  # in which points are counted along an axis
@@ -54,17 +54,14 @@ def find_up(xyz: np.ndarray) -> list[str]:
         axis = min("xy", key=lambda up: _unevenness(views[up].xy))
         view = views[axis]
         is_even = _unevenness(view.xy) < min(_EVEN, along_z / _EVEN_LEAD)
-        # Crowns without their ground are uneven from above too, but they still form a layer in Z.
-        is_even &= _layering(cube[:, "xy".index(axis)]) > _LEAD * _layering(cube[:, 2])
-        if (
-            is_even
-            and len(cube) > _MIN_EVEN_POINTS
-            and view.width > _MIN_PLOT
-            and view.wooded > _WOODED
-        ):
+        if is_even and view.width > _MIN_PLOT and view.wooded > _WOODED:
             worse, better = sorted([axis, f"-{axis}"], key=lambda up: views[up].floor)
-            is_clear = views[better].floor > max(_HIDDEN_FLOOR, _LEAD * views[worse].floor)
-            return [better] if is_clear else [axis, f"-{axis}"]
+            if views[better].floor > max(_HIDDEN_FLOOR, _LEAD * views[worse].floor):
+                return [better]
+            # Crowns without their ground are uneven from above too, but they form a layer in Z.
+            is_layered = _layering(cube[:, "xy".index(axis)]) > _LEAD * _layering(cube[:, 2])
+            if is_layered and len(cube) > _MIN_EVEN_POINTS:
+                return [axis, f"-{axis}"]
         best = max(views, key=lambda up: views[up].floor)
         view, rival = views[best], _LEAD * upright.sheet
         is_woodland = view.sheet > max(_OPEN_GROUND, rival) and view.floor > _FEW_TREES
