@@ -20,8 +20,9 @@ _MIN_BUFFER = 24  # metres: a crown and its neighbours
 _MAX_BUFFER = 64  # metres
 _TERRAIN_BUFFER = 48  # point spacings; a sparse cloud needs a wider buffer for its terrain
 
-_POINTS_PER_TILE = 300_000
-_MIN_SIDE, _MAX_SIDE = 96, 288  # metres, for tiles that the user does not size
+_POINTS_PER_TILE = 430_000
+_MIN_POINTS_TO_CUT = 300_000  # a smaller cloud gains nothing from a second thread
+_MIN_SIDE, _MAX_SIDE = 96, 320  # metres, for tiles that the user does not size
 _FALLBACK_SIDES = 256, 224, 192, 160, 128, 96, 64, 48, 32, 16  # metres, where memory is short
 _DENSE = 30  # points per m2
 
@@ -116,7 +117,9 @@ def cut_cores(store: Store, profile: Profile, side: float | None) -> list[Box]:
     else:
         ideal_side = np.clip(profile.spacing * _POINTS_PER_TILE**0.5, _MIN_SIDE, _MAX_SIDE)
         counts = np.maximum(np.round(span / ideal_side), 1)
-        is_worth_cutting = store.runs[:, USABLE].sum() > _POINTS_PER_TILE and span.max() > _MIN_SIDE
+        is_worth_cutting = (
+            store.runs[:, USABLE].sum() > _MIN_POINTS_TO_CUT and span.max() > _MIN_SIDE
+        )
         if counts.prod() == 1 and is_worth_cutting:
             counts[span.argmax()] = 2
         sides = np.ceil(span / counts / step).astype(int) * step
