@@ -53,6 +53,7 @@ def draw_examples(
     rng = np.random.default_rng(seed)
     while not (scan := _draw_scan(rng, plots, is_rugged)):
         pass
+    # Before the first round there is no network, and only the evidence is needed.
     points, judge = scan.points, network or (lambda evidence: evidence)
     extent, cell = points.extent, points.profile.terrain_cell
     filtered = filter_ground("ptd" if rng.random() < 0.1 else "csf", points, Cpu())
@@ -116,12 +117,8 @@ def _draw_scan(rng: np.random.Generator, plots: list[np.ndarray], is_rugged: boo
     if rng.random() < 0.015:  # the return numbers mean nothing
         chances[:] = rng.choice([1, rng.random()])
     went_on = is_laser & (rng.random(len(xyz)) < chances)
-    return Scan(
-        _low_points(xyz, went_on, cell, is_laser, sensor == "raster"),
-        relief,
-        size,
-        is_cut or sensor in _SURFACES,
-    )
+    points = _low_points(xyz, went_on, cell, is_laser, is_lattice=sensor == "raster")
+    return Scan(points, relief, size, hides_ground=is_cut or sensor in _SURFACES)
 
 
 def _draw_forest(
@@ -133,9 +130,9 @@ def _draw_forest(
     relief: Field,
 ) -> np.ndarray:
     """Return a forest with fields and buildings, as a sensor sees it."""
-    source_density = {"even": 4 * density, "first": 1.4 * density, "photo": min(density, 12)}.get(
-        sensor, density
-    )
+    # Some sensors keep only part of the points, and a surface is resampled anyway.
+    source_densities = {"even": 4 * density, "first": 1.4 * density, "photo": min(density, 12)}
+    source_density = source_densities.get(sensor, density)
     if sensor in _SURFACES:
         source_density = max(source_density, 6)
     forest = landscapes.spread(rng, plots[rng.integers(len(plots))], size, source_density)
@@ -173,9 +170,8 @@ def _low_points(
     side = COLUMNS_PER_CELL * cell
     area = len(np.unique(cell_indices(xyz, raster_shape(extent, side), side))) * side**2
     smallest, largest = (0.125, 1e4) if cell == 1 else (1 / 8 / cell**2, 1 / 2 / cell**2)
-    density = float(
-        np.clip(len(xyz) / area, 1.01 * smallest, 0.99 * largest)
-    )  # keeps the cell size
+    # The density is held to the range that gives the scene's cell size.
+    density = float(np.clip(len(xyz) / area, 1.01 * smallest, 0.99 * largest))
     profile = Profile(
         density,
         area,
