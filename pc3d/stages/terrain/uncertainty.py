@@ -32,6 +32,8 @@ _DOUBTFUL_LOG_ODDS, _DOUBTFUL_REACH = -1.0, 3  # and the cells within which it i
 # land looks like a canopy in such a cloud, so its ground points are dropped only at high odds.
 _SPARSE_DENSITY = 2  # points per m2
 _SPARSE_LOG_ODDS_TO_DROP = 4.5
+# The ground class of a laser scan is wrong far less often than it was in the network's training.
+_TRUST_IN_LASER_CLASS = 1.5  # log odds
 
 Network = Callable[[np.ndarray], np.ndarray]  # from evidence to (rows, columns, 3) log odds
 
@@ -82,7 +84,10 @@ def assess(
 ) -> Assessment:
     """Judge a surface against the cloud. `rejected` are ground points that were found false."""
     evidence = describe_fit(points, surface, source, rejected)
-    return Assessment(surface, evidence, network(evidence))
+    log_odds = network(evidence)
+    if source == "class" and points.profile.multiple_returns:
+        log_odds[:, :, [WRONG_TERRAIN, FALSE_GROUND]] -= _TRUST_IN_LASER_CLASS
+    return Assessment(surface, evidence, log_odds)
 
 
 def mend_ground(
