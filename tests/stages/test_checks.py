@@ -60,7 +60,7 @@ def stand():
 
 @pytest.fixture(scope="module")
 def crowded():
-    return planted(4.5, (21, 27), 2.4)
+    return scan("layered", density=10, seed=2)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,13 @@ def test_z_in_a_small_unit_is_refused_with_that_unit(crowded, unit, metres):
     assert f"--z-units {unit} for trees of 2" in refusal(stretched)
     assert refusal(stretched, z_units=unit) is None
     assert refusal(stretched, z_units="m", up="z") is None
+
+
+@pytest.mark.parametrize("form", ["as scanned", "enlarged", "in feet"])
+def test_the_shape_of_a_canopy_tells_feet_from_height(crowded, form):
+    """The enlarged stand is as tall as the one in feet."""
+    scales = {"as scanned": 1, "enlarged": 1 / FOOT, "in feet": [1, 1, 1 / FOOT]}
+    assert (refusal(crowded * scales[form]) is not None) == (form == "in feet")
 
 
 def test_the_remedy_for_centimetres_gives_the_true_heights(tmp_path):
@@ -115,6 +122,8 @@ SOUND = {
     "redwoods": lambda stand: planted(12, (75, 100), 6),
     "Douglas-fir": lambda stand: planted(7.5, (55, 65), 4),
     "simulated giants": lambda stand: scan("giants", seed=8),
+    "giants in sparse photos": lambda stand: scan("giants", density=3, seed=150, sensor="photo"),
+    "redwoods in stray photons": lambda stand: _photons(planted(12, (75, 100), 6)),
     "plantation": lambda stand: scan("plantation"),
     "orchard in photos": lambda stand: scan("orchard", sensor="photo"),
     "corridor": lambda stand: stand[stand[:, 1] < 9],
@@ -165,6 +174,14 @@ def test_strips_at_two_levels_are_refused_with_the_offset(stand, offset, west, e
     words = refusal(strips).split(" m apart in height, so flight strips")[0].split()
     assert float(words[-1]) == pytest.approx(offset, abs=0.15)
     assert refusal(strips, allow_misaligned=True) is None
+
+
+def test_strips_are_found_where_few_pulses_reach_the_ground(stand):
+    plot = stand[(stand[:, :2] < 40).all(1)]
+    is_low = fit_floor(plot.astype(np.float32), 4).heights < 1
+    plot = plot[~is_low | (np.random.default_rng(2).random(len(plot)) < 0.3)]
+    assert refusal(plot) is None
+    assert "flight strips" in refusal(with_strips(plot, 2.4, 12, 28))
 
 
 def test_strips_are_found_in_a_small_part_of_a_large_survey(stand):

@@ -49,6 +49,7 @@ class Floor:
     cells: np.ndarray  # of each point
     heights: np.ndarray  # of each point above its cell's plane
     support: np.ndarray  # (rows, columns): how many of the 8 neighbours lie on the cell's plane
+    steps: np.ndarray  # (8, rows, columns): how far each neighbour's lowest lies over that plane
 
 
 def fit_floor(xyz: np.ndarray, cell: float) -> Floor:
@@ -72,4 +73,4 @@ def fit_floor(xyz: np.ndarray, cell: float) -> Floor:
     heights = xyz[:, 2] - base.take(cells)
     heights -= east.take(cells) * xyz[:, 0] + north.take(cells) * xyz[:, 1]
     is_on_plane = is_known & (abs(misfit) < _ON_PLANE) & (np.hypot(east, north) < _MAX_SLOPE)
-    return Floor(cells, heights, is_on_plane.sum(0))
+    return Floor(cells, heights, is_on_plane.sum(0), np.where(is_known, misfit, np.nan))

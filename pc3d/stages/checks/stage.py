@@ -52,7 +52,8 @@ def find_fault(
     _, corners = sample_squares(store, runs, _SQUARES)
     boxes = [tuple(box) for box in np.c_[corners, corners + SQUARE_SIDE].tolist()]
     wide = [store.subset(store.runs_in(buffer_box(box, _CUBE_REACH))) for box in boxes]
-    fault = runner.run(partial(_wrong_frame, wide, boxes, survey.frame, options))
+    frame, multiple_returns = survey.frame, survey.profile.multiple_returns
+    fault = runner.run(partial(_wrong_frame, wide, boxes, frame, options, multiple_returns))
     if fault and fault != _describe_axis(["-z"]):
         return fault
     if not fault and not options.allow_misaligned:
@@ -62,7 +63,11 @@ def find_fault(
 
 
 def _wrong_frame(
-    stores: list[Store], boxes: list[Box], frame: Frame, options: InputOptions
+    stores: list[Store],
+    boxes: list[Box],
+    frame: Frame,
+    options: InputOptions,
+    multiple_returns: bool,
 ) -> str | None:
     squares = [
         fetch_thinned(store.subset(store.runs_in(box)), _DENSITY, np.array(box[:2]))
@@ -74,7 +79,7 @@ def _wrong_frame(
     if options.units == options.z_units == "auto":
         stands = [trees for xyz in squares if (trees := find_tall_trees(xyz))]
         stands.sort(key=lambda trees: -trees.height)
-    stretched = next((trees for trees in stands if trees.is_stretched), None)
+    stretched = next((trees for trees in stands if trees.is_stretched(multiple_returns)), None)
     ups = _agreed_up(map(_cube, squares, stores, boxes)) if options.up == "auto" else UPRIGHT
     if stretched and ups and ups != UPRIGHT:  # a slice of a stretched cloud can seem to lie
         squeeze = np.array([1, 1, _USUAL_HEIGHT / stretched.height], np.float32)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pc3d.stages.checks.cells import fit_floor, locate
+from pc3d.stages.checks.cells import around, fit_floor, locate
 from pc3d.voxels import BLOCK
 
 CELL = 4  # metres in which the ground is taken to be a plane
@@ -26,15 +26,15 @@ _OPEN_GROUND = 3  # times the layer over it, that ground holds unless undergrowt
 
 _JOINS = 1  # standard errors by which a block's sheet exceeds its flanks, to count towards a strip
 _SUSPECT = 2  # the same, for the block's surroundings to be looked at
-_CERTAIN = 3.9, 5.5  # the same from cell to cell, for the blocks that count together,
+_CERTAIN = 6.7, 8.7  # evidence that is needed, where real plots reach 6.3,
 _SCREENED = 20, 500  # if so many blocks were screened
+_EXCESS_WEIGHT, _STEP_WEIGHT = 1.6, 0.45  # in the evidence, beside the lead from cell to cell
+_STEP_RANGE = -2, 2.5  # standard errors; a terrace is a step too, so a step alone proves little
 _USUAL_OFFSET = 10.5  # metres; higher up, crowns make many suspects by chance
 _IN_CANOPY = 2  # standard errors that such a suspect is marked down by
 _MAX_SUSPECTS = 8  # blocks of a sample that are examined
 _CONTRAST = 1.8  # times the points of its fuller flank that a sheet holds
 _GRASS_CONTRAST = 2.5  # the same, for a sheet as low as undergrowth
-_SHARP = 4  # the same, for a sheet that foliage hardly ever imitates
-_SHARP_BONUS = 0.8  # standard errors that such a sheet is credited with
 _TAIL = 0.2  # of a sheet's points, by which the flank under it may exceed the flank over it
 _MIN_SHARE = 0.25  # of the points of the lower sheet, that the upper sheet holds
 _MIN_MIXING = 0.3  # 1 if the sheets share the ground at random, and less along a wall or eaves
@@ -97,7 +97,10 @@ class _Layers:
         self.counts = np.sum([np.roll(histogram, -step, 1) for step in range(_SHEET)], axis=0)
 
     def offset(self, blocks: np.ndarray, level: int, certainty: float) -> float | None:
-        """Return the height of the sheet at a level of some blocks, if it is a second ground."""
+        """Return the height of the sheet at a level of some blocks, if it is a second ground.
+
+        Unless `certainty` is zero, the evidence for the sheet must exceed it.
+        """
         under, sheet, over = self.counts[blocks].sum(0)[[level - _FLANK, level, level + _FLANK]]
         contrast = float(sheet / np.max([under, over, 1]))
         # Ground ends sharply below, whereas the top of a level crown ends sharply above.
@@ -108,9 +111,6 @@ class _Layers:
         bins = np.floor(heights / _BIN) + _GROUND
         starts = _GROUND, level, level - _FLANK, level + _FLANK
         is_lower, is_upper, *in_flanks = ((bins >= at) & (bins < at + _SHEET) for at in starts)
-        lead = min(_lead(cells, is_upper, in_flank) for in_flank in in_flanks)
-        if lead + (_SHARP_BONUS if contrast > _SHARP else 0) < certainty:
-            return None
         shared = np.intersect1d(cells[is_lower], cells[is_upper])
         if not (is_shared := np.isin(cells, shared)).any():
             return None
@@ -127,13 +127,32 @@ class _Layers:
             and mixing > _MIN_MIXING
             and np.isin(shared, cells[heights > offset + _TREE]).mean() > _WOODED
         )
-        return offset if is_ground else None
+        if not is_ground:
+            return None
+        evidence = min(_lead(cells, is_upper, in_flank) for in_flank in in_flanks)
+        evidence += _EXCESS_WEIGHT * np.log(_errors_over(sheet, max(under, over)).clip(1))
+        is_certain = not certainty or evidence + _STEP_WEIGHT * self._step(offset) > certainty
+        return offset if is_certain else None
+
+    def _step(self, offset: float) -> float:
+        """Return how surely the floor steps up by the offset, as where the lower strip ends."""
+        shows_ground = np.where(self.floor.support >= _MIN_SUPPORT, 1, np.nan)
+        steps = self.floor.steps * shows_ground * around(shows_ground)
+        under, at, over = (
+            (abs(steps - offset - flank * _BIN) < _SHEET * _BIN / 2).any(0).sum()
+            for flank in (-_FLANK, 0, _FLANK)
+        )
+        return float(np.clip(_errors_over(at, max(under, over)), *_STEP_RANGE))
+
+
+def _errors_over(counts: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return (counts - others) / np.sqrt(counts + others + 1)
 
 
 def _excess(counts: np.ndarray) -> np.ndarray:
     """Return by how many standard errors each sheet of each row exceeds its fuller flank."""
     flanks = np.maximum(np.roll(counts, _FLANK, 1), np.roll(counts, -_FLANK, 1))
-    excess = (counts - flanks) / np.sqrt(counts + flanks + 1)
+    excess = _errors_over(counts, flanks)
     excess[:, : round(_MIN_OFFSET / _BIN)] = excess[:, -2 * _FLANK :] = 0
     is_overgrown = counts[:, _GROUND] < _OPEN_GROUND * counts[:, _GROUND + _FLANK]
     excess[is_overgrown, : round(_UNDERGROWTH / _BIN) + 1] = 0
