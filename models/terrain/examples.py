@@ -1,6 +1,7 @@
 """Training examples for the terrain network: a scanned landscape, a terrain, and its errors."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
@@ -18,6 +19,8 @@ from pc3d.stages.terrain.uncertainty import MAX_ERROR, MAX_GROUND_ERROR, Assessm
 from pc3d.voxels import BLOCK, VOXEL, voxelize
 
 Example = dict[str, np.ndarray]
+# Rugged landscapes are mountains, quarries and terraces. Patchy ones are unevenly scanned.
+Kind = Literal["usual", "rugged", "patchy"]
 
 COLUMNS = 96  # along the side of every example
 _MIN_POINTS = 100
@@ -47,11 +50,11 @@ class Scan:
 
 
 def draw_examples(
-    seed: int, plots: list[np.ndarray], network: Network | None, is_rugged: bool
+    seed: int, plots: list[np.ndarray], network: Network | None, kind: Kind
 ) -> list[Example]:
     """Return the examples of one landscape: its terrains, as found and as `network` mends them."""
     rng = np.random.default_rng(seed)
-    while not (scan := _draw_scan(rng, plots, is_rugged)):
+    while not (scan := _draw_scan(rng, plots, kind)):
         pass
     # Before the first round there is no network, and only the evidence is needed.
     points, judge = scan.points, network or (lambda evidence: evidence)
@@ -75,9 +78,12 @@ def draw_examples(
     return examples
 
 
-def _draw_scan(rng: np.random.Generator, plots: list[np.ndarray], is_rugged: bool) -> Scan | None:
+def _draw_scan(rng: np.random.Generator, plots: list[np.ndarray], kind: Kind) -> Scan | None:
     """Draw a landscape and scan it. Return None if too little is left of it."""
     sensor = rng.choice([*_SENSORS], p=[share for share, _ in _SENSORS.values()])
+    is_rugged = kind == "rugged"
+    if kind == "patchy" and rng.random() < 0.75:
+        sensor = "airborne"
     if is_rugged and rng.random() < 0.5:  # sparse scans of such land look most like a canopy
         sensor = "even"
     density = log_uniform(rng, *_SENSORS[sensor][1])
@@ -86,6 +92,8 @@ def _draw_scan(rng: np.random.Generator, plots: list[np.ndarray], is_rugged: boo
     size = min(size, (_MAX_POINTS / density**0.75) ** 0.5)
     relief = landscapes.random_relief(rng, COLUMNS * cell, cell, is_rugged)
     forest = _draw_forest(rng, plots, size, density, sensor, relief)
+    if kind == "patchy" and sensor != "raster":
+        forest = landscapes.drop_patches(rng, forest, size)
     if len(forest) < _MIN_POINTS:
         return None
     noise = {"noisy": (0.12, 0.55), "photo": (0.02, 0.25)}.get(sensor, (0.01, 0.1))

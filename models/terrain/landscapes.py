@@ -164,6 +164,18 @@ def scan_evenly(rng: np.random.Generator, forest: np.ndarray, density: float) ->
     return forest[np.r_[last, first[is_split]]]
 
 
+def drop_patches(rng: np.random.Generator, forest: np.ndarray, size: float) -> np.ndarray:
+    """Lose returns in patches, as at the side of a drone's strip, in shadows or on water."""
+    cells = 96
+    clumps = noise_grid(rng, cells, max(log_uniform(rng, 2, 12) * cells / size, 2))
+    chances = np.exp(rng.uniform(0, 2) * (sample_grid(clumps, size / cells)(forest) - 1))
+    beyond = random_region(rng, size)(forest).clip(0)
+    floor = log_uniform(rng, 0.02, 0.5)
+    chances *= floor + (1 - floor) * np.exp(-beyond / log_uniform(rng, 1, 25))
+    chances[forest[:, HEIGHT] < 0.2] *= rng.uniform(0.3, 1)  # the ground returns less light
+    return forest[rng.random(len(forest)) < chances]
+
+
 def hide_shaded(rng: np.random.Generator, forest: np.ndarray) -> np.ndarray:
     """Keep the points near the top of each narrow column, as in noisy photogrammetry."""
     keys = (forest[:, :2] // rng.uniform(0.4, 1.3)).astype(int) @ [1, 2**20]

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 import pc3d
 from models.segmenter.folds import fold_of
-from models.terrain.examples import Example, draw_examples
+from models.terrain.examples import Example, Kind, draw_examples
 from pc3d import progress
 from pc3d.cli.common import progress_bar
 from pc3d.io.models import package_model
@@ -30,11 +30,15 @@ from pc3d.stages.terrain.uncertainty import GRAPH, KIND, Network, as_network
 from pc3d.training import loop
 from pc3d.training.export import to_onnx
 
-# Each round draws so many scenes, and trains for so many steps on all scenes so far. From the
-# second round on, the network also sees the terrains that it has mended itself.
-ROUNDS = (1500, 1500), (4000, 4000), (9500, 24_000)
-FIRST_RUGGED_SCENE = 12_500  # the scenes from this one on are mountains, quarries and terraces
-BATCH, RATE = 32, 0.006
+# Each round draws so many scenes of each kind, and then trains on all scenes so far, for so many
+# steps at a learning rate. After the first round, the network also sees terrains that it has mended.
+ROUNDS: list[tuple[dict[Kind, int], int, float]] = [
+    ({"usual": 1500}, 1500, 0.006),
+    ({"usual": 4000}, 4000, 0.006),
+    ({"usual": 7000, "rugged": 2500}, 24_000, 0.006),
+    ({"patchy": 3000}, 6000, 0.002),
+]
+BATCH = 32
 WIDTH = 16
 DILATIONS = 1, 2, 2, 1  # the network sees 24 m around a cell, which is as far as a tile's buffer
 LEFT_OUT_FOLD = "C"
@@ -106,14 +110,14 @@ def simulated_plots() -> list[np.ndarray]:
 
 
 def round_examples(
-    path: Path, seeds: range, plots: list[np.ndarray], network: Network | None
+    path: Path, scenes: dict[int, Kind], plots: list[np.ndarray], network: Network | None
 ) -> list[Example]:
-    """Return one round's examples, which are drawn once and then read from `path`."""
+    """Return the examples of some scenes by seed, which are drawn once and then read from `path`."""
     if not path.exists():
         drawn = []
-        for done, seed in enumerate(seeds):
-            drawn += draw_examples(seed, plots, network, seed >= FIRST_RUGGED_SCENE)
-            progress.report("Drawing landscapes", done / len(seeds))
+        for done, seed in enumerate(scenes):
+            drawn += draw_examples(seed, plots, network, scenes[seed])
+            progress.report("Drawing landscapes", done / len(scenes))
         stacks: dict[str, Any] = {name: np.stack([row[name] for row in drawn]) for name in drawn[0]}
         np.savez(path, **stacks)
     arrays = dict(np.load(path))
@@ -133,10 +137,11 @@ def main(data: Path, work: Path) -> None:
         arrays = {name: np.rot90(array, turns) for name, array in example.items()}
         return {name: array[::-1] if turns > 3 else array for name, array in arrays.items()}
 
-    for number, (scenes, steps) in enumerate(ROUNDS):
-        seeds = range(first_seed, first_seed := first_seed + scenes)
-        examples += round_examples(work / f"examples_{number}.npz", seeds, plots, judge)
-        schedule = loop.Schedule(steps, BATCH, RATE, seed=number)
+    for number, (counts, steps, rate) in enumerate(ROUNDS):
+        kinds = [kind for kind, count in counts.items() for _ in range(count)]
+        scenes, first_seed = dict(enumerate(kinds, first_seed)), first_seed + len(kinds)
+        examples += round_examples(work / f"examples_{number}.npz", scenes, plots, judge)
+        schedule = loop.Schedule(steps, BATCH, rate, seed=number)
         losses = loop.fit(_Loss(network), draw, schedule, work / f"round_{number}", KIND)
         graph = to_onnx(network, {"evidence": torch.zeros(1, 8, 8, CHANNELS)}, [1, 2])
         model = package_model(KIND, {GRAPH: graph}, {"scenes": first_seed, "credits": [CREDIT]})
