@@ -31,7 +31,7 @@ from pc3d.training import loop
 from pc3d.training.export import to_onnx
 
 # Each round draws so many scenes of each kind, and then trains on all scenes so far, for so many
-# steps at a learning rate. After the first round, the network also sees terrains that it has mended.
+# steps at a learning rate. After the first round, the network also sees terrains that it mended.
 ROUNDS: list[tuple[dict[Kind, int], int, float]] = [
     ({"usual": 1500}, 1500, 0.006),
     ({"usual": 4000}, 4000, 0.006),
@@ -112,7 +112,7 @@ def simulated_plots() -> list[np.ndarray]:
 def round_examples(
     path: Path, scenes: dict[int, Kind], plots: list[np.ndarray], network: Network | None
 ) -> list[Example]:
-    """Return the examples of some scenes by seed, which are drawn once and then read from `path`."""
+    """Return the examples of some scenes by seed, which are drawn once and kept at `path`."""
     if not path.exists():
         drawn = []
         for done, seed in enumerate(scenes):

@@ -109,7 +109,10 @@ def test_trees_on_a_terrace_above_a_cliff(cliff, width, ground):
     cloud.z = cloud.z + cliff * (cloud.x > CORNER[0] + 90 - width)
     on_terrace = np.asarray(cloud.x) > CORNER[0] + 91 - width
     heights = pc3d.ground(cloud, ground=ground).heights
-    assert blank_and_wrong(heights[on_terrace], forest.heights[on_terrace])[1] < 0.1
+    assert (
+        blank_and_wrong(heights[on_terrace], forest.heights[on_terrace])[1]
+        < {"csf": 0.06, "ptd": 0.12}[ground]
+    )
     assert blank_and_wrong(heights, forest.heights)[0] < 0.2
 
 
@@ -125,6 +128,8 @@ def test_ordinary_lidar_keeps_its_heights(data):
         ("plots/stems/chablais3.laz", "csf"),
         ("survey/bcts_1.laz", "csf"),
         ("formats/lidR__Topography.laz", "keep"),
+        ("formats/laspy__autzen_trim.laz", "keep"),  # a river gives few returns
+        ("sites/stems/Lysva_05.laz", "csf"),  # the side of a drone's strip is patchy
     ):
         assert pc3d.segment(data / cloud, ground=ground).trees["height_m"].isna().mean() < 0.005
 
@@ -134,4 +139,4 @@ def test_leaf_on_photogrammetry_has_no_heights_over_its_undergrowth(data):
         pc3d.segment(data / f"sensors/marburg_dap_{month}.laz").trees["height_m"]
         for month in ("september", "november")
     )
-    assert september.isna().mean() > 0.8 and november.isna().mean() < 0.35
+    assert september.isna().mean() > 0.75 and november.isna().mean() < 0.25

@@ -51,7 +51,8 @@ def complete_terrain(assessment: Assessment, points: LowPoints) -> Terrain:
     z = np.nan_to_num(z)  # under points that are not used, there may be nothing even to guess from
     in_reach, nan = distance <= reach, np.float32("nan")
     band = _ground_band(Raster(z, cell), distance, profile.spacing)
-    band = np.where(in_reach, np.where(assessment.may_be_ground(profile), band, -np.inf), nan)
+    band = np.where(assessment.may_be_ground(profile), band, -np.inf)
+    band = np.where(in_reach, _span_breaklines(band, Raster(z, cell), profile.spacing), nan)
     known = np.where(in_reach & assessment.is_reliable(profile), z, nan)
     return Terrain(Raster(z, cell), surface.distance, Raster(known, cell), Raster(band, cell))
 
@@ -63,8 +64,11 @@ def _ground_band(terrain: Raster, distance: np.ndarray, spacing: float) -> np.nd
     """
     slope = np.minimum(terrain.slope().values, _MAX_BAND_SLOPE)
     run = terrain.cell / 2 + np.minimum(distance, _MAX_BAND_RUN)
-    band = _BAND + min(spacing, _MAX_BAND_SPACING) * slope * run
-    # At the top of a cliff, the raster is part of the way down, so the band spans the step.
+    return _BAND + min(spacing, _MAX_BAND_SPACING) * slope * run
+
+
+def _span_breaklines(band: np.ndarray, terrain: Raster, spacing: float) -> np.ndarray:
+    """Widen the band to span the step at the top of a cliff, where the raster is part way down."""
     z = terrain.values
     is_edge = z - smooth(z, 2) > _BREAKLINE_RISE * max(terrain.cell, 2 * spacing)
     if not is_edge.any():
