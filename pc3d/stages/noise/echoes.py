@@ -50,7 +50,7 @@ def _rate_of_sample(store: Store, spacing: float) -> float:
     rates, searched = [], 0
     for corner in np.random.default_rng(0).permutation(corners):
         points = store.fetch_square(corner, side)
-        xyz = np.unique(points.xyz[points.roles != UNUSED], axis=0)
+        xyz = _distinct(points.xyz[points.roles != UNUSED])
         if len(xyz) < (side / spacing) ** 2 / 4:  # the square lies on the survey's edge
             continue
         searched += 1
@@ -61,6 +61,12 @@ def _rate_of_sample(store: Store, spacing: float) -> float:
     noisy = [rate for rate in rates if rate]
     is_noisy = len(noisy) >= max(_MIN_NOISY[0], _MIN_NOISY[1] * len(rates))
     return float(np.median(noisy)) if is_noisy else 0.0
+
+
+def _distinct(xyz: np.ndarray) -> np.ndarray:
+    """Return the distinct points, sorted. `np.unique` on rows is several times slower."""
+    xyz = xyz.take(np.lexsort(xyz.T[::-1]), axis=0)
+    return xyz[np.diff(xyz, axis=0, prepend=np.float32("nan")).any(1)]
 
 
 def _depths_under_sheet(points: np.ndarray) -> np.ndarray | None:
